@@ -1,0 +1,41 @@
+#include <charconv>
+#include <utility>
+
+#include <encore/core/device.h>
+#include <encore/core/error.h>
+#include <encore/core/internal/backend.h>
+#include <encore/core/internal/thread_state.h>
+
+namespace encore {
+
+Device::Kind Device::kind() const { return backend_->kind(); }
+std::string Device::description() const { return backend_->description(); }
+void Device::synchronize() const { backend_->synchronize(); }
+
+Device parse_device(std::string_view name) {
+  if (name == "auto") return cuda_device_count() > 0 ? cuda() : cpu();
+  if (name == "cpu") return cpu();
+  if (name == "meta") return meta();
+  if (name == "cuda") return cuda();
+  if (constexpr std::string_view prefix = "cuda:"; name.starts_with(prefix)) {
+    const char* end = name.data() + name.size();
+    int index = 0;
+    const auto parsed = std::from_chars(name.data() + prefix.size(), end, index);
+    if (parsed.ec == std::errc() && parsed.ptr == end && index >= 0) return cuda(index);
+  }
+  fail("unknown device '", name, "': use auto, cpu, cuda or cuda:N");
+}
+
+std::string to_string(Device device) { return device.backend().name(); }
+
+Device default_device() {
+  internal::Backend* chosen = internal::thread_state().default_backend;
+  return chosen != nullptr ? Device(*chosen) : cpu();
+}
+
+DefaultDevice::DefaultDevice(Device device)
+    : previous_(std::exchange(internal::thread_state().default_backend, &device.backend())) {}
+
+DefaultDevice::~DefaultDevice() { internal::thread_state().default_backend = previous_; }
+
+}  // namespace encore

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include <encore/core/memory.h>
+
+namespace encore::internal {
+
+class Backend;
+
+/// One device's ledger and limit, over its block cache. Thread-safe.
+///
+/// The cache would hide overruns from sanitizers, so with `ENCORE_NO_CACHE=1` in the environment,
+/// and in builds with AddressSanitizer, each storage is an allocation of its exact size.
+class Allocator {
+ public:
+  explicit Allocator(Backend& backend);
+  ~Allocator();
+  Allocator(const Allocator&) = delete;
+  Allocator& operator=(const Allocator&) = delete;
+
+  /// Null for zero bytes and on `meta()`. Throws `OutOfMemory`.
+  void* allocate(int64_t bytes);
+  void release(void* pointer, int64_t bytes);
+
+  MemoryStats stats() const;
+  void reset_peak();
+  void release_cache();
+  std::optional<int64_t> set_limit(std::optional<int64_t> bytes);
+
+ private:
+  struct State;
+  bool is_cached(int64_t bytes) const;
+
+  Backend& backend_;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace encore::internal

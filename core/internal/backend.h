@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include <encore/core/device.h>
+#include <encore/core/internal/allocator.h>
+#include <encore/core/internal/kernel_args.h>
+
+namespace encore::internal {
+
+/// A device's memory and kernels. `kernel_args.h` states each kernel's contract.
+///
+/// A kernel gives the same bits whenever it is given the same values in the same layout: it uses no
+/// floating-point atomics, and no algorithm is chosen by a clock or by free memory. Work runs in
+/// the order of the calls, which may come from several threads. Back ends are never destroyed, so
+/// tensors may outlive `main`.
+class Backend {
+ public:
+  Backend(Device::Kind kind, std::string name);
+  virtual ~Backend();
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+
+  Device::Kind kind() const { return kind_; }
+  const std::string& name() const { return name_; }
+  Allocator& allocator() { return allocator_; }
+  virtual std::string description() const = 0;
+
+  /// Null when there is no memory left. Only `Allocator` calls these two.
+  virtual void* allocate(int64_t bytes) = 0;
+  virtual void release(void* pointer, int64_t bytes) = 0;
+  /// `host` may be reused as soon as these return.
+  virtual void upload(void* device, const void* host, int64_t bytes) = 0;
+  virtual void download(void* host, const void* device, int64_t bytes) = 0;
+  virtual void synchronize() = 0;
+  /// The working space that kernels hold outside the ledger.
+  virtual int64_t scratch_bytes() const = 0;
+
+  virtual void map(const MapArgs& args) = 0;
+  virtual void generate(const GenerateArgs& args) = 0;
+  virtual void reduce(const ReduceArgs& args) = 0;
+  virtual void gather(const IndexArgs& args) = 0;
+  virtual void scatter_add(const IndexArgs& args) = 0;
+  virtual void matmul(const MatmulArgs& args) = 0;
+  virtual void conv(const ConvArgs& args) = 0;
+  virtual void conv_input_grad(const ConvArgs& args) = 0;
+  virtual void conv_weight_grad(const ConvArgs& args) = 0;
+  virtual void softmax(const SoftmaxArgs& args) = 0;
+  virtual void softmax_grad(const SoftmaxArgs& args) = 0;
+  virtual void layer_norm(const NormArgs& args) = 0;
+  virtual void layer_norm_grad(const NormArgs& args) = 0;
+  virtual void group_norm(const NormArgs& args) = 0;
+  virtual void group_norm_grad(const NormArgs& args) = 0;
+  virtual void dropout(const DropoutArgs& args) = 0;
+  virtual void attention(const AttentionArgs& args) = 0;
+  virtual void attention_grad(const AttentionArgs& args) = 0;
+  virtual void cross_entropy(const CrossEntropyArgs& args) = 0;
+  virtual void cross_entropy_grad(const CrossEntropyArgs& args) = 0;
+  virtual void ctc(const CtcArgs& args) = 0;
+  virtual void ctc_grad(const CtcArgs& args) = 0;
+  virtual void adamw(const AdamWArgs& args) = 0;
+
+ private:
+  Device::Kind kind_;
+  std::string name_;
+  Allocator allocator_;
+};
+
+}  // namespace encore::internal

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <utility>
+
+namespace encore::internal {
+
+class Backend;
+
+/// Carves blocks out of large segments of a back end's memory: best fit, with freed neighbours
+/// merged, so that steps of changing shapes reuse the same pages. Not thread-safe.
+class BlockCache {
+ public:
+  explicit BlockCache(Backend& backend) : backend_(backend) {}
+
+  /// Null when the back end has no more memory.
+  void* take(int64_t bytes);
+  void give_back(void* pointer);
+  void release_unused_segments();
+  int64_t reserved_bytes() const { return reserved_; }
+
+ private:
+  struct Block {
+    int64_t bytes;
+    char* segment;
+    bool in_use;
+  };
+  using Blocks = std::map<char*, Block>;
+
+  bool add_segment(int64_t bytes);
+  void merge_with_next(Blocks::iterator block);
+
+  Backend& backend_;
+  Blocks blocks_;
+  std::set<std::pair<int64_t, char*>> free_by_size_;
+  int64_t reserved_ = 0;
+};
+
+}  // namespace encore::internal

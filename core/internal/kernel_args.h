@@ -1,0 +1,197 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include <encore/core/dtype.h>
+#include <encore/core/internal/formulas.h>
+#include <encore/core/internal/philox.h>
+#include <encore/core/shape.h>
+
+// What each kernel of `Backend` is given, and must do.
+//
+// Unless a field says otherwise: a view is dense and row-major; the float views of a call share one
+// dtype; outputs are uninitialised and overlap no input; sums are made in `compute_type(dtype)`.
+// A pointer is aligned only to its element. Spans are host memory that lives for the call.
+// Ops have checked every shape and index, and call no kernel with a view that has no elements.
+
+namespace encore::internal {
+
+/// A tensor as a kernel sees it. An optional one that is absent has no data.
+struct View {
+  void* data = nullptr;
+  DType dtype = DType::f32;
+  Shape shape;
+  /// In elements; never negative; zero where broadcast.
+  Shape strides;
+
+  explicit operator bool() const { return data != nullptr; }
+};
+
+/// `out = formula(operands...)`. Every view has `out`'s shape, of at least one dimension, with any
+/// strides and any dtype; neighbouring dimensions are already merged where they can be. Operands
+/// are converted to `compute` and the result to `out`'s dtype: a float becomes an integer by
+/// `truncate`, a bool by `!= 0`, and a half by rounding to nearest even.
+/// `out` may be the very same view as an operand.
+struct MapArgs {
+  struct Operand {
+    View view;
+    /// The value of every element where there is no view.
+    double constant = 0;
+  };
+  Formula formula;
+  DType compute;
+  std::array<Operand, max_operands> operands;
+  View out;
+};
+
+/// Fills `out` [n], of any dtype, from each element's index `i`.
+struct GenerateArgs {
+  enum class Kind {
+    ramp,     // a + b * i, computed in double
+    uniform,  // a + b * uniform_value, computed in float
+    normal,   // a + b * normal_value, computed in float
+    integer,  // a + integer_value(range b), computed in int64
+  };
+  Kind kind;
+  double a, b;
+  RandomKey key;
+  View out;
+};
+
+/// Reduces `x` [outer, n, inner], of any dtype, to `out` [outer, inner], of any dtype.
+/// NaN wins a max or a min; of equal extremes the first is the index.
+struct ReduceArgs {
+  enum class Kind { sum, max, min, argmax, argmin };
+  Kind kind;
+  View x, out;
+  /// Divides a float sum before it is stored.
+  double divisor = 1;
+};
+
+/// `index` [outer, m, inner] is i64, with any strides.
+/// gather, for any dtype: `picked[o, j, i] = table[o, index[o, j, i], i]`.
+/// scatter_add, for f32 and f64: `table[o, index[o, j, i], i] += picked[o, j, i]`, in the order of
+/// `j`. Here `table` is initialised and has the compute type, while `picked` may be half.
+struct IndexArgs {
+  View table;  // [outer, n, inner]
+  View index;
+  View picked;  // [outer, m, inner]
+};
+
+/// `out = a · b + bias`. In `a` and `b`, one of the last two strides is 1 and the other is at
+/// least the size along the first; the batch stride may be anything, zero included.
+struct MatmulArgs {
+  View a;     // [batch, m, k]
+  View b;     // [batch, k, n]
+  View bias;  // [n], optional
+  View out;   // [batch, m, n]
+};
+
+/// Cross-correlation over time, channels last, with zero padding on both sides and no bias.
+/// Each of the three kernels writes one of the views from the other two.
+struct ConvArgs {
+  View x;       // [batch, time, in_channels]
+  View weight;  // [out_channels, in_channels / groups, taps]
+  View y;       // [batch, out_time, out_channels]; may stop short of the last possible frame
+  int64_t stride, padding, dilation, groups;
+};
+
+/// Along rows. A row that is all -inf gives zeros, or -inf as a logarithm.
+/// Forward writes `y` from `x`; backward writes `dx` from `y` and `dy`. `y` and `dy` have one dtype
+/// and `x` and `dx` may have another, of the same compute type.
+struct SoftmaxArgs {
+  bool logarithm;
+  View x, y, dy, dx;  // [rows, n]
+};
+
+/// Forward writes `y`. Backward finds the statistics again, and writes those of `dx`, `dweight` and
+/// `dbias` that are present. The four parameter views are optional and have the compute type.
+///
+/// layer_norm: `x` is [rows, channels], and each row is normalised.
+/// group_norm: `x` is [batch, time, channels], and each group of channels of each row is normalised
+/// over the row's length. Padding is never read; there `y` and `dx` are zero.
+struct NormArgs {
+  View x, weight, bias, y;
+  View dy, dx, dweight, dbias;
+  double epsilon;
+  /// layer_norm only. False gives RMS norm.
+  bool subtract_mean = true;
+  /// group_norm only. A length per row, which may be zero.
+  int64_t groups = 1;
+  std::span<const int64_t> lengths;
+};
+
+/// `out = residual + (kept ? x * scale : 0)`, all [rows, n]. `residual` is optional.
+struct DropoutArgs {
+  View x, residual, out;
+  DropoutMask mask;
+};
+
+/// `out = dropout(softmax(scale * q · kᵀ + bias)) · v`, for each row and head, in tiles.
+///
+/// Query `i` sees key `j` if `j < key_lengths[row]` and, when causal, `j <= i + keys - queries`.
+/// Keys and values beyond a row's length may hold anything, NaN included; their gradients are zero.
+/// A query that sees nothing, or only scores of -inf, gives zeros and a `logsumexp` of -inf.
+/// The dropout mask is that of a [batch * heads * queries, keys] tensor.
+///
+/// Forward writes `out` and `logsumexp`. Backward reads them and `dout`, writes those of `dq`, `dk`
+/// and `dv` that are present, and adds to `dbias` if it is.
+struct AttentionArgs {
+  View q;          // [batch, queries, heads, size]; the last stride is 1, the others anything
+  View k, v;       // [batch, keys, heads, size]; likewise
+  View bias;       // [batch, heads, queries, keys], optional; compute type; any strides
+  View out;        // as q, dense
+  View logsumexp;  // [batch, heads, queries]; compute type
+  View dout, dq, dk, dv;
+  View dbias;  // as bias; initialised; sums over the dimensions whose stride is zero
+  std::span<const int64_t> key_lengths;  // one per row
+  bool causal;
+  double scale;
+  DropoutMask dropout;
+};
+
+/// Every back end serves head sizes up to this.
+constexpr int64_t max_head_size = 256;
+
+/// Forward writes `loss = logsumexp(row) - row[label]` and `logsumexp`. Backward writes
+/// `dlogits = (exp(row - logsumexp) - onehot) * dloss`. A row with a negative label is not read,
+/// and gets zeros in all three.
+struct CrossEntropyArgs {
+  View logits, dlogits;         // [rows, classes]
+  View labels;                  // [rows], i64
+  View loss, logsumexp, dloss;  // [rows], compute type
+};
+
+/// Connectionist temporal classification, with its sums in double. Forward writes `loss`, the
+/// negative log-likelihood of each row. Backward writes the gradient of the logits that `log_probs`
+/// came from: `dlogits = (exp(log_probs) - occupancy) * dloss`, and zero on padding.
+/// A row with no frames, or with no alignment of any probability, gets zero loss and gradient.
+struct CtcArgs {
+  View log_probs;    // [batch, time, classes], compute type
+  View dlogits;      // the same shape, any float dtype of that compute type
+  View loss, dloss;  // [batch], compute type
+  /// [batch, steps, 2 * longest target + 1] of 8-byte elements, for the kernel's own use.
+  /// `steps` is 2 in forward and `time + 2` in backward.
+  View workspace;
+  std::span<const int64_t> lengths;        // frames per row
+  std::span<const int64_t> labels;         // all targets, one after another
+  std::span<const int64_t> label_offsets;  // batch + 1 positions in `labels`
+  int64_t blank;
+};
+
+/// One step of AdamW, in place, as PyTorch defines it.
+struct AdamWArgs {
+  struct Entry {
+    View weight, grad;  // [n]
+    View mean, square;  // [n], compute type
+    double learning_rate, weight_decay;
+    /// 1 - beta^step for each moment.
+    double mean_correction, square_correction;
+  };
+  std::span<const Entry> entries;
+  double beta1, beta2, epsilon;
+};
+
+}  // namespace encore::internal

@@ -1,0 +1,102 @@
+#include <encore/core/internal/map.h>
+#include <encore/core/internal/tensor_data.h>
+
+namespace encore::internal {
+namespace {
+
+View broadcast(const Tensor& x, const Shape& shape) {
+  return view_of(x.shape() == shape ? x : broadcast_view(x, shape));
+}
+
+/// Leaves as few dimensions as the views' strides allow, and at least one.
+void merge_dimensions(std::span<View* const> views) {
+  const Shape& shape = views.front()->shape;
+  for (int dim = shape.rank() - 1; dim >= 0; --dim) {
+    if (shape[dim] != 1) continue;
+    for (View* view : views) {
+      view->shape.erase(dim);
+      view->strides.erase(dim);
+    }
+  }
+  for (int dim = shape.rank() - 2; dim >= 0; --dim) {
+    bool adjacent = true;
+    for (const View* view : views) {
+      adjacent = adjacent && view->strides[dim] == view->strides[dim + 1] * shape[dim + 1];
+    }
+    if (!adjacent) continue;
+    for (View* view : views) {
+      view->shape[dim + 1] *= view->shape[dim];
+      view->shape.erase(dim);
+      view->strides.erase(dim);
+    }
+  }
+  if (shape.rank() > 0) return;
+  for (View* view : views) view->shape = view->strides = {1};
+}
+
+}  // namespace
+
+void map_into(const Tensor& out, Formula formula, Operands operands, DType compute) {
+  if (out.numel() == 0) return;
+  MapArgs args{formula, compute, {}, view_of(out)};
+  std::array<View*, max_operands + 1> views{&args.out};
+  size_t view_count = 1;
+  MapArgs::Operand* slot = args.operands.data();
+  for (const Operand& operand : operands) {
+    slot->constant = operand.constant;
+    if (operand.tensor != nullptr) {
+      slot->view = broadcast(*operand.tensor, out.shape());
+      views.at(view_count++) = &slot->view;
+    }
+    ++slot;
+  }
+  merge_dimensions(std::span(views).first(view_count));
+  backend_of(out).map(args);
+}
+
+void map_into(const Tensor& out, Formula formula, Operands operands) {
+  DType widest = out.dtype();
+  for (const Operand& operand : operands) {
+    if (operand.tensor != nullptr) widest = promote(widest, operand.tensor->dtype());
+  }
+  map_into(out, formula, operands, compute_type(widest));
+}
+
+Tensor map_like(const Tensor& like, Formula formula, Operands operands) {
+  Tensor out = empty(like.shape(), like.dtype(), like.device());
+  map_into(out, formula, operands);
+  return out;
+}
+
+Tensor copy_as(const Tensor& x, DType dtype) {
+  Tensor out = empty(x.shape(), dtype, x.device());
+  map_into(out, Formula::copy, {x});
+  return out;
+}
+
+Tensor dense(const Tensor& x, DType dtype) {
+  return !x.defined() || (x.is_contiguous() && x.dtype() == dtype) ? x : copy_as(x, dtype);
+}
+
+Tensor dense(const Tensor& x) { return x.defined() ? dense(x, x.dtype()) : x; }
+
+Tensor transfer(const Tensor& x, Device device) {
+  Tensor out = empty(x.shape(), x.dtype(), device);
+  if (device == meta() || x.numel() == 0) return out;
+  const bool through_host = x.device() != cpu() && device != cpu();
+  const Tensor source = through_host ? transfer(x, cpu()) : dense(x);
+  if (source.device() == cpu()) {
+    device.backend().upload(view_of(out).data, view_of(source).data, x.bytes());
+  } else {
+    backend_of(x).download(view_of(out).data, view_of(source).data, x.bytes());
+  }
+  return out;
+}
+
+Tensor filled(const Shape& shape, double value, DType dtype, Device device) {
+  Tensor out = empty(shape, dtype, device);
+  map_into(out, Formula::copy, {dtype == DType::boolean && value != 0 ? 1.0 : value});
+  return out;
+}
+
+}  // namespace encore::internal

@@ -1,0 +1,44 @@
+#include <encore/core/internal/tensor_data.h>
+
+namespace encore::internal {
+
+Tensor make_tensor(std::shared_ptr<Storage> storage, const Layout& layout) {
+  return Tensor(std::make_shared<TensorData>(TensorData{std::move(storage), layout, nullptr}));
+}
+
+Tensor strided(const Tensor& x, const Shape& shape, const Shape& strides, int64_t skip) {
+  const TensorData& data = x.data();
+  const int64_t offset = shape.numel() == 0 ? 0 : data.layout.offset + skip;
+  return make_tensor(data.storage, {shape, strides, offset, data.layout.dtype});
+}
+
+Tensor broadcast_view(const Tensor& x, const Shape& shape) {
+  Shape strides = shape;
+  for (int dim = -1; dim >= -shape.rank(); --dim) {
+    strides[dim] = dim >= -x.rank() && x.shape()[dim] == shape[dim] ? x.strides()[dim] : 0;
+  }
+  return strided(x, shape, strides);
+}
+
+bool is_sole_owner(const Tensor& x) {
+  const std::shared_ptr<Storage>& storage = x.data().storage;
+  return x.is_only_handle() && storage.use_count() == 1 && x.is_contiguous() &&
+         x.bytes() == storage->bytes();
+}
+
+View view_of(const Tensor& x) {
+  if (!x.defined()) return {};
+  const Layout& layout = x.data().layout;
+  auto* base = static_cast<char*>(x.data().storage->data());
+  return {base == nullptr ? nullptr : base + layout.offset * size_of(layout.dtype), layout.dtype,
+          layout.shape, layout.strides};
+}
+
+View view_of(const Tensor& x, const Shape& shape) {
+  View view = view_of(x);
+  view.shape = shape;
+  view.strides = dense_strides(shape);
+  return view;
+}
+
+}  // namespace encore::internal

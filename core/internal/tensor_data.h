@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include <encore/core/internal/backend.h>
+#include <encore/core/tensor.h>
+
+namespace encore::internal {
+
+/// One allocation. It knows nothing of the tape, so ownership has no cycles.
+class Storage {
+ public:
+  Storage(Device device, int64_t bytes)
+      : device_(device), bytes_(bytes), data_(device.backend().allocator().allocate(bytes)) {}
+  ~Storage() { device_.backend().allocator().release(data_, bytes_); }
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+
+  Device device() const { return device_; }
+  int64_t bytes() const { return bytes_; }
+  void* data() const { return data_; }
+  /// Counts writes in place, so that the tape can tell a value has changed.
+  uint64_t version() const { return version_; }
+  void mark_written() { ++version_; }
+
+ private:
+  Device device_;
+  int64_t bytes_;
+  void* data_;
+  uint64_t version_ = 0;
+};
+
+/// How a tensor reads its storage. Strides and offset are in elements.
+struct Layout {
+  Shape shape, strides;
+  int64_t offset = 0;
+  DType dtype = DType::f32;
+};
+
+struct AutogradData;
+
+struct TensorData {
+  std::shared_ptr<Storage> storage;
+  Layout layout;
+  /// Null for a constant.
+  std::shared_ptr<AutogradData> autograd;
+};
+
+// None of these records on the tape.
+
+Tensor make_tensor(std::shared_ptr<Storage> storage, const Layout& layout);
+/// Another view of `x`'s storage, starting `skip` elements after `x` does.
+Tensor strided(const Tensor& x, const Shape& shape, const Shape& strides, int64_t skip = 0);
+/// `x` seen as `shape`, with stride zero where it is repeated.
+Tensor broadcast_view(const Tensor& x, const Shape& shape);
+/// Whether `x` is dense, fills its storage and is the only way to reach it.
+bool is_sole_owner(const Tensor& x);
+
+/// Absent if `x` is undefined.
+View view_of(const Tensor& x);
+/// A dense `x` under another shape.
+View view_of(const Tensor& x, const Shape& shape);
+
+inline Backend& backend_of(const Tensor& x) { return x.device().backend(); }
+
+}  // namespace encore::internal

@@ -1,0 +1,91 @@
+#include <algorithm>
+
+#include <encore/core/internal/map.h>
+#include <encore/core/internal/tensor_data.h>
+#include <encore/core/tensor.h>
+
+// `Tensor`'s members that involve the tape are in autograd/leaf.cpp and ops/convert.cpp.
+
+namespace encore {
+namespace {
+
+int64_t byte_count(const Shape& shape, DType dtype) {
+  int64_t bytes = 0;
+  if (__builtin_mul_overflow(shape.numel(), size_of(dtype), &bytes)) {
+    fail("shape ", shape, " of ", dtype, " has more bytes than 64 bits can count");
+  }
+  return bytes;
+}
+
+}  // namespace
+
+internal::TensorData& Tensor::data() const {
+  if (!data_) fail("the tensor is undefined: it was never assigned, or is an absent gradient");
+  return *data_;
+}
+
+const Shape& Tensor::shape() const { return data().layout.shape; }
+const Shape& Tensor::strides() const { return data().layout.strides; }
+DType Tensor::dtype() const { return data().layout.dtype; }
+Device Tensor::device() const { return data().storage->device(); }
+
+bool Tensor::is_contiguous() const {
+  const internal::Layout& layout = data().layout;
+  int64_t expected = 1;
+  for (int dim = layout.shape.rank() - 1; dim >= 0; --dim) {
+    if (layout.shape[dim] != 1 && layout.strides[dim] != expected) return numel() == 0;
+    expected *= layout.shape[dim];
+  }
+  return true;
+}
+
+Tensor Tensor::detach() const { return internal::make_tensor(data().storage, data().layout); }
+
+void Tensor::read(void* out, DType dtype, int64_t count) const {
+  if (count != numel()) {
+    fail("cannot copy a tensor of shape ", shape(), " into ", count,
+         count == 1 ? " value" : " values");
+  }
+  if (count == 0) return;
+  if (dtype == this->dtype() && is_contiguous()) {
+    internal::backend_of(*this).download(out, internal::view_of(*this).data, bytes());
+    return;
+  }
+  const Tensor host = device() == cpu() ? *this : internal::transfer(*this, cpu());
+  internal::dense(host, dtype).read(out, dtype, count);
+}
+
+Tensor empty(const Shape& shape, DType dtype, Device device) {
+  if (dtype == DType::f64 && device.kind() == Device::Kind::cuda) {
+    fail("f64 tensors are for gradient checks on the CPU: use f32 on ", device);
+  }
+  auto storage = std::make_shared<internal::Storage>(device, byte_count(shape, dtype));
+  return internal::make_tensor(std::move(storage), {shape, dense_strides(shape), 0, dtype});
+}
+
+Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dtype,
+                  Device device) {
+  if (std::ssize(bytes) != byte_count(shape, dtype)) {
+    fail("shape ", shape, " takes ", shape.numel(), " values of ", dtype, ", but got ",
+         static_cast<double>(bytes.size()) / static_cast<double>(size_of(dtype)));
+  }
+  if (dtype == DType::boolean &&
+      std::ranges::any_of(bytes, [](std::byte flag) { return flag > std::byte{1}; })) {
+    fail("the bytes of a bool tensor must be 0 or 1");
+  }
+  Tensor out = empty(shape, dtype, device);
+  if (!bytes.empty())
+    device.backend().upload(internal::view_of(out).data, bytes.data(), out.bytes());
+  return out;
+}
+
+std::vector<std::byte> to_bytes(const Tensor& x) {
+  const Tensor source = internal::dense(x);
+  std::vector<std::byte> bytes(static_cast<size_t>(x.bytes()));
+  if (!bytes.empty()) {
+    internal::backend_of(x).download(bytes.data(), internal::view_of(source).data, x.bytes());
+  }
+  return bytes;
+}
+
+}  // namespace encore

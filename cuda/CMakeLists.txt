@@ -1,0 +1,3 @@
+add_library(encore_cuda OBJECT absent.cpp)
+set(ENCORE_HAS_CUDA OFF PARENT_SCOPE)
+set(ENCORE_CUDA_LIBRARIES "" PARENT_SCOPE)

@@ -1,0 +1,71 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <fstream>
+#include <iterator>
+#include <system_error>
+
+#include <encore/core/error.h>
+#include <encore/nn/internal/files.h>
+
+namespace encore::internal {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string last_system_error() { return std::generic_category().message(errno); }
+
+bool flush_to_disk(const fs::path& path) {
+  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return false;
+  const bool flushed = ::fsync(file) == 0 || errno == EINVAL;
+  ::close(file);
+  return flushed;
+}
+
+void write_stream(const fs::path& path, const fs::path& shown,
+                  const std::function<void(std::ostream&)>& write) {
+  std::ofstream stream(path, std::ios::binary);
+  if (stream) write(stream);
+  if (stream) stream.close();
+  if (!stream || !flush_to_disk(path)) {
+    fail("cannot write ", shown.string(), ": ", last_system_error());
+  }
+}
+
+}  // namespace
+
+std::ifstream open_file(const fs::path& path) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) fail("cannot read ", path.string(), ": it is a folder");
+  std::ifstream stream(path, std::ios::binary);
+  if (!stream) fail("cannot read ", path.string(), ": ", last_system_error());
+  return stream;
+}
+
+std::string read_file(const fs::path& path) {
+  std::ifstream stream = open_file(path);
+  return {std::istreambuf_iterator<char>(stream), {}};
+}
+
+void write_file(const fs::path& path, const std::function<void(std::ostream&)>& write) {
+  std::error_code error;
+  if (fs::exists(path, error) && !fs::is_regular_file(path, error)) {
+    write_stream(path, path, write);  // a pipe or a device is written to, never replaced
+    return;
+  }
+  static std::atomic<int> count{0};
+  const fs::path temporary = message(path.string(), ".partial-", getpid(), "-", count++);
+  try {
+    write_stream(temporary, path, write);
+    fs::rename(temporary, path, error);
+    if (error) fail("cannot write ", path.string(), ": ", error.message());
+  } catch (...) {
+    fs::remove(temporary, error);
+    throw;
+  }
+}
+
+}  // namespace encore::internal
