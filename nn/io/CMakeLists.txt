@@ -1,0 +1,26 @@
+# Makes encore_io_objects, and sets ENCORE_IO_LIBRARIES to what an archive of them must link. Those
+# are plain library paths, so an installed export needs no find_dependency for them.
+add_library(encore_io_objects OBJECT)
+file(GLOB_RECURSE io_sources CONFIGURE_DEPENDS *.cpp)
+target_sources(encore_io_objects PRIVATE ${io_sources})
+target_link_libraries(encore_io_objects PRIVATE nlohmann_json::nlohmann_json)
+
+set(io_libraries "")
+function(encore_io_find library header package)
+  find_path(ENCORE_${library}_INCLUDE ${header})
+  find_library(ENCORE_${library}_LIBRARY ${library})
+  if(NOT ENCORE_${library}_INCLUDE OR NOT ENCORE_${library}_LIBRARY)
+    message(FATAL_ERROR "encore::io needs lib${library}: install ${package} (its name on Debian "
+                        "and Ubuntu), or configure with -DENCORE_IO=OFF")
+  endif()
+  target_include_directories(encore_io_objects SYSTEM PRIVATE ${ENCORE_${library}_INCLUDE})
+  set(io_libraries ${io_libraries} ${ENCORE_${library}_LIBRARY} PARENT_SCOPE)
+endfunction()
+
+encore_io_find(sndfile sndfile.h libsndfile1-dev)
+encore_io_find(soxr soxr.h libsoxr-dev)
+encore_io_find(curl curl/curl.h libcurl4-openssl-dev)
+encore_io_find(crypto openssl/evp.h libssl-dev)
+encore_io_find(unistring unicase.h libunistring-dev)
+
+set(ENCORE_IO_LIBRARIES ${io_libraries} PARENT_SCOPE)

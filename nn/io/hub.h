@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace encore::io {
+
+/// Whether `text` has the form of a model's name on the Hugging Face hub: `name` or `owner/name`.
+bool is_hub_name(std::string_view text);
+
+/// An existing path is returned as it is. Anything else is taken as a hub name: the model's
+/// configuration, safetensors weights, and tokenizer and processor files are fetched into the
+/// standard Hugging Face cache, and their folder is returned. When the hub cannot be asked, a
+/// complete cached copy is used. Threads and processes may fetch the same model at once.
+std::filesystem::path resolve_model(const std::string& path_or_name);
+
+}  // namespace encore::io

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+/// UTF-8 text. Nothing here depends on the process's locale.
+namespace encore::io::detail {
+
+/// As Python's `str.strip`, `str.split` and `str.lower`.
+std::string_view strip(std::string_view text);
+std::vector<std::string_view> split_words(std::string_view text);
+std::string lower_case(std::string_view text);
+
+/// Equal for texts that differ only in letter case or in how accents are composed.
+std::string fold_case(std::string_view text);
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
+/// The value of a text that is all decimal digits.
+std::optional<int64_t> parse_count(std::string_view text);
+
+/// A file in UTF-8, UTF-16 or (with a warning) Windows-1252, as UTF-8 without a byte-order mark
+/// and with `\n` for every kind of line end.
+std::string read_text_file(const std::filesystem::path& path);
+
+}  // namespace encore::io::detail

@@ -1,0 +1,210 @@
+#include <algorithm>
+
+#include <encore/core/error.h>
+#include <encore/nn/internal/json.h>
+#include <encore/nn/io/internal/records.h>
+#include <encore/nn/io/internal/text.h>
+#include <encore/nn/io/table.h>
+
+namespace encore::io {
+namespace {
+
+using internal::Json;
+using Names = std::vector<std::string>;
+using Positions = std::vector<std::optional<size_t>>;
+
+/// Titles and notes may stand above the header, up to this line.
+constexpr int64_t last_header_line = 30;
+
+std::string join(const Names& names) {
+  std::string text;
+  for (const std::string& name : names) text += (text.empty() ? "\"" : ", \"") + name + '"';
+  return text;
+}
+
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
+}
+
+/// `Audio Filepath` and `audio_filepath` are the same name.
+Names comparable(Names names) {
+  for (std::string& name : names) {
+    name = detail::fold_case(detail::strip(name));
+    std::replace(name.begin(), name.end(), ' ', '_');
+  }
+  return names;
+}
+
+/// Where each column is among a header's names or a JSON object's keys.
+Positions locate(const std::vector<Column>& columns, const Names& header,
+                 const std::string& place) {
+  const Names names = comparable(header);
+  Positions positions(columns.size());
+  for (size_t i = 0; i < columns.size(); ++i) {
+    for (const std::string& name : comparable(columns[i].names)) {
+      const auto found = std::find(names.begin(), names.end(), name);
+      if (found == names.end()) continue;
+      if (std::count(found, names.end(), name) > 1) {
+        fail(place, ": two columns are named \"", name, "\"; rename one");
+      }
+      positions[i] = found - names.begin();
+      break;
+    }
+  }
+  return positions;
+}
+
+class TableReader {
+ public:
+  TableReader(const std::filesystem::path& path, std::vector<Column> columns,
+              const std::map<std::string, std::string>& renamed)
+      : source_(path.string()), columns_(std::move(columns)), renamed_(columns_.size()) {
+    for (const Column& column : columns_) own_names_.push_back(column.names.at(0));
+    for (const auto& [own_name, name] : renamed) {
+      const size_t i =
+          std::find(own_names_.begin(), own_names_.end(), own_name) - own_names_.begin();
+      if (i == columns_.size()) {
+        fail("--column ", own_name, "=", name, ": the name before = must be one of ",
+             join(own_names_));
+      }
+      columns_[i].names = {name};
+      renamed_[i] = true;
+    }
+  }
+
+  std::vector<TableRow> read_json_lines(std::string_view text) const {
+    std::vector<TableRow> rows;
+    Names keys;
+    Positions positions;
+    for (int64_t line = 1; !text.empty(); ++line) {
+      const std::string_view content = take_line(text);
+      if (content.find_first_not_of(" \t") == std::string_view::npos) continue;
+      const Json object = internal::parse_json(content, place(line));
+      if (!object.is_object()) fail(place(line), ": write one JSON object a line");
+      Names row_keys;
+      for (const auto& item : object.items()) row_keys.push_back(item.key());
+      if (positions.empty() || row_keys != keys) {
+        keys = std::move(row_keys);
+        positions = locate_all(keys, line);
+      }
+      rows.push_back(make_row(positions, line, [&](size_t at) -> std::optional<std::string> {
+        const Json& value = object[keys[at]];
+        if (value.is_structured()) {
+          fail(place(line), ": \"", keys[at], "\" must be a string, not an ", value.type_name());
+        }
+        if (value.is_null()) return std::nullopt;
+        return value.is_string() ? value.get<std::string>() : value.dump();
+      }));
+    }
+    return rows;
+  }
+
+  /// The first of `delimiters` is taken unless another finds more of the columns.
+  std::vector<TableRow> read_delimited(std::string_view text, std::string_view delimiters) const {
+    detail::Records records = find_header(text, delimiters);
+    if (!records.next()) return {};
+    const Names header = records.fields();
+    const Positions positions = locate_all(header, records.line());
+    std::vector<TableRow> rows;
+    while (records.next()) {
+      const Names& fields = records.fields();
+      if (header.size() > 1 && fields == header) continue;  // files that were joined end to end
+      const auto wrong_width = [&](const char* remedy) {
+        fail(place(records.line()), " has ", width(fields), " fields, but the header has ",
+             width(header), ": ", remedy);
+      };
+      if (width(fields) > width(header)) wrong_width("quote any field that holds the separator");
+      rows.push_back(make_row(positions, records.line(), [&](size_t at) {
+        if (at >= fields.size()) wrong_width("complete the row or remove it");
+        return fields[at];
+      }));
+    }
+    return rows;
+  }
+
+ private:
+  std::string place(int64_t line) const { return message(source_, ", line ", line); }
+
+  /// Spreadsheets pad rows with empty fields, which do not count.
+  static size_t width(const Names& fields) {
+    size_t count = fields.size();
+    while (count > 0 && fields[count - 1].empty()) --count;
+    return count;
+  }
+
+  /// Starts at the line, and takes the delimiter, that name the most columns.
+  detail::Records find_header(std::string_view text, std::string_view delimiters) const {
+    detail::Records best(text, delimiters[0], source_);
+    int64_t most = 0;
+    for (int64_t line = 1; line <= last_header_line && !text.empty(); ++line) {
+      const std::string_view from_here = text;
+      const std::string unquoted = detail::replace_all(take_line(text), "\"", "");
+      for (const char delimiter : delimiters) {
+        detail::Records candidate(unquoted, delimiter, source_);
+        if (!candidate.next()) continue;
+        const Names names = comparable(candidate.fields());
+        const int64_t found = std::count_if(columns_.begin(), columns_.end(), [&](const Column& c) {
+          const Names wanted = comparable(c.names);
+          return std::find_first_of(names.begin(), names.end(), wanted.begin(), wanted.end()) !=
+                 names.end();
+        });
+        if (found <= most) continue;
+        most = found;
+        best = detail::Records(from_here, delimiter, source_, line);
+      }
+    }
+    return best;
+  }
+
+  Positions locate_all(const Names& header, int64_t line) const {
+    Positions positions = locate(columns_, header, place(line));
+    for (size_t i = 0; i < columns_.size(); ++i) {
+      if (positions[i] || !(columns_[i].required || renamed_[i])) continue;
+      fail(place(line), ": no column is named ", columns_[i].names.size() > 1 ? "any of " : "",
+           join(columns_[i].names), "; found ", join(header).substr(0, 300),
+           ". Name the columns in a header, or pick one with --column ", own_names_[i], "=NAME");
+    }
+    return positions;
+  }
+
+  template <class CellAt>
+  TableRow make_row(const Positions& positions, int64_t line, const CellAt& cell_at) const {
+    TableRow row{.cells = std::vector<std::optional<std::string>>(columns_.size()), .line = line};
+    for (size_t i = 0; i < columns_.size(); ++i) {
+      if (positions[i]) row.cells[i] = cell_at(*positions[i]);
+      if (columns_[i].required && (!row.cells[i] || row.cells[i]->empty())) {
+        fail(place(line), ": the ", own_names_[i], " is empty; fill it in or remove the row");
+      }
+    }
+    return row;
+  }
+
+  std::string source_;
+  std::vector<Column> columns_;
+  std::vector<bool> renamed_;
+  Names own_names_;
+};
+
+}  // namespace
+
+std::vector<TableRow> read_table(const std::filesystem::path& path, std::vector<Column> columns,
+                                 const std::map<std::string, std::string>& renamed) {
+  const TableReader reader(path, std::move(columns), renamed);
+  const std::string text = detail::read_text_file(path);
+  const std::string extension = detail::fold_case(path.extension().string());
+  const size_t start = text.find_first_not_of(" \t\n");
+  const char first = start == std::string::npos ? ' ' : text[start];
+  if (first == '[' && extension.starts_with(".json")) {
+    fail(path.string(), " holds a JSON array: write one object a line, as `jq -c '.[]'` does");
+  }
+  std::vector<TableRow> rows =
+      first == '{' || extension == ".jsonl"
+          ? reader.read_json_lines(text)
+          : reader.read_delimited(text, extension == ".tsv" ? "\t,;|" : ",\t;|");
+  if (rows.empty()) fail(path.string(), " has no rows: add one for each example");
+  return rows;
+}
+
+}  // namespace encore::io
