@@ -1,0 +1,229 @@
+#include <future>
+
+#include <encore/nn/internal/files.h>
+#include <encore/nn/io/hub.h>
+#include <encore/tests/io/fake_hub.h>
+
+namespace encore::io {
+namespace {
+
+namespace fs = std::filesystem;
+using internal::read_file;
+using test::FakeHub;
+
+const std::string model = "owner/model";
+
+/// Makes the hub answer the next `times` requests for `file` with an error.
+void refuse(FakeHub& fake, const std::string& file, int status, const std::string& code = "",
+            int times = 1000) {
+  fake.intercept = [=](const httplib::Request& request, httplib::Response& answer) mutable {
+    if (!request.path.ends_with(file) || times-- <= 0) return false;
+    answer.status = status;
+    answer.set_header("Retry-After", "0");
+    if (!code.empty()) answer.set_header("X-Error-Code", code);
+    return true;
+  };
+}
+
+std::string offline_result(const std::string& name) {
+  test::Environment environment;
+  environment.set("HF_HUB_OFFLINE", "True");
+  return test::error_of([&] { resolve_model(name); });
+}
+
+bool works_offline() { return offline_result(model) == "(no error)"; }
+
+TEST_CASE("hub names are told from paths") {
+  for (const char* name : {"gpt2", "facebook/wav2vec2-base-960h", "a_b/c.d"}) {
+    CHECK(is_hub_name(name));
+  }
+  for (const char* name : {"", "/a", "a/", "./a", "../a", "~/a", "a/b/c", "a b", "a--b", "a?b"}) {
+    CHECK(!is_hub_name(name));
+  }
+}
+
+TEST_CASE_FIXTURE(FakeHub, "paths never reach the hub") {
+  CHECK(resolve_model(home.path()) == home.path());
+  CHECK_ERROR(resolve_model(home / "typo"), "typo\" is neither a local path nor");
+  CHECK(hub.count() == 0);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a download fills the standard cache; a warm start asks once") {
+  SUBCASE("from the hub") { redirects = true; }
+  SUBCASE("from a mirror") { redirects = false; }
+  files["pytorch_model.bin"] = "other weights";
+  CHECK(resolve_model(model) == snapshot());
+  for (const char* name : {"config.json", "vocab.json", "model.safetensors"}) {
+    CHECK(read_file(snapshot() / name) == files[name]);
+  }
+  CHECK(fs::read_symlink(snapshot() / "model.safetensors") == fs::path("../../blobs") / checksum);
+  CHECK(read_file(cache() / "refs/main") == commit);
+  CHECK(fs::exists(cache() / ".no_exist" / commit / "added_tokens.json"));
+  CHECK(hub.count("pytorch_model.bin") == 0);
+
+  const int64_t before = hub.count();
+  CHECK(resolve_model(model) == snapshot());
+  CHECK(works_offline());
+  CHECK(hub.count() == before + 1);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a new commit reuses unchanged blobs") {
+  resolve_model(model);
+  commit = std::string(40, 'b');
+  files["config.json"] = "{ }";
+  CHECK(read_file(resolve_model(model) / "config.json") == "{ }");
+  CHECK(read_file(cache() / "refs/main") == commit);
+  CHECK(storage.count("GET") == 1);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "the cache is where the variables say") {
+  const fs::path rest = fs::path("models--owner--model/snapshots") / commit;
+  environment.set("HF_HOME", "");
+  CHECK(resolve_model(model) == home / ".cache/huggingface/hub" / rest);
+  environment.set("XDG_CACHE_HOME", home / "xdg");
+  CHECK(resolve_model(model) == home / "xdg/huggingface/hub" / rest);
+  environment.set("HF_HUB_CACHE", "~/own");
+  CHECK(resolve_model(model) == home / "own" / rest);
+  environment.set("HF_HUB_CACHE", home.write("file", ""));
+  CHECK_ERROR(resolve_model(model), "set HF_HOME to a writable folder");
+}
+
+TEST_CASE_FIXTURE(FakeHub, "the token goes to the hub and does not follow to another server") {
+  home.write("token", "from-file\n");
+  std::string token = "from-file";
+  SUBCASE("from the file") { environment.set("HF_TOKEN", ""); }
+  SUBCASE("from the variable") { environment.set("HF_TOKEN", token = "from-variable"); }
+  resolve_model(model);
+  CHECK(hub.count("Bearer " + token) == hub.count());
+  CHECK(storage.count() == 1);
+  CHECK(storage.count("Bearer") == 0);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "the hub's refusals are explained") {
+  CHECK_ERROR(resolve_model("models/typo"), "models/typo is neither a local path nor a model on");
+  refuse(*this, "", 404, "RepoNotFound");
+  CHECK_ERROR(resolve_model(model), "neither a local path nor a model on");
+  refuse(*this, "", 404, "EntryNotFound");
+  CHECK_ERROR(resolve_model(model), "has no config.json");
+  refuse(*this, "", 401, "GatedRepo");
+  CHECK_ERROR(resolve_model(model), "is gated");
+  refuse(*this, "", 429);
+  CHECK_ERROR(resolve_model(model), "429; wait a while");
+  CHECK(fs::is_empty(home.path()));
+  refuse(*this, "model.safetensors", 403, "GatedRepo");
+  CHECK_ERROR(resolve_model(model), "is gated");
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a rate limit is waited out") {
+  refuse(*this, "vocab.json", 429, "", 2);
+  CHECK(read_file(resolve_model(model) / "vocab.json") == files["vocab.json"]);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a cut download never looks complete, and resumes") {
+  cuts = 5;
+  CHECK_ERROR(resolve_model(model), "cannot download model.safetensors");
+  CHECK(!fs::exists(cache() / "blobs" / checksum));
+  CHECK(!works_offline());
+  CHECK(read_file(resolve_model(model) / "model.safetensors") == weights);
+  CHECK(storage.count("bytes=25-") == 1);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "wrong bytes are caught by the checksum") {
+  files["model.safetensors"][0] = 'x';
+  CHECK_ERROR(resolve_model(model), "SHA-256 checksum is wrong");
+  CHECK(!works_offline());
+  files["model.safetensors"] = weights;
+  home.write(cache() / "blobs" / message(checksum, ".incomplete"), "stale");
+  CHECK(read_file(resolve_model(model) / "model.safetensors") == weights);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a body of the wrong size is refused") {
+  std::string body = "{";
+  intercept = [&](const httplib::Request& request, httplib::Response& answer) {
+    if (request.method == "GET") answer.set_content(body, "text/plain");
+    return request.method == "GET";
+  };
+  CHECK_ERROR(resolve_model(model), "got 1 of 2 bytes");
+  body = "<html>sign in</html>";
+  CHECK_ERROR(resolve_model(model), "more than the 2 bytes");
+  CHECK(!fs::exists(snapshot() / "config.json"));
+}
+
+TEST_CASE_FIXTURE(FakeHub, "an ETag cannot name a file outside the cache") {
+  intercept = [&](const httplib::Request&, httplib::Response& answer) {
+    answer.set_header("X-Repo-Commit", commit);
+    answer.set_header("ETag", "../../../escaped");
+    answer.set_content("{}", "text/plain");
+    return true;
+  };
+  CHECK_ERROR(resolve_model(model), "lacks a valid commit, ETag or size");
+  CHECK(fs::is_empty(home.path()));
+}
+
+TEST_CASE_FIXTURE(FakeHub, "shards are fetched by their index") {
+  files.erase("model.safetensors");
+  files["1.safetensors"] = files["2.safetensors"] = weights;
+  std::string& index = files["model.safetensors.index.json"];
+  SUBCASE("all of them") {
+    index = R"({"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}})";
+    CHECK(read_file(resolve_model(model) / "2.safetensors") == weights);
+    CHECK(works_offline());
+    fs::remove(snapshot() / "2.safetensors");
+    CHECK(!works_offline());
+  }
+  SUBCASE("but none outside the folder") {
+    index = R"({"weight_map": {"a": "../1.safetensors"}})";
+    CHECK_ERROR(resolve_model(model), "is not a plain file name");
+    CHECK(storage.count() == 0);
+  }
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a model with only pickled weights is explained") {
+  files.erase("model.safetensors");
+  files["pytorch_model.bin"] = "pickle";
+  CHECK_ERROR(resolve_model(model), "only pytorch_model.bin");
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a complete cache is used when the hub fails") {
+  const fs::path first = resolve_model(model);
+  const test::Warnings warnings;
+  const test::ClosedPort closed;
+  SUBCASE("with an error") { refuse(*this, "", 503); }
+  SUBCASE("with no connection") { environment.set("HF_ENDPOINT", closed.url()); }
+  SUBCASE("in the middle of an update") {
+    commit = std::string(40, 'b');
+    refuse(*this, "vocab.json", 500);
+  }
+  CHECK(resolve_model(model) == first);
+  CHECK(test::Warnings::all().size() == 1);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a cache that Python filled works offline, unless left half updated") {
+  CHECK(offline_result(model).find("offline mode is on") != std::string::npos);
+  home.write(cache() / "refs/main", commit);
+  home.write(snapshot() / "config.json", "{}");
+  CHECK(!works_offline());
+  home.write(snapshot() / "model.safetensors", weights);
+  const test::Warnings warnings;
+  CHECK(works_offline());
+  CHECK(test::Warnings::all().at(0).find("defaults apply") != std::string::npos);
+  CHECK(hub.count() == 0);
+
+  refuse(*this, "vocab.json", 500);
+  CHECK_ERROR(resolve_model(model), "vocab.json cannot be fetched");
+  CHECK(!works_offline());
+  intercept = nullptr;
+  CHECK(fs::exists(resolve_model(model) / "vocab.json"));
+  CHECK(storage.count() == 0);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "two fetches at once download each file once") {
+  auto other = std::async(std::launch::async, resolve_model, model);
+  CHECK(read_file(resolve_model(model) / "model.safetensors") == weights);
+  CHECK(other.get() == snapshot());
+  CHECK(storage.count("GET") == 1);
+  CHECK(hub.count("GET /small/config.json") == 1);
+}
+
+}  // namespace
+}  // namespace encore::io

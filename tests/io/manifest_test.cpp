@@ -1,0 +1,113 @@
+#include <array>
+
+#include <encore/nn/io/manifest.h>
+#include <encore/tests/support/support.h>
+
+namespace encore::io {
+namespace {
+
+/// The rows as `line:path=text`, joined by spaces.
+std::string rows_of(const std::string& name, std::string_view content,
+                    const std::map<std::string, std::string>& columns = {}) {
+  const test::TemporaryFolder folder;
+  std::string text;
+  for (const SpeechRow& row : read_speech_manifest(folder.write(name, content), columns)) {
+    text += message(text.empty() ? "" : " ", row.line, ':', row.path, '=', row.text.value_or("?"));
+  }
+  return text;
+}
+
+TEST_CASE("AU4 marks, line ends and blank lines leave the rows unchanged") {
+  const std::vector<std::array<std::string, 4>> files = {
+      {"m.csv", "path,text", "a,one", "b,two"},
+      {"m.tsv", "path\ttext", "a\tone", "b\ttwo"},
+      {"m.jsonl", "", R"({"path": "a", "text": "one"})", R"({"path": "b", "text": "two"})"}};
+  for (const auto& [name, header, first, second] : files) {
+    for (const char* mark : {"", "\xEF\xBB\xBF"}) {
+      for (const char* end : {"\n", "\r\n", "\r"}) {
+        const std::string start = message(mark, header, end, first, end);
+        CHECK(rows_of(name, start + second) == "2:a=one 3:b=two");
+        CHECK(rows_of(name, message(start, end, " ", end, second, end, end)) == "2:a=one 5:b=two");
+      }
+    }
+  }
+  CHECK_ERROR(rows_of("m.jsonl", "{\"path\": \"a\"}\n\n{\"path\": \n"), "m.jsonl, line 3 is not");
+}
+
+TEST_CASE("AU5 words stay words") {
+  const std::string expected = "2:a=null 3:b=NA 4:c=007";
+  CHECK(rows_of("m.csv", "path,text\na,null\nb,NA\nc,007\n") == expected);
+  CHECK(rows_of("m.tsv", "path\ttext\na\tnull\nb\tNA\nc\t007\n") == expected);
+  CHECK(rows_of("m.jsonl", R"(
+      {"path": "a", "text": "null"}
+      {"path": "b", "text": "NA"}
+      {"path": "c", "text": "007"})") == expected);
+}
+
+TEST_CASE("columns are found by any of their names, or by the name given") {
+  CHECK(rows_of("m.csv", "id, Sentence ,Audio Filepath\n1,one,a\n") == "2:a=one");
+  CHECK(rows_of("m.csv", "file,path\nno,a b;c\n") == "2:a b;c=?");
+  CHECK(rows_of("m.csv", "path,text,review\na,no,yes\n", {{"text", "review"}}) == "2:a=yes");
+  CHECK(rows_of("m.json", "{\"audio\": \"a\", \"text\": null}\n{\"file\": \"b\", \"text\": 7}") ==
+        "1:a=? 2:b=7");
+  CHECK_ERROR(rows_of("m.csv", "path\na\n", {{"text", "review"}}), "no column is named \"review\"");
+  CHECK_ERROR(rows_of("m.csv", "path\na\n", {{"txet", "x"}}), "one of \"path\", \"text\"");
+  CHECK_ERROR(rows_of("m.csv", "clip,text\na,one\n"), "--column path=NAME");
+  CHECK_ERROR(rows_of("m.csv", "path,text,Text\na,b,c\n"), "two columns are named \"text\"");
+}
+
+TEST_CASE("quotes follow each format's habits") {
+  CHECK(rows_of("m.csv", "\"path\",\"text\"\na,\"x, \"\"y\"\"\nz\"\nb, \"\"\nc,5\" disk\n") ==
+        "2:a=x, \"y\"\nz 4:b= 5:c=5\" disk");
+  CHECK(rows_of("m.tsv", "path\ttext\na\t\"Hi,\" he said\nb\t\"open\nc\tshut\"\n") ==
+        "2:a=\"Hi,\" he said 3:b=\"open 4:c=shut\"");
+  CHECK(rows_of("m.tsv", "path\ttext\na\t\"say \"\"x\"\"\ny\"\n") == "2:a=say \"x\"\ny");
+  CHECK_ERROR(rows_of("m.csv", "path,text\na,ok\nb,\"open\nc,x\n"), "line 3: a field starts");
+}
+
+TEST_CASE("tables are read as spreadsheets save them") {
+  CHECK(rows_of("m.csv", "sep=;\nAudio\n;;\npath;text;\na;x, y;\n;;\n") == "5:a=x, y");
+  CHECK(rows_of("m.txt", "path|text\na|one\npath|text\nb|two\n") == "2:a=one 4:b=two");
+  CHECK(rows_of("m.csv", "file\nfile\n") == "2:file=?");
+  std::string little = "\xFF\xFE";
+  std::string big = "\xFE\xFF";
+  for (const char c : std::string_view("path\ttext\r\na\t\xE9")) {
+    little += {c, '\0'};
+    big += {'\0', c};
+  }
+  for (const auto& text : {little, big, little.substr(2)}) CHECK(rows_of("m.csv", text) == "2:a=é");
+  const test::Warnings warnings;
+  CHECK(rows_of("m.csv", "path,text\na,\xE9\x92\n") == "2:a=é’");
+  CHECK(test::Warnings::all().size() == 1);
+}
+
+TEST_CASE("a table that would be misread is an error that names the line") {
+  CHECK_ERROR(rows_of("m.csv", "path,text\na,x, y\n"), "line 2 has 3 fields");
+  CHECK_ERROR(rows_of("m.csv", "path,text\na\n"), "line 2 has 1 fields");
+  CHECK_ERROR(rows_of("m.csv", "path,text\n,x\n"), "line 2: the path is empty");
+  CHECK_ERROR(rows_of("m.csv", "path,text\na,é\nb,\xE9\n"), "line 3 is not UTF-8");
+  CHECK_ERROR(rows_of("m.jsonl", R"({"audio": {"path": "a"}})"), "line 1: \"audio\" must be");
+  CHECK_ERROR(rows_of("m.json", R"([{"path": "a"}])"), "one object a line");
+  CHECK_ERROR(rows_of("m.xlsx", std::string("PK\3\4\0\0", 6)), "m.xlsx is not a text file");
+  CHECK_ERROR(rows_of("m.csv", "path,text\n"), "m.csv has no rows");
+  CHECK_ERROR(rows_of("m.csv", ""), "m.csv has no rows");
+}
+
+TEST_CASE("clips are looked for beside the manifest, then in clips/") {
+  const test::TemporaryFolder folder;
+  for (const char* name : {"set/a", "set/clips/a", "set/clips/b", "set/sub/c", "d"}) {
+    folder.write(name, "");
+  }
+  const auto rows = read_speech_manifest(
+      folder.write("set/m.csv", message("path\na\nb\nsub\\c\n", (folder / "d").string(), "\ne\n")));
+  REQUIRE(rows.size() == 5);
+  CHECK(rows[0].file == folder / "set/a");
+  CHECK(rows[1].file == folder / "set/clips/b");
+  CHECK(rows[2].file == folder / "set/sub/c");
+  CHECK(rows[2].path == "sub\\c");
+  CHECK(rows[3].file == folder / "d");
+  CHECK(rows[4].file == folder / "set/e");
+}
+
+}  // namespace
+}  // namespace encore::io
