@@ -31,9 +31,9 @@ struct Settings {
   T get(const char* key, const T& fallback) const {
     const auto found = values.find(key);
     if (found == values.end() || found->is_null()) return fallback;
-    const Json example = fallback;
-    if (std::string_view(found->type_name()) != example.type_name()) {
-      fail(source, ": ", key, " must be a JSON ", example.type_name(), ", not ", found->dump());
+    const std::string_view expected = Json(fallback).type_name();
+    if (found->type_name() != expected) {
+      fail(source, ": ", key, " must be a JSON ", expected, ", not ", found->dump());
     }
     return found->template get<T>();
   }
