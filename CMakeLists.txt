@@ -71,7 +71,40 @@ endfunction()
 
 encore_add_library(encore encore_cuda ${ENCORE_CUDA_LIBRARIES})
 add_library(encore::encore ALIAS encore)
+install(TARGETS encore EXPORT encore)
 
+if(ENCORE_IO)
+  add_subdirectory(nn/io)  # makes encore_io_objects; sets ENCORE_IO_LIBRARIES
+  add_library(encore_io STATIC $<TARGET_OBJECTS:encore_io_objects>)
+  target_link_libraries(encore_io PUBLIC encore PRIVATE ${ENCORE_IO_LIBRARIES})
+  set_target_properties(encore_io PROPERTIES EXPORT_NAME io)
+  add_library(encore::io ALIAS encore_io)
+  install(TARGETS encore_io EXPORT encore)
+  add_subdirectory(cli)
+else()
+  set(left_out PATTERN io EXCLUDE)
+endif()
+
+install(DIRECTORY core autograd ops nn DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/encore
+        FILES_MATCHING PATTERN *.h PATTERN encore.h EXCLUDE PATTERN internal EXCLUDE
+                       PATTERN cpu EXCLUDE ${left_out})
+install(FILES nn/encore.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/encore)
+
+include(CMakePackageConfigHelpers)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/encore)
+file(CONFIGURE OUTPUT encoreConfig.cmake @ONLY CONTENT [[
+include(CMakeFindDependencyMacro)
+find_dependency(Threads)
+include(${CMAKE_CURRENT_LIST_DIR}/encoreTargets.cmake)
+]])
+write_basic_package_version_file(encoreConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(EXPORT encore NAMESPACE encore:: FILE encoreTargets.cmake DESTINATION ${package_folder})
+install(FILES ${PROJECT_BINARY_DIR}/encoreConfig.cmake ${PROJECT_BINARY_DIR}/encoreConfigVersion.cmake
+        DESTINATION ${package_folder})
+
+if(ENCORE_EXAMPLES)
+  add_subdirectory(examples)
+endif()
 if(ENCORE_TESTS)
   enable_testing()
   add_subdirectory(tests)

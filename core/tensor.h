@@ -104,6 +104,7 @@ using Tensors = std::vector<Tensor>;
 
 /// An uninitialised tensor.
 Tensor empty(const Shape& shape, DType dtype = DType::f32, Device device = default_device());
+inline Tensor empty_like(const Tensor& x) { return empty(x.shape(), x.dtype(), x.device()); }
 
 /// A tensor with a copy of row-major elements of any dtype, in the machine's byte order.
 Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dtype,

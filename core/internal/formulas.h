@@ -22,7 +22,6 @@
   X(divisor_grad,    3, floats, -(a * (b / c) / c))                                                \
   X(sum_of_products, 4, floats, a * b + c * d)                                                     \
   X(floor_divide,    2, all,    floor_quotient(a, b))                                              \
-  X(remainder,       2, all,    minus(a, times(floor_quotient(a, b), b)))                          \
   X(power,           2, floats, pow(a, b))                                                         \
   X(base_grad,       3, floats, select(c == T(0), T(0), a * c * pow(b, c - T(1))))                 \
   X(exponent_grad,   3, floats, select(b == T(0), T(0), a * pow(b, c) * log(b)))                   \
@@ -59,7 +58,8 @@
   X(softplus_grad,   2, floats, a * logistic(b))                                                   \
   X(relu,            1, all,    select(a <= T(0), T(0), a))                                        \
   X(relu_grad,       2, floats, select(b <= T(0), T(0), a))                                        \
-  X(leak,            3, floats, select(b <= T(0), a * c, a))                                       \
+  X(leaky_relu,      2, floats, select(a <= T(0), a * b, a))                                       \
+  X(leaky_relu_grad, 3, floats, select(b <= T(0), a * c, a))                                       \
   X(silu,            1, floats, a * logistic(a))                                                   \
   X(silu_grad,       2, floats, a * silu_slope(b))                                                 \
   X(gelu,            1, floats, a * normal_cdf(a))                                                 \

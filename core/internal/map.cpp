@@ -63,7 +63,7 @@ void map_into(const Tensor& out, Formula formula, Operands operands) {
 }
 
 Tensor map_like(const Tensor& like, Formula formula, Operands operands) {
-  Tensor out = empty(like.shape(), like.dtype(), like.device());
+  Tensor out = empty_like(like);
   map_into(out, formula, operands);
   return out;
 }
@@ -93,9 +93,13 @@ Tensor transfer(const Tensor& x, Device device) {
   return out;
 }
 
+void fill(const Tensor& out, double value) {
+  map_into(out, Formula::copy, {out.dtype() == DType::boolean && value != 0 ? 1.0 : value});
+}
+
 Tensor filled(const Shape& shape, double value, DType dtype, Device device) {
   Tensor out = empty(shape, dtype, device);
-  map_into(out, Formula::copy, {dtype == DType::boolean && value != 0 ? 1.0 : value});
+  fill(out, value);
   return out;
 }
 

@@ -33,6 +33,7 @@ Tensor dense(const Tensor& x, DType dtype);
 Tensor dense(const Tensor& x);
 /// A new dense tensor on another device.
 Tensor transfer(const Tensor& x, Device device);
+void fill(const Tensor& out, double value);
 Tensor filled(const Shape& shape, double value, DType dtype, Device device);
 
 }  // namespace encore::internal

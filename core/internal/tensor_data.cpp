@@ -41,4 +41,10 @@ View view_of(const Tensor& x, const Shape& shape) {
   return view;
 }
 
+View rows_of(const Tensor& x) {
+  if (!x.defined()) return {};
+  const int64_t size = x.rank() > 0 ? x.shape()[-1] : 1;
+  return view_of(x, {x.numel() / size, size});
+}
+
 }  // namespace encore::internal

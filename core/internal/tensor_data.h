@@ -61,6 +61,8 @@ bool is_sole_owner(const Tensor& x);
 View view_of(const Tensor& x);
 /// A dense `x` under another shape.
 View view_of(const Tensor& x, const Shape& shape);
+/// A dense `x` with elements as [rows, the last size].
+View rows_of(const Tensor& x);
 
 inline Backend& backend_of(const Tensor& x) { return x.device().backend(); }
 

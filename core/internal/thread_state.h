@@ -16,6 +16,9 @@ struct ThreadState {
   bool inside_op = false;
   Backend* default_backend = nullptr;
   Generator* generator = nullptr;
+
+  /// An op must give the same result under any caller, so it sees none of the caller's modes.
+  void enter_op() { *this = {.grad_enabled = false, .inside_op = true}; }
 };
 
 inline ThreadState& thread_state() {

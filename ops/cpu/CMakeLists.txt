@@ -1,9 +1,9 @@
 # The kernels are compiled once per instruction set, and `cpu()` picks a copy at run time.
 #
 # A linker keeps one copy of each inline function, and might keep an AVX-512 one for every machine.
-# So each copy is linked into one object, in which every symbol but its factory is made local.
+# So each copy has its own namespaces, and is linked into one object in which every symbol but its factory is made local.
 
-add_library(encore_cpu OBJECT device.cpp scratch.cpp)
+add_library(encore_cpu OBJECT device.cpp host_backend.cpp scratch.cpp)
 
 set(baseline_flags "")
 set(avx2_flags -mavx2 -mfma -mf16c)
@@ -22,8 +22,9 @@ foreach(variant ${variants})
   target_link_libraries(${target} PRIVATE Eigen3::Eigen)
   target_compile_options(${target} PRIVATE ${${variant}_flags} -ffp-contract=fast -fno-lto
     -Wno-ignored-attributes $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique -Wno-maybe-uninitialized -Wno-uninitialized>)
-  target_compile_definitions(${target} PRIVATE ENCORE_CPU_FACTORY=${factory} EIGEN_NO_IO
-                                               EIGEN_DONT_PARALLELIZE EIGEN_MPL2_ONLY)
+  target_compile_definitions(${target} PRIVATE ENCORE_CPU_FACTORY=${factory}
+    cpu_kernels=cpu_${variant} Eigen=Eigen_${variant} EIGEN_FAST_MATH=0 EIGEN_DONT_PARALLELIZE
+    EIGEN_MPL2_ONLY)
   set(object ${CMAKE_CURRENT_BINARY_DIR}/${variant}.o)
   add_custom_command(OUTPUT ${object}
     COMMAND ${CMAKE_LINKER} -r -o ${object}.whole $<TARGET_OBJECTS:${target}>

@@ -1,0 +1,92 @@
+#include <utility>
+
+#include <encore/autograd/internal/node.h>
+#include <encore/core/internal/thread_state.h>
+
+namespace encore::internal {
+namespace {
+
+std::atomic<uint64_t> sequence_counter{0};
+
+/// Destroying a chain of nodes through their destructors would recurse once for each.
+void release_in_a_loop(std::vector<Edge>& edges) {
+  std::vector<std::shared_ptr<Node>> pending;
+  const auto take_sources = [&](std::vector<Edge>& from) {
+    for (Edge& edge : from) {
+      if (edge.source) pending.push_back(std::move(edge.source));
+    }
+    from = {};
+  };
+  take_sources(edges);
+  while (!pending.empty()) {
+    const std::shared_ptr<Node> node = std::move(pending.back());
+    pending.pop_back();
+    if (node.use_count() == 1) take_sources(node->inputs);
+  }
+}
+
+}  // namespace
+
+const Tensor& Pin::get(const Op& reader) const {
+  if (value_.data().storage->version() != version_) {
+    fail(reader.name(), ": a tensor of shape ", value_.shape(), " that its gradient needs was ",
+         "changed in place after forward; run backward before changing it, or run forward again");
+  }
+  return value_;
+}
+
+Output::Output(const Tensor& value)
+    : storage(value.data().storage),
+      layout(value.data().layout),
+      device(value.device()),
+      version(value.data().storage->version()) {}
+
+Tensor Output::find() const {
+  std::shared_ptr<Storage> alive = storage.lock();
+  return alive && alive->version() == version ? make_tensor(std::move(alive), layout) : Tensor();
+}
+
+Node::Node(std::unique_ptr<const Op> operation, int64_t forward_flops)
+    : op(std::move(operation)), sequence(sequence_counter++), flops(forward_flops) {}
+
+Node::~Node() {
+  release_in_a_loop(inputs);
+  if (joined_) --counters().live_nodes;
+}
+
+void Node::join_tape() {
+  if (joined_.exchange(true)) return;
+  ++counters().live_nodes;
+  ++counters().created_nodes;
+}
+
+void Node::use_up() {
+  op.reset();
+  release_in_a_loop(inputs);
+  for (Output& output : outputs) {
+    output.pin = {};
+    output.hooks.clear();
+  }
+  is_replayable = is_cheap = keeps_input_instead = false;
+}
+
+uint64_t next_sequence() { return sequence_counter; }
+
+Tensors run_forward(const Op& op, const Tensors& inputs) {
+  const RestoreThreadState restore;
+  thread_state().enter_op();
+  Tensors outputs = op.forward(inputs);
+  if (outputs.empty()) fail(op.name(), ": forward returned no tensor");
+  for (Tensor& output : outputs) {
+    if (!output.defined()) fail(op.name(), ": forward returned an undefined tensor");
+    if (!output.is_only_handle() || output.data().autograd) output = output.detach();
+  }
+  return outputs;
+}
+
+void fail_tape_used() {
+  fail("the tape was used up by an earlier backward pass: give that pass {.retain_tape = true}, ",
+       "or detach() values that are carried from one step to the next");
+}
+
+}  // namespace encore::internal

@@ -1,0 +1,284 @@
+#include <algorithm>
+#include <mutex>
+#include <unordered_map>
+#include <unordered_set>
+
+#include <encore/autograd/grad_mode.h>
+#include <encore/autograd/internal/pass.h>
+#include <encore/autograd/internal/schedule.h>
+#include <encore/core/internal/map.h>
+#include <encore/core/internal/thread_state.h>
+
+namespace encore::internal {
+namespace {
+
+/// Stands for a differentiable tensor: the address of its `Output`, or of a leaf's data.
+using Address = const void*;
+
+Address address_of(const Edge& edge) {
+  return edge.source ? static_cast<Address>(&edge.source->outputs[edge.index]) : &edge.leaf.data();
+}
+
+Edge edge_to(const Tensor& x) {
+  const AutogradData& data = *x.data().autograd;
+  return {data.node, data.index, data.node ? Tensor() : x, true, {}, x.shape(),
+          x.dtype(), x.device()};
+}
+
+/// Adds in place where nothing else can see it. The bits are the same either way.
+void accumulate(Tensor& total, Tensor part) {
+  if (!total.defined()) {
+    total = std::move(part);
+    return;
+  }
+  if (!is_sole_owner(total)) std::swap(total, part);
+  if (is_sole_owner(total)) {
+    map_into(total, Formula::add, {total, part});
+  } else {
+    total = map_like(total, Formula::add, {total, part});
+  }
+}
+
+/// The one place where gradients are checked, whoever made them.
+Tensor checked(std::string_view maker, Tensor grad, const Shape& shape, DType dtype,
+               Device device) {
+  if (grad.shape() != shape || grad.device() != device || !is_floating(grad.dtype())) {
+    fail(maker, ": a gradient of ", grad.dtype(), " ", grad.shape(), " on ", grad.device(),
+         " does not fit a tensor of ", dtype, " ", shape, " on ", device);
+  }
+  if (grad.dtype() != dtype) return copy_as(grad, dtype);
+  return grad.data().autograd ? grad.detach() : std::move(grad);
+}
+
+/// Takes the list by value, because a hook may add or remove hooks.
+Tensor run_hooks(Hooks hooks, Tensor grad) {  // NOLINT(performance-unnecessary-value-param)
+  for (const std::shared_ptr<GradHook>& slot : hooks) {
+    const GradHook hook = *slot;
+    if (Tensor replacement = hook ? hook(grad) : Tensor(); replacement.defined()) {
+      grad = checked("gradient hook", std::move(replacement), grad.shape(), grad.dtype(),
+                     grad.device());
+    }
+  }
+  return grad;
+}
+
+void add_to_leaf(const Tensor& leaf, Tensor grad) {
+  static std::mutex mutex;  // threads may train on shared weights
+  const std::lock_guard lock(mutex);
+  AutogradData& data = *leaf.data().autograd;
+  if (!data.requires_grad) return;
+  grad = checked("backward", std::move(grad), leaf.shape(), leaf.dtype(), leaf.device());
+  if (data.grad.defined()) {
+    data.grad.data().storage->mark_written();
+    map_into(data.grad, Formula::add, {data.grad, grad});
+  } else {
+    data.grad = is_sole_owner(grad) ? grad : copy_as(grad, grad.dtype());
+  }
+}
+
+class Pass {
+ public:
+  Pass(const Tensors* targets, bool retain_tape) : targets_(targets), retain_tape_(retain_tape) {}
+
+  Tensors run(const Tensors& roots, Tensors seeds) {
+    std::vector<Edge> root_edges;
+    for (const Tensor& root : roots) root_edges.push_back(edge_to(root));
+    find_tasks(root_edges);
+    try {
+      schedule_ = make_schedule(tasks_);
+      for (size_t i = 0; i < roots.size(); ++i) {
+        if (is_wanted(root_edges[i])) deliver("backward", root_edges[i], std::move(seeds[i]));
+      }
+      auto task = tasks_.begin();
+      for (const Schedule::Step& step : schedule_.steps) {
+        step.is_replay ? replay(step) : differentiate(step, *task++);
+      }
+      return results();
+    } catch (...) {
+      for (const Task& task : tasks_) {
+        if (task.node) task.node->use_up();
+      }
+      throw;
+    }
+  }
+
+ private:
+  /// A gradient on its way.
+  struct Sum {
+    Tensor grad;
+    /// How many edges have yet to deliver.
+    int64_t pending = 0;
+  };
+
+  bool is_wanted(const Edge& edge) const {
+    if (!edge.needs_grad) return false;
+    return targets_ == nullptr || found_.contains(address_of(edge)) ||
+           on_the_way_.contains(edge.source.get());
+  }
+
+  /// The nodes behind `roots` that could lead to a target, in rising order of sequence.
+  std::vector<std::shared_ptr<Node>> reachable(const std::vector<Edge>& roots) {
+    uint64_t earliest = targets_ != nullptr ? UINT64_MAX : 0;
+    for (const Tensor& target : targets_ != nullptr ? *targets_ : Tensors()) {
+      const Edge edge = edge_to(target);
+      found_.emplace(address_of(edge), Tensor());
+      earliest = std::min(earliest, edge.source ? edge.source->sequence + 1 : 0);
+    }
+    std::vector<std::shared_ptr<Node>> nodes;
+    std::unordered_set<const Node*> seen;
+    const auto visit = [&](const std::vector<Edge>& edges) {
+      for (const Edge& edge : edges) {
+        if (!edge.needs_grad || !edge.source || edge.source->sequence < earliest) continue;
+        if (edge.source->is_used()) fail_tape_used();
+        if (seen.insert(edge.source.get()).second) nodes.push_back(edge.source);
+      }
+    };
+    visit(roots);
+    for (size_t next = 0; next < nodes.size();) visit(nodes[next++]->inputs);
+    std::ranges::sort(nodes, {}, &Node::sequence);
+    return nodes;
+  }
+
+  void find_tasks(const std::vector<Edge>& roots) {
+    const auto expect = [&](const Edge& edge) {
+      const bool wanted = is_wanted(edge);
+      if (wanted) ++sums_[address_of(edge)].pending;
+      return wanted;
+    };
+    for (std::shared_ptr<Node>& node : reachable(roots)) {
+      Needs needs;
+      for (const Edge& edge : node->inputs) needs.push_back(expect(edge));
+      if (std::find(needs.begin(), needs.end(), true) == needs.end()) continue;
+      if (targets_ != nullptr) on_the_way_.insert(node.get());
+      tasks_.push_back({std::move(node), std::move(needs)});
+    }
+    for (const Edge& edge : roots) expect(edge);
+    std::ranges::reverse(tasks_);
+  }
+
+  /// Adds one edge's share, which may be undefined, and finishes the gradient if it was the last.
+  void deliver(std::string_view maker, const Edge& edge, Tensor grad) {
+    const Address address = address_of(edge);
+    Sum& sum = sums_.at(address);
+    if (grad.defined()) {
+      accumulate(sum.grad, checked(maker, std::move(grad), edge.shape, edge.dtype, *edge.device));
+    }
+    if (--sum.pending > 0 || !sum.grad.defined()) return;
+    sum.grad = run_hooks(
+        edge.source ? edge.source->outputs[edge.index].hooks : edge.leaf.data().autograd->hooks,
+        std::move(sum.grad));
+    if (const auto target = found_.find(address); target != found_.end()) {
+      target->second = sum.grad;
+    } else if (!edge.source) {
+      add_to_leaf(edge.leaf, std::move(sum.grad));
+    }
+  }
+
+  /// The value at one of a step's positions: from the node's own pin, or else from the schedule.
+  Tensor take(const Schedule::Step& step, size_t position, const Pin& own) {
+    if (own) return own.get(*step.node->op);
+    const int32_t use = schedule_.uses[step.first_use + position];
+    if (use == Schedule::no_value) return {};
+    Schedule::Value& value = schedule_.values[use];
+    Tensor tensor = value.pin.get(*step.node->op);
+    if (--value.readers == 0) value.pin = {};
+    return tensor;
+  }
+
+  Tensors take_values(const Schedule::Step& step, const Reads& reads, bool with_outputs) {
+    const Node& node = *step.node;
+    Tensors values;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      values.push_back(reads.has_input(i) ? take(step, i, node.inputs[i].pin) : Tensor());
+    }
+    for (size_t i = 0; with_outputs && i < node.outputs.size(); ++i) {
+      const size_t position = node.inputs.size() + i;
+      values.push_back(reads.has_output(i) ? take(step, position, node.outputs[i].pin) : Tensor());
+    }
+    return values;
+  }
+
+  void replay(const Schedule::Step& step) {
+    const Node& node = *step.node;
+    if (node.is_used()) fail_tape_used();
+    const Tensors outputs = run_forward(*node.op, take_values(step, Reads::everything(), false));
+    ++counters().replayed_nodes;
+    counters().recomputed_flops += node.flops;
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (outputs.size() != node.outputs.size() ||
+          outputs[i].shape() != node.outputs[i].layout.shape) {
+        fail(node.op->name(), ": forward gave other shapes when replayed; an op must be pure");
+      }
+      const int32_t use = schedule_.uses[step.first_use + node.inputs.size() + i];
+      if (use != Schedule::no_value && schedule_.values[use].readers > 0) {
+        schedule_.values[use].pin = Pin(outputs[i]);
+      }
+    }
+  }
+
+  /// The gradients of the task's inputs. What it read and was given is let go on return.
+  Tensors input_grads(const Schedule::Step& step, const Task& task) {
+    const Node& node = *task.node;
+    Tensors values = take_values(step, node.op->reads(task.needs), true);
+    Tensors grads(node.outputs.size());
+    for (size_t i = 0; i < grads.size(); ++i) {
+      if (auto sum = sums_.extract(&node.outputs[i])) grads[i] = std::move(sum.mapped().grad);
+    }
+    if (std::ranges::none_of(grads, &Tensor::defined)) return {};
+    if (node.flops > 0)
+      counters().backward_flops += node.op->backward_flops(node.flops, task.needs);
+    const RestoreThreadState restore;
+    thread_state().enter_op();
+    return node.op->backward({node, task.needs, std::move(grads), std::move(values)});
+  }
+
+  void differentiate(const Schedule::Step& step, Task& task) {
+    Node& node = *task.node;
+    if (node.is_used()) fail_tape_used();  // by a pass that a hook ran
+    Tensors grads = input_grads(step, task);
+    if (grads.size() > node.inputs.size()) {
+      fail(node.op->name(), ": backward returned ", grads.size(), " gradients for ",
+           node.inputs.size(), " inputs");
+    }
+    grads.resize(node.inputs.size());
+    if (!retain_tape_) {
+      for (Edge& edge : node.inputs) edge.pin = {};
+      for (Output& output : node.outputs) output.pin = {};
+    }
+    for (size_t i = 0; i < grads.size(); ++i) {
+      if (task.needs[i]) deliver(node.op->name(), node.inputs[i], std::move(grads[i]));
+    }
+    if (!retain_tape_) node.use_up();
+    task.node.reset();
+  }
+
+  Tensors results() {
+    sums_.clear();
+    Tensors grads;
+    for (const Tensor& target : targets_ != nullptr ? *targets_ : Tensors()) {
+      Tensor& grad = found_.at(address_of(edge_to(target)));
+      if (grad.defined() && !is_sole_owner(grad)) grad = copy_as(grad, grad.dtype());
+      grads.push_back(grad);
+    }
+    return grads;
+  }
+
+  const Tensors* targets_;
+  bool retain_tape_;
+  std::vector<Task> tasks_;
+  Schedule schedule_;
+  std::unordered_map<Address, Sum> sums_;
+  // With targets: their gradients, and the nodes that lead to them.
+  std::unordered_map<Address, Tensor> found_;
+  std::unordered_set<const Node*> on_the_way_;
+};
+
+}  // namespace
+
+Tensors run_backward(const Tensors& roots, Tensors seeds, const Tensors* targets,
+                     bool retain_tape) {
+  const NoGrad no_grad;
+  return Pass(targets, retain_tape).run(roots, std::move(seeds));
+}
+
+}  // namespace encore::internal

@@ -1,0 +1,143 @@
+#include <algorithm>
+#include <utility>
+
+#include <encore/autograd/internal/record.h>
+#include <encore/autograd/internal/region.h>
+#include <encore/autograd/policy.h>
+
+namespace encore::internal {
+namespace {
+
+bool policy_is_cheap() { return current_policy() == Policy::cheap; }
+
+bool is_parameter(const Tensor& x) { return x.data().autograd && x.data().autograd->is_parameter; }
+
+bool needs_grad(const Tensor& x) { return x.defined() && x.requires_grad(); }
+
+/// Positions, masks and casts of frozen weights need no gradient, but are worth dropping too.
+bool deserves_recipe(const Op& op, const Tensors& inputs) {
+  if (!current_region() && !policy_is_cheap()) return false;
+  return inputs.empty() || (op.kind() == Op::Kind::cast && is_parameter(inputs[0]));
+}
+
+Edge edge_to(const Tensor& input) {
+  Edge edge;
+  if (!input.defined()) return edge;
+  edge.shape = input.shape();
+  edge.dtype = input.dtype();
+  edge.device = input.device();
+  if (const AutogradData* data = input.data().autograd.get()) {
+    edge.source = data->node;
+    edge.index = data->index;
+    edge.needs_grad = data->requires_grad;
+    if (edge.needs_grad && !edge.source) edge.leaf = input;
+  }
+  return edge;
+}
+
+/// Whether running the edge's source again would give `value`.
+bool has_recipe(const Edge& edge, const Tensor& value) {
+  return edge.source && edge.source->is_replayable &&
+         edge.source->outputs[edge.index].version == value.data().storage->version();
+}
+
+/// Leaves an output of a replayable node to the innermost open region that drops it, or else to
+/// the policy. False if none does.
+bool leave_to_replay(Node& node, size_t index) {
+  Output& output = node.outputs[index];
+  const auto leave = [&](int depth) {
+    output.home_depth = std::min(output.home_depth, depth);
+    node.join_tape();
+    return true;
+  };
+  for (const Region* region = current_region().get(); region; region = region->parent.get()) {
+    if (!region->is_open || !region->contains(node)) continue;
+    const int64_t bytes = output.layout.shape.numel() * size_of(output.layout.dtype);
+    if (!region->keep || !region->keep({node.op->name(), node.flops, bytes})) {
+      return leave(region->depth);
+    }
+  }
+  return node.is_cheap && policy_is_cheap() && leave(0);
+}
+
+/// Whether a node may pin `value` only so that its own outputs can be dropped.
+bool is_free_to_pin(const Edge& edge, const Tensor& value, const Tensor& result) {
+  constexpr int64_t small_share = 4;
+  return edge.leaf.defined() || is_parameter(value) ||
+         (edge.source && edge.source->outputs[edge.index].is_kept) ||
+         value.data().storage->bytes() <= result.bytes() / small_share;
+}
+
+/// Whether the node's outputs can be rebuilt without a product, from what is kept anyway.
+bool could_be_cheap(const Node& node, const Tensors& inputs, const Tensor& result) {
+  if (node.flops > 0) return false;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Edge& edge = node.inputs[i];
+    if (!edge.is_present() || edge.pin) continue;
+    if (has_recipe(edge, inputs[i]) && edge.source->is_cheap) continue;
+    if (node.region || !is_free_to_pin(edge, inputs[i], result)) return false;
+  }
+  return true;
+}
+
+void secure_inputs(Node& node, const Tensors& inputs, const Reads& reads) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Edge& edge = node.inputs[i];
+    if (edge.is_present() && !edge.pin && reads.has_input(i)) secure(edge, inputs[i]);
+  }
+}
+
+void secure_outputs(Node& node, const Tensors& outputs, const Reads& reads) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!reads.has_output(i) || (node.is_replayable && leave_to_replay(node, i))) continue;
+    node.outputs[i].pin = Pin(outputs[i]);
+    node.outputs[i].is_kept = true;
+  }
+}
+
+}  // namespace
+
+void secure(Edge& edge, const Tensor& value) {
+  if (has_recipe(edge, value) &&
+      (edge.source->keeps_input_instead || leave_to_replay(*edge.source, edge.index))) {
+    return;
+  }
+  edge.pin = Pin(value);
+  if (edge.source && policy_is_cheap()) edge.source->outputs[edge.index].is_kept = true;
+}
+
+void record(std::unique_ptr<const Op> op, int64_t flops, const Tensors& inputs, Tensors& outputs) {
+  const bool differentiable =
+      std::ranges::any_of(inputs, needs_grad) &&
+      std::ranges::any_of(outputs, [](const Tensor& y) { return is_floating(y.dtype()); });
+  if (!differentiable && !deserves_recipe(*op, inputs)) return;
+
+  const auto node = std::make_shared<Node>(std::move(op), flops);
+  node->region = current_region();
+  Needs needs;
+  node->inputs.reserve(inputs.size());
+  for (const Tensor& input : inputs) {
+    needs.push_back(node->inputs.emplace_back(edge_to(input)).needs_grad);
+  }
+  node->outputs.reserve(outputs.size());
+  for (const Tensor& output : outputs) node->outputs.emplace_back(output);
+
+  const Reads reads = differentiable ? node->op->reads(needs) : Reads();
+  secure_inputs(*node, inputs, node->region ? Reads::everything() : reads);
+  node->is_cheap = policy_is_cheap() && could_be_cheap(*node, inputs, outputs[0]);
+  if (node->is_cheap) secure_inputs(*node, inputs, Reads::everything());
+  node->is_replayable = node->region || node->is_cheap;
+  secure_outputs(*node, outputs, reads);
+
+  if (differentiable) node->join_tape();
+  if (node->region && node->op->kind() == Op::Kind::norm) {
+    current_region()->last_norm = node;
+    current_region()->last_norm_input = inputs[0].detach();
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    outputs[i].data().autograd = std::make_shared<AutogradData>(
+        AutogradData{node, i, differentiable && is_floating(outputs[i].dtype())});
+  }
+}
+
+}  // namespace encore::internal

@@ -1,0 +1,81 @@
+// The members of `Tensor` that concern gradients and writes in place.
+
+#include <encore/autograd/grad_mode.h>
+#include <encore/autograd/internal/node.h>
+#include <encore/core/internal/map.h>
+
+namespace encore {
+namespace {
+
+bool has_history(const Tensor& x) { return x.requires_grad() && x.data().autograd->node; }
+
+internal::AutogradData& leaf_data(std::string_view action, const Tensor& x) {
+  if (has_history(x))
+    fail(action, ": the tensor is the result of an op, not a leaf; detach() it first");
+  std::shared_ptr<internal::AutogradData>& data = x.data().autograd;
+  if (!data || data->node) data = std::make_shared<internal::AutogradData>();
+  return *data;
+}
+
+void check_writable(std::string_view action, const Tensor& x) {
+  if (has_history(x)) {
+    fail(action, ": the result of a recorded op cannot be changed in place; compute a new tensor");
+  }
+  if (x.requires_grad() && grad_enabled()) {
+    fail(action, ": a tensor that needs a gradient can only be changed under NoGrad");
+  }
+  for (int dim = 0; dim < x.rank(); ++dim) {
+    if (x.strides()[dim] == 0 && x.shape()[dim] > 1) {
+      fail(action, ": the tensor is a broadcast view, whose elements share memory; clone it first");
+    }
+  }
+}
+
+}  // namespace
+
+bool Tensor::requires_grad() const { return data().autograd && data().autograd->requires_grad; }
+
+Tensor Tensor::set_requires_grad(bool required) const {
+  if (required == requires_grad()) return *this;
+  if (!is_floating(dtype())) fail("set_requires_grad: only floats have gradients, not ", dtype());
+  leaf_data("set_requires_grad", *this).requires_grad = required;
+  return *this;
+}
+
+Tensor Tensor::grad() const { return data().autograd ? data().autograd->grad : Tensor(); }
+
+void Tensor::set_grad(const Tensor& grad) const {
+  if (grad.defined() &&
+      (grad.shape() != shape() || grad.dtype() != dtype() || grad.device() != device())) {
+    fail("set_grad: a gradient of ", grad.dtype(), " ", grad.shape(), " on ", grad.device(),
+         " does not fit a tensor of ", dtype(), " ", shape(), " on ", device());
+  }
+  leaf_data("set_grad", *this).grad = grad.defined() ? internal::dense(grad.detach()) : grad;
+}
+
+void Tensor::copy_from(const Tensor& source) const {
+  check_writable("copy_from", *this);
+  if (source.requires_grad() && grad_enabled()) {
+    fail("copy_from: no gradient would reach the source; detach() it or use NoGrad");
+  }
+  if (broadcast_shapes("copy_from", shape(), source.shape()) != shape()) {
+    fail("copy_from: a source of shape ", source.shape(), " does not fit ", shape());
+  }
+  Tensor values = source;
+  if (source.device() != device()) {
+    values = internal::transfer(
+        source.dtype() == DType::f64 ? internal::dense(source, dtype()) : source, device());
+  } else if (source.data().storage == data().storage) {
+    values = internal::copy_as(source, dtype());
+  }
+  data().storage->mark_written();
+  internal::map_into(*this, internal::Formula::copy, {values});
+}
+
+void Tensor::fill(double value) const {
+  check_writable("fill", *this);
+  data().storage->mark_written();
+  internal::fill(*this, value);
+}
+
+}  // namespace encore

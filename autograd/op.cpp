@@ -1,0 +1,70 @@
+#include <encore/autograd/internal/node.h>
+#include <encore/autograd/internal/record.h>
+#include <encore/autograd/op.h>
+#include <encore/core/internal/map.h>
+#include <encore/core/internal/thread_state.h>
+
+namespace encore {
+namespace {
+
+void check_one_device(const Op& op, const Tensors& inputs) {
+  const Tensor* first = nullptr;
+  for (const Tensor& input : inputs) {
+    if (!input.defined()) continue;
+    if (first == nullptr) first = &input;
+    if (input.device() != first->device()) {
+      fail(op.name(), ": the inputs are on ", first->device(), " and ", input.device(),
+           ": move one with to(device)");
+    }
+  }
+}
+
+}  // namespace
+
+Tensor BackwardArgs::grad(size_t output) const {
+  if (grads_.at(output).defined()) return grads_[output];
+  const internal::Output& absent = node_.outputs[output];
+  return internal::filled(absent.layout.shape, 0, absent.layout.dtype, absent.device);
+}
+
+const Tensor& BackwardArgs::input(size_t index) const {
+  if (node_.inputs.at(index).is_present() && !values_[index].defined()) {
+    fail(node_.op->name(), ": backward uses input ", index, ", which the op's reads() leaves out");
+  }
+  return values_[index];
+}
+
+const Tensor& BackwardArgs::output(size_t index) const {
+  const Tensor& value = values_.at(node_.inputs.size() + index);
+  if (!value.defined()) {
+    fail(node_.op->name(), ": backward uses output ", index, ", which the op's reads() leaves out");
+  }
+  return value;
+}
+
+const Shape& BackwardArgs::shape(size_t input) const { return node_.inputs.at(input).shape; }
+DType BackwardArgs::dtype(size_t input) const { return node_.inputs.at(input).dtype; }
+
+Device BackwardArgs::device(size_t input) const {
+  const internal::Edge& edge = node_.inputs.at(input);
+  if (!edge.is_present()) fail(node_.op->name(), ": input ", input, " is absent");
+  return *edge.device;
+}
+
+int64_t Op::backward_flops(int64_t forward_flops, const Needs& needs) const {
+  const auto factors = static_cast<int64_t>(std::min<size_t>(needs.size(), 2));
+  return forward_flops * std::count(needs.begin(), needs.begin() + factors, true);
+}
+
+Tensors apply_op(std::unique_ptr<const Op> op, const Tensors& inputs) {
+  if (!op) fail("apply_op: the op is null");
+  check_one_device(*op, inputs);
+  const internal::ThreadState caller = internal::thread_state();
+  Tensors outputs = internal::run_forward(*op, inputs);
+  const int64_t flops = op->flops(inputs);
+  if (flops > 0 && !caller.inside_op) internal::counters().forward_flops += flops;
+  if (caller.grad_enabled) internal::record(std::move(op), flops, inputs, outputs);
+  return outputs;
+}
+
+}  // namespace encore

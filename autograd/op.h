@@ -1,0 +1,114 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <encore/core/tensor.h>
+
+namespace encore {
+
+namespace internal {
+class Node;
+}
+
+/// For each input of an op, whether it needs a gradient.
+using Needs = std::vector<bool>;
+
+/// The inputs and outputs whose values an op's backward reads. The tape keeps or rebuilds only
+/// these.
+class Reads {
+ public:
+  static Reads everything() {
+    Reads reads;
+    reads.inputs_ = reads.outputs_ = ~uint64_t{0};
+    return reads;
+  }
+  Reads& input(size_t index, bool read = true) {
+    inputs_ |= read ? bit(index) : 0;
+    return *this;
+  }
+  Reads& output(size_t index, bool read = true) {
+    outputs_ |= read ? bit(index) : 0;
+    return *this;
+  }
+  bool has_input(size_t index) const { return (inputs_ & bit(index)) != 0; }
+  bool has_output(size_t index) const { return (outputs_ & bit(index)) != 0; }
+
+ private:
+  static uint64_t bit(size_t index) { return uint64_t{1} << std::min<size_t>(index, 63); }
+
+  uint64_t inputs_ = 0, outputs_ = 0;
+};
+
+/// What an op's backward is given.
+class BackwardArgs {
+ public:
+  BackwardArgs(const internal::Node& node, const Needs& needs, Tensors grads, Tensors values)
+      : node_(node), needs_(needs), grads_(std::move(grads)), values_(std::move(values)) {}
+
+  /// The gradient of an output, with any strides. Zeros if the loss does not depend on it.
+  Tensor grad(size_t output = 0) const;
+  bool needs(size_t input) const { return needs_.at(input); }
+  size_t input_count() const { return needs_.size(); }
+
+  /// An error unless the op's `reads` names the value. An absent input is undefined.
+  const Tensor& input(size_t index) const;
+  const Tensor& output(size_t index = 0) const;
+
+  /// These are known whether or not the input is read.
+  const Shape& shape(size_t input) const;
+  DType dtype(size_t input) const;
+  Device device(size_t input) const;
+
+ private:
+  const internal::Node& node_;
+  const Needs& needs_;
+  Tensors grads_, values_;
+};
+
+/// A differentiable function, the library's or a user's.
+///
+/// An op is a pure function of its inputs and its own fields: it holds no tensors, and changes and
+/// reads no other state. That makes its node a recipe for its outputs, so the tape may drop them
+/// and call `forward` again. `forward` and `backward` run with grad mode off and may use any op.
+class Op {
+ public:
+  /// What the tape and its rules may assume beyond the FLOPs.
+  enum class Kind {
+    general,
+    norm,  // normalises input 0; a region keeps that input in place of the result
+    cast,  // converts its one input to another dtype
+  };
+
+  virtual ~Op() = default;
+
+  virtual std::string_view name() const = 0;
+  /// An absent optional input is undefined. Only float outputs are differentiable.
+  virtual Tensors forward(const Tensors& inputs) const = 0;
+  /// A gradient for each input, in its shape. Leave one undefined if it is zero or not needed.
+  virtual Tensors backward(const BackwardArgs& args) const = 0;
+
+  /// Fewer needs must not give more reads.
+  virtual Reads reads(const Needs& /*needs*/) const { return Reads::everything(); }
+  /// Of the products in `forward`, at 2 per multiply-add. The `cheap` policy redoes only ops with
+  /// none.
+  virtual int64_t flops(const Tensors& /*inputs*/) const { return 0; }
+  /// By default the op is a product of inputs 0 and 1, and each of their gradients is one more.
+  virtual int64_t backward_flops(int64_t forward_flops, const Needs& needs) const;
+  virtual Kind kind() const { return Kind::general; }
+};
+
+/// Runs an op, and records it if grad mode is on and an input needs a gradient.
+Tensors apply_op(std::unique_ptr<const Op> op, const Tensors& inputs);
+
+template <std::derived_from<Op> O>
+Tensors apply_op(O op, const Tensors& inputs) {
+  return apply_op(std::make_unique<const O>(std::move(op)), inputs);
+}
+
+}  // namespace encore

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include <encore/autograd/checkpoint.h>
+
+namespace encore {
+
+/// Which values a whole model keeps for backward. Every policy gives the same gradient bits.
+class Policy {
+ public:
+  /// Keeps all that backward reads, outside the model's own `checkpoint` calls.
+  static const Policy none;
+  /// Drops what can be rebuilt, without a product, from values that are kept anyway.
+  static const Policy cheap;
+  /// Makes a region of each element of an `nn::List`, and of each front end.
+  static const Policy layers;
+  /// Makes a region of every ⌈√n⌉ elements of an `nn::List`, and of each front end.
+  static const Policy sqrt;
+
+  /// How many neighbours in a stack of `count` share a region. Zero if they get none.
+  int64_t group_size(int64_t count) const;
+
+  bool operator==(const Policy& other) const = default;
+
+ private:
+  enum class Kind { none, cheap, layers, sqrt };
+  constexpr explicit Policy(Kind kind) : kind_(kind) {}
+
+  Kind kind_;
+};
+
+inline constexpr Policy Policy::none{Kind::none};
+inline constexpr Policy Policy::cheap{Kind::cheap};
+inline constexpr Policy Policy::layers{Kind::layers};
+inline constexpr Policy Policy::sqrt{Kind::sqrt};
+
+Policy parse_policy(std::string_view name);
+std::string to_string(const Policy& policy);
+
+/// This thread's policy. At first `Policy::none`.
+Policy current_policy();
+
+/// Applies a policy to what this thread records in a scope. Backward may run inside or outside it.
+class Checkpointing {
+ public:
+  explicit Checkpointing(Policy policy);
+  ~Checkpointing();
+  Checkpointing(const Checkpointing&) = delete;
+  Checkpointing& operator=(const Checkpointing&) = delete;
+
+ private:
+  Policy previous_;
+};
+
+/// Marks a scope as one layer: a region under `layers` and `sqrt`, and nothing otherwise. It is for
+/// the parts of a model that are not in an `nn::List`, such as a front end.
+class LayerScope {
+ public:
+  LayerScope();
+
+ private:
+  std::unique_ptr<CheckpointRegion> region_;
+};
+
+}  // namespace encore

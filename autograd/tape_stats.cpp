@@ -1,0 +1,23 @@
+#include <encore/autograd/internal/node.h>
+#include <encore/autograd/tape_stats.h>
+
+namespace encore {
+
+internal::Counters& internal::counters() {
+  static constinit Counters totals;
+  return totals;
+}
+
+TapeStats TapeStats::operator-(const TapeStats& earlier) const {
+  return {live_nodes - earlier.live_nodes,         created_nodes - earlier.created_nodes,
+          replayed_nodes - earlier.replayed_nodes, forward_flops - earlier.forward_flops,
+          backward_flops - earlier.backward_flops, recomputed_flops - earlier.recomputed_flops};
+}
+
+TapeStats tape_stats() {
+  const internal::Counters& totals = internal::counters();
+  return {totals.live_nodes,    totals.created_nodes,  totals.replayed_nodes,
+          totals.forward_flops, totals.backward_flops, totals.recomputed_flops};
+}
+
+}  // namespace encore

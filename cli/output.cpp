@@ -1,0 +1,86 @@
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <charconv>
+#include <cstdio>
+#include <system_error>
+
+#include <encore/cli/output.h>
+#include <encore/core/error.h>
+#include <nlohmann/json.hpp>
+
+namespace encore::cli {
+namespace {
+
+/// A file name need not be UTF-8; JSON must be.
+std::string as_json(const nlohmann::json& value) {
+  return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::string spaces_to_fill(std::string_view text, size_t width) {
+  return std::string(width - std::min(width, text.size()), ' ');
+}
+
+}  // namespace
+
+JsonLine& JsonLine::add(std::string_view key, std::string_view text) {
+  return add_json(key, as_json(text));
+}
+JsonLine& JsonLine::add(std::string_view key, double number) {
+  return add_json(key, as_json(number));
+}
+JsonLine& JsonLine::add(std::string_view key, int64_t number) {
+  return add_json(key, as_json(number));
+}
+
+JsonLine& JsonLine::add_json(std::string_view key, std::string_view json) {
+  members_ += message(members_.empty() ? "" : ", ", as_json(key), ": ", json);
+  return *this;
+}
+
+void JsonLine::print() const { print_line("{" + members_ + "}"); }
+
+void print_line(std::string_view line) {
+  const std::string text = message(line, "\n");
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    fail("cannot write to standard output: ", std::generic_category().message(errno));
+  }
+}
+
+void print_message(std::string_view label, std::string_view text) {
+  std::fputs(message(label, ": ", printable(text), "\n").c_str(), stderr);
+}
+
+std::string printable(std::string_view text) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string shown;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const auto byte = [&](size_t at) {
+      return at < text.size() ? static_cast<unsigned char>(text[at]) : 0xFF;
+    };
+    const bool high_control = byte(i) == 0xC2 && byte(i + 1) >= 0x80 && byte(i + 1) < 0xA0;
+    i += high_control ? 1 : 0;
+    if (high_control || byte(i) < 0x20 || byte(i) == 0x7F) {
+      shown += message("\\x", digits[byte(i) >> 4], digits[byte(i) & 15]);
+    } else {
+      shown += text[i];
+    }
+  }
+  return shown;
+}
+
+std::string fixed(double number, int decimals) {
+  std::array<char, 400> text{};
+  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), number,
+                                     std::chars_format::fixed, decimals)
+                           .ptr};
+}
+
+std::string aligned_left(std::string_view text, size_t width) {
+  return message(text, spaces_to_fill(text, width));
+}
+std::string aligned_right(std::string_view text, size_t width) {
+  return message(spaces_to_fill(text, width), text);
+}
+
+}  // namespace encore::cli

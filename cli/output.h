@@ -1,0 +1,40 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace encore::cli {
+
+/// One JSON object, with its keys in the order given. A number that is not finite is null.
+class JsonLine {
+ public:
+  JsonLine& add(std::string_view key, std::string_view text);
+  JsonLine& add(std::string_view key, double number);
+  JsonLine& add(std::string_view key, int64_t number);
+  JsonLine& add(std::string_view key, std::same_as<bool> auto flag) {
+    return add_json(key, flag ? "true" : "false");
+  }
+  void print() const;
+
+ private:
+  JsonLine& add_json(std::string_view key, std::string_view json);
+
+  std::string members_;
+};
+
+/// Writes a line to standard output at once. An error if it cannot.
+void print_line(std::string_view line);
+/// Writes a line to standard error, after `label` and a colon.
+void print_message(std::string_view label, std::string_view text);
+
+/// Text from a user's files with its control characters escaped, so that it can neither break a
+/// table nor steer the terminal.
+std::string printable(std::string_view text);
+
+std::string fixed(double number, int decimals);
+std::string aligned_left(std::string_view text, size_t width);
+std::string aligned_right(std::string_view text, size_t width);
+
+}  // namespace encore::cli

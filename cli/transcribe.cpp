@@ -1,0 +1,94 @@
+#include <map>
+
+#include <encore/cli/commands.h>
+#include <encore/cli/output.h>
+#include <encore/nn/io/hub.h>
+#include <encore/nn/io/manifest.h>
+#include <encore/nn/io/transcriber.h>
+#include <encore/nn/io/word_errors.h>
+
+namespace encore::cli {
+namespace {
+
+std::vector<io::SpeechRow> rows_to_transcribe(const TranscribeFlags& flags) {
+  std::vector<io::SpeechRow> rows;
+  for (const std::string& file : flags.files) rows.push_back({file, file});
+  if (flags.manifest.empty()) return rows;
+  std::map<std::string, std::string> columns;
+  for (const std::string& column : flags.columns) {
+    columns[column.substr(0, column.find('='))] = column.substr(column.find('=') + 1);
+  }
+  return io::read_speech_manifest(flags.manifest, columns);
+}
+
+/// Gathers clips into batches, and prints their texts in order.
+class Batcher {
+ public:
+  Batcher(const io::Transcriber& transcriber, bool json, bool show_paths)
+      : transcriber_(transcriber), json_(json), show_paths_(show_paths) {}
+
+  void add(const io::SpeechRow& row) {
+    clips_.push_back(transcriber_.read(row.file));
+    rows_.push_back(&row);
+  }
+  int64_t size() const { return std::ssize(rows_); }
+
+  void flush() {
+    const std::vector<std::string> texts = transcriber_(clips_);
+    for (size_t i = 0; i < texts.size(); ++i) {
+      const io::SpeechRow& row = *rows_[i];
+      if (json_) {
+        JsonLine().add("path", row.path).add("text", texts[i]).print();
+      } else {
+        print_line((show_paths_ ? printable(row.path) + "\t" : "") + printable(texts[i]));
+      }
+      if (row.text)
+        errors_ = errors_.value_or(io::WordErrors()) += io::count_word_errors(*row.text, texts[i]);
+    }
+    clips_.clear();
+    rows_.clear();
+  }
+
+  void print_error_rate() const {
+    if (!errors_) return;
+    if (json_) return JsonLine().add("wer", errors_->rate()).print();
+    print_line(message("word error rate: ", fixed(100 * errors_->rate(), 1), "% (", errors_->errors,
+                       " errors in ", errors_->words, " words)"));
+  }
+
+ private:
+  const io::Transcriber& transcriber_;
+  bool json_, show_paths_;
+  std::vector<std::vector<float>> clips_;
+  std::vector<const io::SpeechRow*> rows_;
+  std::optional<io::WordErrors> errors_;
+};
+
+}  // namespace
+
+Status transcribe(const CommonFlags& common, const TranscribeFlags& flags) {
+  const Device device = set_up(common);
+  const std::vector<io::SpeechRow> rows = rows_to_transcribe(flags);
+  const io::Transcriber transcriber(io::resolve_model(flags.model),
+                                    {.device = device, .overrides = common.overrides});
+  Batcher batch(transcriber, common.json, flags.files.size() != 1);
+  Status status = success;
+  for (const io::SpeechRow& row : rows) {
+    try {
+      batch.add(row);
+    } catch (const Error& error) {
+      // One bad clip does not cost the others their results.
+      print_message(
+          "error",
+          message(flags.manifest.empty() ? "" : message(flags.manifest, ", line ", row.line, ": "),
+                  error.what()));
+      status = bad_input;
+    }
+    if (batch.size() == flags.batch) batch.flush();
+  }
+  batch.flush();
+  batch.print_error_rate();
+  return status;
+}
+
+}  // namespace encore::cli

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+
+#include <encore/nn/module.h>
+
+namespace encore::nn {
+
+struct EmbeddingOptions {
+  /// This row starts as zeros and gets no gradient.
+  std::optional<int64_t> padding_id{};
+  Init init = init::normal(1);
+};
+
+class Embedding : public Module {
+ public:
+  Embedding(Module* parent, std::string name, int64_t count, int64_t size,
+            const EmbeddingOptions& options = {});
+  Embedding(int64_t count, int64_t size, const EmbeddingOptions& options = {})
+      : Embedding(nullptr, "", count, size, options) {}
+
+  Tensor operator()(const Tensor& ids) const;
+
+  Parameter weight;
+
+ private:
+  std::optional<int64_t> padding_id_;
+};
+
+}  // namespace encore::nn

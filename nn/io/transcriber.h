@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <encore/nn/io/ctc_vocabulary.h>
+#include <encore/nn/io/speech_processor.h>
+#include <encore/nn/models/load.h>
+
+namespace encore::io {
+
+/// Speech to text with a CTC model folder, by taking each frame's best token.
+class Transcriber {
+ public:
+  explicit Transcriber(const std::filesystem::path& model_folder, nn::LoadOptions options = {});
+
+  /// A file's samples, mono, at the model's rate and normalised. Too short a clip is an error.
+  std::vector<float> read(const std::filesystem::path& audio_file) const;
+
+  /// Runs clips, as `read` gives them, in one batch. Each gets the text that it would get alone.
+  std::vector<std::string> operator()(const std::vector<std::vector<float>>& clips) const;
+
+  const nn::Model& model() const { return *model_; }
+  const SpeechProcessor& processor() const { return processor_; }
+
+ private:
+  std::unique_ptr<nn::Model> model_;
+  SpeechProcessor processor_;
+  CtcVocabulary vocabulary_;
+};
+
+}  // namespace encore::io

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string_view>
+
+#include <encore/core/tensor.h>
+#include <encore/nn/weights/config.h>
+
+namespace encore::internal {
+
+using Activation = Tensor (*)(const Tensor&);
+
+/// The activation that a config's key names, by transformers' names.
+Activation activation_in(const nn::Config& config, std::string_view key, std::string_view fallback);
+
+}  // namespace encore::internal

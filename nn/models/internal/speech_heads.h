@@ -1,0 +1,43 @@
+#pragma once
+
+#include <encore/nn/dropout.h>
+#include <encore/nn/linear.h>
+#include <encore/nn/models/model.h>
+
+// Heads for speech encoders. Their weights belong directly to the model that owns them.
+
+namespace encore::internal {
+
+/// transformers' way to start a linear layer: small normal weights, and no bias yet.
+nn::LinearOptions standard_linear(const nn::Config& config);
+
+class CtcHead {
+ public:
+  CtcHead(nn::Module* owner, const nn::Config& config, int64_t width);
+
+  /// Adds logits and, given targets, the loss.
+  nn::ModelOutput operator()(nn::ModelOutput output, const nn::ModelInput& input) const;
+  Targets random_targets(int64_t batch, int64_t frames, int64_t length) const;
+
+ private:
+  nn::Dropout dropout_;
+  nn::Linear projection_;
+  CtcOptions loss_;
+};
+
+class UtteranceClassifier {
+ public:
+  UtteranceClassifier(nn::Module* owner, const nn::Config& config, int64_t width, int64_t layers);
+
+  /// Whether it reads every layer's hidden state.
+  bool mixes_layers() const { return layer_weights_.defined(); }
+  /// Adds logits and, given labels, the loss.
+  nn::ModelOutput operator()(nn::ModelOutput output, const nn::ModelInput& input) const;
+  Tensor random_labels(int64_t batch) const;
+
+ private:
+  nn::Parameter layer_weights_;
+  nn::Linear projector_, classifier_;
+};
+
+}  // namespace encore::internal

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <optional>
+
+#include <encore/nn/conv.h>
+#include <encore/nn/list.h>
+#include <encore/nn/models/internal/activations.h>
+#include <encore/nn/norm.h>
+#include <encore/nn/spec_augment.h>
+#include <encore/ops/sequence.h>
+
+// The parts that come before the transformer in models that read raw audio.
+
+namespace encore::internal {
+
+/// Strided convolutions from samples to frames.
+class FeatureEncoder : public nn::Module {
+ public:
+  FeatureEncoder(Module* parent, std::string name, const nn::Config& config);
+
+  /// [batch, samples] to [batch, frames, channels]. Each row runs by itself, cut to its length: so
+  /// padding cannot leak into a norm, and the wide first layer never holds the whole batch.
+  Padded operator()(const Tensor& audio, const Lengths& lengths) const;
+
+  int64_t channels() const;
+  int64_t frames(int64_t samples) const;
+  /// The samples that make one frame.
+  int64_t shortest_input() const { return shortest_; }
+
+ private:
+  struct Layer : Module {
+    enum class Norm { none, group, layer };
+    Layer(Module* parent, std::string name, int64_t in, int64_t out, int64_t taps,
+          const nn::Conv1dOptions& options, Norm norm);
+
+    nn::Conv1d conv;
+    std::optional<nn::GroupNorm> group_norm;
+    std::optional<nn::LayerNorm> layer_norm;
+  };
+
+  Tensor encode_row(Tensor x) const;
+
+  nn::List<Layer> layers_{this, "conv_layers"};
+  Activation activation_;
+  int64_t shortest_ = 1;
+};
+
+/// A wide, grouped, weight-normalised convolution that stands in for position embeddings.
+class PositionalConv : public nn::Module {
+ public:
+  PositionalConv(Module* parent, std::string name, const nn::Config& config, int64_t width);
+
+  Tensor operator()(const Tensor& x) const;
+
+ private:
+  int64_t taps_, groups_;
+  nn::Parameter bias_, gain_, direction_;
+  Activation activation_;
+};
+
+/// SpecAugment on frames: stretches of time become a learned vector, and stretches of channels
+/// zero.
+class FrameMasking {
+ public:
+  /// The vector, if the config has one, is a parameter of `owner`.
+  FrameMasking(nn::Module* owner, const nn::Config& config, int64_t width);
+
+  /// `time_mask`, if defined, replaces the stretches of time that training would draw.
+  Tensor operator()(Tensor x, const Lengths& lengths, Tensor time_mask) const;
+
+ private:
+  const nn::Module& owner_;
+  bool enabled_;
+  nn::SpanOptions time_, channels_;
+  nn::Parameter embedding_;
+};
+
+}  // namespace encore::internal

@@ -1,0 +1,112 @@
+#include <algorithm>
+
+#include <encore/nn/models/load.h>
+#include <encore/nn/models/wav2vec2.h>
+
+namespace encore::nn {
+namespace {
+
+/// A head of a family, and the names that `architectures` may give it.
+struct Variant {
+  Head head;
+  std::vector<std::string_view> architectures;
+  std::unique_ptr<Model> (*make)(const Config&);
+};
+
+struct Family {
+  std::string_view model_type;
+  /// The encoder's name under a head.
+  std::string prefix;
+  /// The first is the bare encoder.
+  std::vector<Variant> variants;
+  std::vector<std::string> usually_frozen;
+  /// What published files often lack, and is harmless to initialise.
+  std::vector<std::string_view> optional_tensors;
+};
+
+template <class M>
+std::unique_ptr<Model> make(const Config& config) {
+  return std::make_unique<M>(config);
+}
+
+std::vector<Family> families() {
+  return {{"wav2vec2",
+           "wav2vec2",
+           {{Head::none, {"Wav2Vec2Model", "Wav2Vec2ForPreTraining"}, make<Wav2Vec2Model>},
+            {Head::ctc, {"Wav2Vec2ForCTC"}, make<Wav2Vec2ForCTC>},
+            {Head::classification,
+             {"Wav2Vec2ForSequenceClassification"},
+             make<Wav2Vec2ForSequenceClassification>}},
+           {"feature_extractor"},
+           {"masked_spec_embed"}}};
+}
+
+Family family_of(const Config& config) {
+  std::string known;
+  for (const Family& family : families()) {
+    if (family.model_type == config.text("model_type", "")) return family;
+    known += message(known.empty() ? "" : ", ", family.model_type);
+  }
+  config.reject("model_type", "the types that encore implements are " + known);
+}
+
+Variant variant_of(const Config& config, std::optional<Head> head) {
+  const Family family = family_of(config);
+  const std::vector<std::string> named = config.texts("architectures");
+  if (!head && named.empty()) return family.variants[0];
+  for (const Variant& variant : family.variants) {
+    if (head ? variant.head == *head : std::ranges::count(variant.architectures, named[0]) > 0)
+      return variant;
+  }
+  if (head) config.reject("model_type", "that family does not have the head that was asked for");
+  config.reject("architectures", "encore does not implement that head; choose another, or none");
+}
+
+}  // namespace
+
+std::unique_ptr<Model> make_model(const Config& config, const LoadOptions& options) {
+  Config changed = config;
+  for (const std::string& assignment : options.overrides) changed = changed.with(assignment);
+  if (changed.has("quantization_config"))
+    changed.reject("quantization_config", "quantized models are not implemented");
+  const DefaultDevice there(options.device);
+  std::unique_ptr<Model> model = variant_of(changed, options.head).make(changed);
+  changed.check_overrides_were_read();
+  return model;
+}
+
+std::unique_ptr<Model> load_model(const std::filesystem::path& folder, const LoadOptions& options) {
+  if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored)) {
+    fail(folder.string(), " is not a folder: give the model's folder, which holds config.json");
+  }
+  std::unique_ptr<Model> model =
+      make_model(Config::read(folder / "config.json"),
+                 {.head = options.head, .device = meta(), .overrides = options.overrides});
+  const Family family = family_of(model->config());
+  const auto in_head = [&](const std::string& name) {
+    return model->head() != Head::none && !name.starts_with(family.prefix + ".");
+  };
+  const auto may_be_missing = [&](const std::string& name) {
+    if (in_head(name) && !options.allow_new_head) {
+      fail(folder.string(), " has no trained head for this task: it lacks ", name,
+           "; use a model that was fine-tuned for it, or train one");
+    }
+    const auto is_it = [&](std::string_view parts) { return has_dotted_parts(name, parts); };
+    return in_head(name) || std::ranges::any_of(family.optional_tensors, is_it);
+  };
+  const LoadReport report =
+      load_weights(*model, folder, {family.prefix, may_be_missing, options.device});
+  if (const auto fresh = std::ranges::find_if(report.missing, in_head);
+      fresh != report.missing.end()) {
+    warn(message(folder.string(), " lacks ", *fresh, ", so the head is new: train it before use"));
+  }
+  if (options.report != nullptr) *options.report = report;
+  model->eval();
+  return model;
+}
+
+std::vector<std::string> usually_frozen(const Model& model) {
+  return family_of(model.config()).usually_frozen;
+}
+
+}  // namespace encore::nn

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <encore/nn/models/model.h>
+#include <encore/nn/weights/weights.h>
+
+namespace encore::nn {
+
+struct LoadOptions {
+  /// By default, the one that the config's `architectures` names.
+  std::optional<Head> head{};
+  Device device = default_device();
+  /// `KEY=VALUE` changes to the config.
+  std::vector<std::string> overrides{};
+  /// If the weights lack the head, initialise one and warn. That is for training: without it, a
+  /// missing head is an error, since a random one would answer nonsense.
+  bool allow_new_head = false;
+  /// If given, is filled in.
+  LoadReport* report = nullptr;
+};
+
+/// Loads a Hugging Face model folder, in eval mode, with every parameter trainable and in f32.
+/// The config's `model_type` picks the family. For a hub name, see `io::resolve_model`.
+std::unique_ptr<Model> load_model(const std::filesystem::path& folder,
+                                  const LoadOptions& options = {});
+
+/// A model with random weights, in training mode.
+std::unique_ptr<Model> make_model(const Config& config, const LoadOptions& options = {});
+
+/// What fine-tuning leaves frozen by custom, for `Module::freeze`: Wav2Vec2's feature encoder.
+std::vector<std::string> usually_frozen(const Model& model);
+
+}  // namespace encore::nn

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <encore/nn/module.h>
+#include <encore/nn/weights/config.h>
+#include <encore/ops/ctc.h>
+
+namespace encore::nn {
+
+/// What a model puts on top of its encoder.
+enum class Head { none, ctc, classification };
+
+struct ModelInput {
+  /// For Wav2Vec2, audio samples: [batch, samples]. It is moved to the model's device.
+  Tensor values{};
+  /// With lengths, each row gives what it gives alone. Without, every position is signal.
+  Lengths lengths{};
+  /// For a CTC head's loss.
+  Targets targets{};
+  /// For a classification head's loss: [batch].
+  Tensor labels{};
+  /// [batch, frames] bools: the frames to mask, in place of those that SpecAugment would draw.
+  Tensor time_mask{};
+  bool output_hidden_states = false;
+  bool output_attentions = false;
+};
+
+struct ModelOutput {
+  /// Defined if the input has targets or labels.
+  Tensor loss;
+  /// Defined if the model has a head.
+  Tensor logits;
+  /// The encoder's result: [batch, frames, width].
+  Tensor last_hidden_state;
+  /// The frames of each row. What lies beyond them means nothing.
+  Lengths lengths;
+  /// If asked for: the input of each layer, and then the output of the last.
+  Tensors hidden_states;
+  /// If asked for: each layer's [batch, heads, frames, frames]; undefined where layerdrop skipped
+  /// it.
+  Tensors attentions;
+  /// The rows whose targets cannot fit their frames. They add nothing to the loss.
+  std::vector<int64_t> infeasible_rows;
+};
+
+/// A published architecture, with PyTorch's names for its weights.
+class Model : public Module {
+ public:
+  virtual ModelOutput operator()(const ModelInput& input) const = 0;
+
+  /// A batch of noise from the default generator, for measurements, with what a loss needs.
+  /// `target_length` is the labels in each row; zero chooses a length that fits.
+  virtual ModelInput random_input(int64_t batch, int64_t length, int64_t target_length) const = 0;
+
+  /// The shortest row that the model takes.
+  virtual int64_t shortest_input() const = 0;
+  virtual Head head() const = 0;
+
+  const Config& config() const { return config_; }
+  Device device() const { return parameters().at(0).device(); }
+
+ protected:
+  Model(Module* parent, std::string name, Config config)
+      : Module(parent, std::move(name)), config_(std::move(config)) {}
+
+ private:
+  Config config_;
+};
+
+}  // namespace encore::nn

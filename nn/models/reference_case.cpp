@@ -1,0 +1,95 @@
+#include <algorithm>
+
+#include <encore/autograd/backward.h>
+#include <encore/autograd/grad_mode.h>
+#include <encore/nn/models/reference_case.h>
+#include <encore/ops/sequence.h>
+
+namespace encore::nn {
+namespace {
+
+/// transformers pads CTC labels with negative numbers.
+Targets targets_in(const Tensor& labels) {
+  if (labels.rank() != 2) fail("CTC labels must be [batch, labels], got ", labels.shape());
+  const std::vector<int64_t> values = labels.to_vector<int64_t>();
+  Targets targets(labels.size(0));
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (values[i] >= 0) targets[i / labels.size(1)].push_back(values[i]);
+  }
+  return targets;
+}
+
+/// From the arguments of transformers' `forward`.
+ModelInput read_input(const std::filesystem::path& file, const Model& model) {
+  ModelInput input{.output_hidden_states = true, .output_attentions = true};
+  Tensor mask;
+  for (const auto& [name, value] : load_safetensors(file, cpu())) {
+    if (name == "input_values") {
+      input.values = value;
+    } else if (name == "attention_mask") {
+      mask = value;
+    } else if (name == "mask_time_indices") {
+      input.time_mask = value;
+    } else if (name != "labels") {
+      fail(file.string(), ": the model takes no input named '", name, "'");
+    } else if (model.head() == Head::ctc) {
+      input.targets = targets_in(value);
+    } else {
+      input.labels = value;
+    }
+  }
+  if (!input.values.defined()) fail(file.string(), " has no input_values");
+  if (mask.defined()) input.lengths = mask_lengths(mask);
+  return input;
+}
+
+void add_numbered(TensorMap& results, const std::string& stem, const Tensors& values) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (values[i].defined()) results[message(stem, ".", i)] = values[i].detach();
+  }
+}
+
+}  // namespace
+
+TensorMap run_case(const std::filesystem::path& folder, const CaseOptions& options) {
+  const Config settings = Config::read(folder / "case.json");
+  const std::string mode = settings.text("mode", "eval");
+  if (mode != "train" && mode != "eval") settings.reject("mode", "it must be train or eval");
+  if (settings.has("generate")) settings.reject("generate", "the model does not generate");
+
+  LoadReport report;
+  const std::unique_ptr<Model> model = load_model(
+      folder, {.device = options.device, .overrides = options.overrides, .report = &report});
+  model->train(mode == "train");
+  const auto stored_name = [&](const NamedTensor& entry) {
+    const auto found = report.stored_names.find(entry.name);
+    return found != report.stored_names.end() ? found->second : entry.name;
+  };
+  for (const NamedTensor& parameter : model->named_parameters()) {
+    for (const std::string& prefix : settings.texts("freeze")) {
+      if (parameter.name.starts_with(prefix) || stored_name(parameter).starts_with(prefix)) {
+        parameter.tensor.set_requires_grad(false);
+      }
+    }
+  }
+  freeze_by_stored_names(*model, options.freeze, report);
+
+  const EnableGrad recording;
+  const Checkpointing policy(options.policy);
+  const ModelOutput output = (*model)(read_input(folder / "inputs.safetensors", *model));
+  if (output.loss.defined() && output.loss.requires_grad()) backward(output.loss);
+
+  TensorMap results;
+  if (output.loss.defined()) results["loss"] = output.loss.detach();
+  results[output.logits.defined() ? "logits" : "last_hidden_state"] =
+      (output.logits.defined() ? output.logits : output.last_hidden_state).detach();
+  add_numbered(results, "hidden_states", output.hidden_states);
+  add_numbered(results, "attentions", output.attentions);
+  for (const NamedTensor& parameter : model->named_parameters()) {
+    if (parameter.tensor.grad().defined())
+      results["grad." + stored_name(parameter)] = parameter.tensor.grad();
+  }
+  return results;
+}
+
+}  // namespace encore::nn

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include <encore/autograd/policy.h>
+#include <encore/nn/module.h>
+
+namespace encore::nn {
+
+struct StudyOptions {
+  Policy policy = Policy::none;
+  /// False measures one forward with grad mode off.
+  bool backward = true;
+  /// Timed steps, which follow the one that is measured. `meta()` times none.
+  int steps = 3;
+  uint64_t seed = 0;
+  /// Leaves outside the module whose gradients are cleared between steps, such as an input.
+  Tensors other_leaves{};
+};
+
+/// Bytes count every tensor on the module's device. FLOPs are as in `TapeStats`.
+struct StudyResult {
+  int64_t parameter_bytes = 0;
+  /// Alive after forward, beyond parameters and buffers.
+  int64_t saved_bytes = 0;
+  int64_t peak_bytes = 0;
+  int64_t forward_flops = 0;
+  /// Forward and backward, without replay.
+  int64_t flops = 0;
+  int64_t recomputed_flops = 0;
+  int64_t tape_nodes = 0;
+  /// The median.
+  std::optional<double> step_seconds;
+  /// A hash of the parameters' gradient bits, in the order of their names. Absent on `meta()`.
+  std::optional<std::string> gradient_digest;
+};
+
+/// Measures `forward`, which returns the loss, and its backward under a policy, with a generator of
+/// its own. Each step starts without gradients, and the module is left without any. On `meta()` it
+/// predicts a real device's bytes and FLOPs exactly.
+StudyResult study(Module& module, const std::function<Tensor()>& forward,
+                  const StudyOptions& options = {});
+
+}  // namespace encore::nn

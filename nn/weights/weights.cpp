@@ -1,0 +1,158 @@
+#include <algorithm>
+#include <array>
+#include <set>
+#include <utility>
+
+#include <encore/autograd/grad_mode.h>
+#include <encore/nn/internal/replace.h>
+#include <encore/nn/internal/weight_files.h>
+#include <encore/nn/weights/safetensors.h>
+#include <encore/nn/weights/weights.h>
+
+namespace encore::nn {
+namespace {
+
+using internal::StoredTensor;
+using internal::StoredTensors;
+
+/// Endings of names as older files spell them, and as modules do.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 2> old_spellings{{
+    {".weight_g", ".parametrizations.weight.original0"},
+    {".weight_v", ".parametrizations.weight.original1"},
+}};
+
+/// The names under which a file may hold a module's tensor, the module's own first.
+std::vector<std::string> spellings(const std::string& name, const std::string& prefix) {
+  std::vector<std::string> names{name};
+  for (const auto& [old_ending, ending] : old_spellings) {
+    if (name.ends_with(ending))
+      names.push_back(message(name.substr(0, name.size() - ending.size()), old_ending));
+  }
+  for (size_t i = 0, count = names.size(); i < count && !prefix.empty(); ++i) {
+    const bool has_prefix = names[i].starts_with(prefix + ".");
+    names.push_back(has_prefix ? names[i].substr(prefix.size() + 1) : prefix + "." + names[i]);
+  }
+  return names;
+}
+
+std::string some_of(const std::vector<std::string>& names) {
+  constexpr size_t shown = 4;
+  std::string text;
+  for (size_t i = 0; i < std::min(names.size(), shown); ++i) text += (i > 0 ? ", " : "") + names[i];
+  return names.size() > shown ? message(text, " and ", names.size() - shown, " more") : text;
+}
+
+void check_fits(const std::string& name, const StoredTensor& stored, const Tensor& target) {
+  if (stored.shape != target.shape()) {
+    fail(stored.file, ": tensor '", name, "' has shape ", stored.shape, " where the model needs ",
+         target.shape(), ": the config and the weights do not belong together");
+  }
+  if (is_floating(stored.dtype()) != is_floating(target.dtype())) {
+    fail(stored.file, ": tensor '", name, "' is ", stored.dtype(), " where the model needs ",
+         target.dtype());
+  }
+}
+
+/// One of the module's tensors, and its name in the file if it has one.
+struct Match {
+  NamedTensor entry;
+  std::string stored{};
+};
+
+std::vector<Match> match_names(const Module& module, const StoredTensors& stored,
+                               const std::string& prefix, LoadReport& report) {
+  std::vector<Match> matches;
+  std::map<const void*, size_t> positions;
+  std::set<std::string> used;
+  for (const NamedTensor& entry : module.state()) {
+    const auto [position, is_new] = positions.emplace(&entry.tensor.data(), matches.size());
+    if (is_new) matches.push_back({entry});
+    for (const std::string& name : spellings(entry.name, prefix)) {
+      if (!stored.contains(name)) continue;
+      check_fits(name, stored.at(name), entry.tensor);
+      if (Match& match = matches[position->second]; match.stored.empty()) match.stored = name;
+      used.insert(name);
+      break;
+    }
+  }
+  for (const Match& match : matches) {
+    if (match.stored.empty()) {
+      report.missing.push_back(match.entry.name);
+    } else {
+      report.stored_names[match.entry.name] = match.stored;
+    }
+  }
+  for (const auto& [name, tensor] : stored) {
+    if (!used.contains(name)) report.unused.push_back(name);
+  }
+  return matches;
+}
+
+void load_one(const Match& match, const StoredTensors& stored, std::optional<Device> device) {
+  const Tensor& target = match.entry.tensor;
+  const bool replaces = device && target.device() == meta();
+  if (match.stored.empty()) {
+    if (!replaces || *device == meta()) return;
+    if (!match.entry.init) fail("'", match.entry.name, "' is missing and has no initialiser");
+    internal::replace_value(target, match.entry.init(target.shape(), *device).to(target.dtype()));
+    return;
+  }
+  const Device place = replaces ? *device : target.device();
+  const Tensor value =
+      stored.at(match.stored).read(place == meta() ? place : cpu()).to(target.dtype()).to(place);
+  replaces ? internal::replace_value(target, value) : target.copy_from(value);
+}
+
+}  // namespace
+
+void save_weights(const Module& module, const std::filesystem::path& file) {
+  TensorMap tensors;
+  std::set<const void*> seen;
+  for (const NamedTensor& entry : module.state()) {
+    if (seen.insert(&entry.tensor.data()).second &&
+        !tensors.emplace(entry.name, entry.tensor).second) {
+      fail("cannot save: two tensors are named '", entry.name, "'");
+    }
+  }
+  save_safetensors(file, tensors);
+}
+
+LoadReport load_weights(Module& module, const std::filesystem::path& path,
+                        const LoadWeightsOptions& options) {
+  const StoredTensors stored = internal::open_weights(path);
+  LoadReport report;
+  const std::vector<Match> matches = match_names(module, stored, options.optional_prefix, report);
+  std::vector<std::string> required = report.missing;
+  if (options.may_be_missing) std::erase_if(required, options.may_be_missing);
+  if (!required.empty()) {
+    fail(path.string(), " lacks weights that the model needs: ", some_of(required));
+  }
+
+  const NoGrad no_grad;
+  for (const Match& match : matches) load_one(match, stored, options.device);
+  if (!report.unused.empty()) {
+    warn(message(path.string(),
+                 " holds tensors that the model does not use: ", some_of(report.unused)));
+  }
+  return report;
+}
+
+void freeze_by_stored_names(Module& module, const std::vector<std::string>& names,
+                            const LoadReport& report) {
+  for (const std::string& parts : names) {
+    bool found = parts == "none";
+    if (found) module.unfreeze();
+    for (const NamedTensor& entry : module.named_parameters()) {
+      const auto stored = report.stored_names.find(entry.name);
+      if (stored == report.stored_names.end() || !has_dotted_parts(stored->second, parts)) continue;
+      entry.tensor.set_requires_grad(false).set_grad({});
+      found = true;
+    }
+    const auto is_named = [&](const NamedTensor& entry) {
+      return has_dotted_parts(entry.name, parts);
+    };
+    if (!found || std::ranges::any_of(module.named_parameters(), is_named)) module.freeze(parts);
+  }
+}
+
+}  // namespace encore::nn

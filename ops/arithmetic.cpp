@@ -1,0 +1,151 @@
+#include <algorithm>
+#include <cmath>
+
+#include <encore/autograd/grad_mode.h>
+#include <encore/autograd/internal/node.h>
+#include <encore/ops/arithmetic.h>
+#include <encore/ops/internal/elementwise.h>
+
+namespace encore {
+
+using namespace internal::elementwise;
+using F = internal::Formula;
+
+namespace {
+
+/// `weight -= step` would leave the parameter as it was, and change only the caller's handle.
+Tensor& rebind(std::string_view op, Tensor& handle, const Tensor& value) {
+  const internal::AutogradData* data = handle.data().autograd.get();
+  if (data != nullptr && !data->node && (data->is_parameter || data->requires_grad) &&
+      !grad_enabled()) {
+    fail(op, " does not write in place: update a parameter with p.copy_from(p - step)");
+  }
+  return handle = value;
+}
+
+}  // namespace
+
+Tensor operator+(const TensorOrNumber& a, const TensorOrNumber& b) {
+  return apply({"add", F::add, Gives::same, {{{F::copy, upstream}, {F::copy, upstream}}}}, {a, b});
+}
+
+Tensor operator-(const TensorOrNumber& a, const TensorOrNumber& b) {
+  return apply({"subtract",
+                F::subtract,
+                Gives::same,
+                {{{F::copy, upstream}, {F::multiply, upstream, minus_one}}}},
+               {a, b});
+}
+
+Tensor operator*(const TensorOrNumber& a, const TensorOrNumber& b) {
+  return apply({"multiply",
+                F::multiply,
+                Gives::same,
+                {{{F::multiply, upstream, second}, {F::multiply, upstream, first}}}},
+               {a, b});
+}
+
+Tensor operator/(const TensorOrNumber& a, const TensorOrNumber& b) {
+  return apply({"divide",
+                F::divide,
+                Gives::floats,
+                {{{F::divide, upstream, second}, {F::divisor_grad, upstream, first, second}}}},
+               {a, b});
+}
+
+Tensor operator%(const TensorOrNumber& a, const TensorOrNumber& b) {
+  return a - floor_divide(a, b) * b;
+}
+
+Tensor operator-(const Tensor& x) { return x * -1; }
+
+Tensor& operator+=(Tensor& a, const TensorOrNumber& b) { return rebind("+=", a, a + b); }
+Tensor& operator-=(Tensor& a, const TensorOrNumber& b) { return rebind("-=", a, a - b); }
+Tensor& operator*=(Tensor& a, const TensorOrNumber& b) { return rebind("*=", a, a * b); }
+Tensor& operator/=(Tensor& a, const TensorOrNumber& b) { return rebind("/=", a, a / b); }
+
+Tensor floor_divide(const TensorOrNumber& a, const TensorOrNumber& b) {
+  return apply({"floor_divide", F::floor_divide, Gives::same}, {a, b});
+}
+
+Tensor pow(const TensorOrNumber& base, const TensorOrNumber& exponent) {
+  if (!exponent.tensor.defined() && exponent.number == 2 && base.tensor.defined() &&
+      is_floating(base.dtype)) {
+    return square(base.tensor);
+  }
+  return apply(
+      {"pow",
+       F::power,
+       Gives::floats,
+       {{{F::base_grad, upstream, first, second}, {F::exponent_grad, upstream, first, second}}}},
+      {base, exponent});
+}
+
+Tensor maximum(const TensorOrNumber& a, const TensorOrNumber& b) {
+  return apply(
+      {"maximum",
+       F::maximum,
+       Gives::same,
+       {{{F::larger_grad, upstream, first, second}, {F::larger_grad, upstream, second, first}}}},
+      {a, b});
+}
+
+Tensor minimum(const TensorOrNumber& a, const TensorOrNumber& b) {
+  return apply(
+      {"minimum",
+       F::minimum,
+       Gives::same,
+       {{{F::larger_grad, upstream, second, first}, {F::larger_grad, upstream, first, second}}}},
+      {a, b});
+}
+
+Tensor clamp(const Tensor& x, double low, double high) {
+  // Whole or infinite bounds leave integers as they are.
+  const auto bound = [&](double value) -> TensorOrNumber {
+    if (is_floating(x.dtype()) || value != std::floor(value)) return value;
+    return static_cast<int64_t>(std::clamp(value, -0x1p63, std::nextafter(0x1p63, 0)));
+  };
+  return apply(
+      {"clamp", F::clamp, Gives::same, {{{F::clamp_grad, upstream, first, second, third}}}},
+      {x, bound(low), bound(high)});
+}
+
+Tensor abs(const Tensor& x) {
+  return apply({"abs", F::abs, Gives::same, {{{F::abs_grad, upstream, first}}}}, {x});
+}
+
+Tensor floor(const Tensor& x) {
+  return is_floating(x.dtype()) ? apply({"floor", F::floor, Gives::floats}, {x}) : x;
+}
+
+Tensor square(const Tensor& x) { return x * x; }
+
+Tensor sqrt(const Tensor& x) {
+  return apply({"sqrt", F::sqrt, Gives::floats, {{{F::sqrt_grad, upstream, result}}}}, {x});
+}
+
+Tensor rsqrt(const Tensor& x) {
+  return apply({"rsqrt", F::rsqrt, Gives::floats, {{{F::rsqrt_grad, upstream, result}}}}, {x});
+}
+
+Tensor exp(const Tensor& x) {
+  return apply({"exp", F::exp, Gives::floats, {{{F::multiply, upstream, result}}}}, {x});
+}
+
+Tensor log(const Tensor& x) {
+  return apply({"log", F::log, Gives::floats, {{{F::divide, upstream, first}}}}, {x});
+}
+
+Tensor sin(const Tensor& x) {
+  return apply({"sin", F::sin, Gives::floats, {{{F::sin_grad, upstream, first}}}}, {x});
+}
+
+Tensor cos(const Tensor& x) {
+  return apply({"cos", F::cos, Gives::floats, {{{F::cos_grad, upstream, first}}}}, {x});
+}
+
+Tensor erf(const Tensor& x) {
+  return apply({"erf", F::erf, Gives::floats, {{{F::erf_grad, upstream, first}}}}, {x});
+}
+
+}  // namespace encore

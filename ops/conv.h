@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+
+#include <encore/core/tensor.h>
+
+namespace encore {
+
+struct ConvOptions {
+  int64_t stride = 1;
+  /// Zeros on each side.
+  int64_t padding = 0;
+  int64_t dilation = 1;
+  int64_t groups = 1;
+};
+
+/// Convolution over time, with channels last: `x` is [batch, time, in], and the result is
+/// [batch, frames, out]. `weight` is [out, in / groups, taps], as in PyTorch; `bias` is optional.
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+              const ConvOptions& options = {});
+
+/// The frames that a convolution makes of `length` positions; zero if they are too few.
+int64_t conv_output_length(int64_t length, int64_t taps, const ConvOptions& options = {});
+
+}  // namespace encore

@@ -1,0 +1,236 @@
+// Attention a tile of scores at a time. Forward keeps a running maximum and sum for each query;
+// backward makes each tile of weights again from the scores and `logsumexp`.
+
+#include <encore/ops/cpu/kernels/lanes.h>
+#include <encore/ops/cpu/kernels/lines.h>
+#include <encore/ops/cpu/kernels/product.h>
+#include <encore/ops/cpu/kernels/random.h>
+
+namespace encore::internal::cpu_kernels {
+namespace {
+
+constexpr int64_t query_tile = 128, key_tile = 256;
+
+/// Some queries against some keys. Its scores are stored `key_tile` apart.
+struct Tile {
+  int64_t query, queries, key, keys;
+};
+
+/// One head of one row of the batch.
+template <class T>
+class Head {
+ public:
+  Head(const AttentionArgs& args, int64_t row, int64_t head)
+      : args_(args),
+        row_(row),
+        head_(head),
+        queries_(args.q.shape[1]),
+        keys_(args.k.shape[1]),
+        size_(args.q.shape[3]),
+        first_query_((row * args.q.shape[2] + head) * queries_) {}
+
+  void forward(int64_t query) const {
+    const int64_t queries = std::min(query_tile, queries_ - query);
+    const Scratch<T> scores(queries * key_tile);
+    const Accumulator<T> out = accumulator(args_.out, query, queries);
+    T tops[query_tile];
+    T sums[query_tile]{};
+    std::fill_n(tops, queries, minus_infinity<T>);
+    for (int64_t key = 0; key < seen_by(query + queries - 1); key += key_tile) {
+      const Tile tile{query, queries, key, std::min(key_tile, seen_by(query + queries - 1) - key)};
+      score(tile, scores.data());
+      for (int64_t i = 0; i < queries; ++i) {
+        T* weights = &scores[i * key_tile];
+        const T top = std::max(max_of(tile.keys, weights), tops[i]);
+        const T shift = top == minus_infinity<T> ? T(0) : top;
+        const T shrink = std::exp(tops[i] - shift);
+        transform(
+            tile.keys, weights, [=](auto s) { return exp(s - shift); }, weights);
+        sums[i] = sums[i] * shrink + sum_of(tile.keys, weights);
+        tops[i] = top;
+        if (key > 0) scale_line(out.data() + i * out.stride(), shrink);
+        if (T factors[key_tile]; dropout_line(tile, i, factors)) {
+          transform(tile.keys, weights, product, weights, factors);
+        }
+      }
+      multiply_add(out.data(), out.stride(), queries, size_, tile.keys, {scores.data(), key_tile},
+                   matrix(args_.v, key));
+    }
+    for (int64_t i = 0; i < queries; ++i) {
+      if (sums[i] != 0) scale_line(out.data() + i * out.stride(), 1 / sums[i]);
+      *data_if<T>(args_.logsumexp, first_query_ + query + i) = tops[i] + std::log(sums[i]);
+    }
+    out.store();
+  }
+
+  void backward() const {
+    const Scratch<T> expected(queries_);
+    find_expected(expected.data());
+    const Scratch<T> weights(query_tile * key_tile);
+    const Scratch<T> dscores(query_tile * key_tile);
+    const Accumulator<T> dq = accumulator(args_.dq, 0, queries_);
+    const auto scale = static_cast<T>(args_.scale);
+    for (int64_t key = 0; key < keys_; key += key_tile) {
+      const Accumulator<T> dk = accumulator(args_.dk, key, std::min(key_tile, keys_ - key));
+      const Accumulator<T> dv = accumulator(args_.dv, key, std::min(key_tile, keys_ - key));
+      for (int64_t query = 0; query < queries_; query += query_tile) {
+        const int64_t queries = std::min(query_tile, queries_ - query);
+        const Tile tile{query, queries, key,
+                        std::min(key_tile, seen_by(query + queries - 1) - key)};
+        if (tile.keys <= 0) continue;
+        differentiate(tile, expected.data(), weights.data(), dscores.data());
+        const Matrix ds(dscores.data(), key_tile);
+        if (args_.dq) {
+          multiply_add(dq.data() + query * dq.stride(), dq.stride(), queries, size_, tile.keys, ds,
+                       matrix(args_.k, key), scale);
+        }
+        if (args_.dk) {
+          multiply_add(dk.data(), dk.stride(), tile.keys, size_, queries, ds.transposed(),
+                       matrix(args_.q, query), scale);
+        }
+        if (args_.dv) {
+          multiply_add(dv.data(), dv.stride(), tile.keys, size_, queries,
+                       Matrix(weights.data(), key_tile).transposed(), matrix(args_.dout, query));
+        }
+      }
+      dk.store();
+      dv.store();
+    }
+    dq.store();
+  }
+
+ private:
+  static constexpr auto product = [](auto a, auto b) { return a * b; };
+
+  int64_t offset(const View& view, int64_t time) const {
+    return row_ * view.strides[0] + time * view.strides[1] + head_ * view.strides[2];
+  }
+  int64_t bias_offset(const View& view, int64_t query, int64_t key) const {
+    return row_ * view.strides[0] + head_ * view.strides[1] + query * view.strides[2] +
+           key * view.strides[3];
+  }
+  Matrix matrix(const View& view, int64_t time) const {
+    return {view, offset(view, time), view.strides[1]};
+  }
+  /// Of no rows if the view is absent.
+  Accumulator<T> accumulator(const View& view, int64_t time, int64_t count) const {
+    return {view, offset(view, time), view ? count : 0, size_, view.strides[1]};
+  }
+  void scale_line(T* line, T factor) const {
+    transform(
+        size_, line, [=](auto x) { return x * factor; }, line);
+  }
+
+  /// How many of the first keys a query sees.
+  int64_t seen_by(int64_t query) const {
+    const int64_t length = args_.key_lengths[row_];
+    return args_.causal ? std::min(length, query + 1 + keys_ - queries_) : length;
+  }
+
+  bool dropout_line(const Tile& tile, int64_t i, T* factors) const {
+    if (args_.dropout.threshold == 0) return false;
+    const uint64_t block = dropout_block(first_query_ + tile.query + i, tile.key, keys_);
+    dropout_factors(args_.dropout, block, tile.keys, factors);
+    return true;
+  }
+
+  /// Scaled scores plus bias, and -inf where a query does not see a key.
+  void score(const Tile& tile, T* scores) const {
+    for (int64_t i = 0; i < tile.queries; ++i) {
+      if (args_.bias) {
+        load_line(args_.bias, bias_offset(args_.bias, tile.query + i, tile.key), tile.keys,
+                  args_.bias.strides[3], scores + i * key_tile);
+      } else {
+        std::fill_n(scores + i * key_tile, tile.keys, T(0));
+      }
+    }
+    multiply_add(scores, key_tile, tile.queries, tile.keys, size_, matrix(args_.q, tile.query),
+                 matrix(args_.k, tile.key).transposed(), static_cast<T>(args_.scale));
+    for (int64_t i = 0; args_.causal && i < tile.queries; ++i) {
+      const int64_t seen = std::clamp<int64_t>(seen_by(tile.query + i) - tile.key, 0, tile.keys);
+      std::fill_n(scores + i * key_tile + seen, tile.keys - seen, minus_infinity<T>);
+    }
+  }
+
+  /// For each query, `dout · out`: the mean of its weights' gradients, which softmax takes off.
+  void find_expected(T* expected) const {
+    T out[max_head_size];
+    T dout[max_head_size];
+    for (int64_t i = 0; i < queries_; ++i) {
+      expected[i] =
+          sum_of(size_, product, read_line(args_.out, offset(args_.out, i), size_, 1, out),
+                 read_line(args_.dout, offset(args_.dout, i), size_, 1, dout));
+    }
+  }
+
+  /// Writes the tile's weights, after dropout, and the gradient of its scores.
+  void differentiate(const Tile& tile, const T* expected, T* weights, T* dscores) const {
+    score(tile, weights);
+    std::fill_n(dscores, tile.queries * key_tile, T(0));
+    multiply_add(dscores, key_tile, tile.queries, tile.keys, size_, matrix(args_.dout, tile.query),
+                 matrix(args_.v, tile.key).transposed());
+    for (int64_t i = 0; i < tile.queries; ++i) {
+      T* p = weights + i * key_tile;
+      T* ds = dscores + i * key_tile;
+      const T logsumexp = *data_if<T>(args_.logsumexp, first_query_ + tile.query + i);
+      const T shift = logsumexp == minus_infinity<T> ? T(0) : logsumexp;
+      const T mean = expected[tile.query + i];
+      transform(
+          tile.keys, p, [=](auto s) { return exp(s - shift); }, p);
+      if (T factors[key_tile]; dropout_line(tile, i, factors)) {
+        transform(
+            tile.keys, ds, [=](auto w, auto g, auto f) { return w * (g * f - mean); }, p, ds,
+            factors);
+        transform(tile.keys, p, product, p, factors);
+      } else {
+        transform(
+            tile.keys, ds, [=](auto w, auto g) { return w * (g - mean); }, p, ds);
+      }
+      if (!args_.dbias) continue;
+      T* dbias = data_if<T>(args_.dbias, bias_offset(args_.dbias, tile.query + i, tile.key));
+      for (int64_t j = 0; j < tile.keys; ++j) dbias[j * args_.dbias.strides[3]] += ds[j];
+    }
+  }
+
+  const AttentionArgs& args_;
+  int64_t row_, head_, queries_, keys_, size_;
+  /// Among all the queries of all heads and rows.
+  int64_t first_query_;
+};
+
+}  // namespace
+
+void CpuBackend::attention(const AttentionArgs& args) {
+  const int64_t heads = args.q.shape[2];
+  const int64_t tiles = ceil_div(args.q.shape[1], query_tile);
+  const int64_t cost = std::min(args.q.shape[1], query_tile) * args.k.shape[1] * 4;
+  with_float_type(args.q.dtype, [&]<class T>(T) {
+    for_ranges(args.q.shape[0] * heads * tiles, cost, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        Head<T>(args, i / tiles / heads, i / tiles % heads).forward(i % tiles * query_tile);
+      }
+    });
+  });
+}
+
+void CpuBackend::attention_grad(const AttentionArgs& args) {
+  // Rows and heads that share a bias add to the same gradient, so one task takes them in turn.
+  const int64_t rows = args.q.shape[0];
+  const int64_t heads = args.q.shape[2];
+  const int64_t row_tasks = args.dbias && args.dbias.strides[0] == 0 ? 1 : rows;
+  const int64_t head_tasks = args.dbias && args.dbias.strides[1] == 0 ? 1 : heads;
+  const int64_t cost = args.q.shape[1] * args.k.shape[1] * 8;
+  with_float_type(args.q.dtype, [&]<class T>(T) {
+    for_ranges(row_tasks * head_tasks, cost, [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) {
+        for (int64_t row = task / head_tasks; row < rows; row += row_tasks) {
+          for (int64_t head = task % head_tasks; head < heads; head += head_tasks) {
+            Head<T>(args, row, head).backward();
+          }
+        }
+      }
+    });
+  });
+}
+
+}  // namespace encore::internal::cpu_kernels

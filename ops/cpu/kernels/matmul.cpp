@@ -1,0 +1,27 @@
+#include <encore/ops/cpu/kernels/lines.h>
+#include <encore/ops/cpu/kernels/product.h>
+
+namespace encore::internal::cpu_kernels {
+
+void CpuBackend::matmul(const MatmulArgs& args) {
+  const int64_t m = args.out.shape[1];
+  const int64_t n = args.out.shape[2];
+  const int64_t k = args.a.shape[2];
+  with_float_type(args.out.dtype, [&]<class T>(T) {
+    Tiling(args.out.shape[0], m, n, k).run([&](const Tiling::Tile& tile) {
+      const auto factor = [&](const View& x) {
+        return Matrix(x, tile.index * x.strides[0], x.strides[1], x.strides[2]);
+      };
+      const Scratch<T> buffer(tile.columns);
+      const T* bias =
+          args.bias ? read_line(args.bias, tile.column, tile.columns, 1, buffer.data()) : nullptr;
+      const Accumulator<T> out(args.out, (tile.index * m + tile.row) * n + tile.column, tile.rows,
+                               tile.columns, n, bias);
+      multiply_add(out.data(), out.stride(), tile.rows, tile.columns, k,
+                   factor(args.a).from(tile.row, 0), factor(args.b).from(0, tile.column));
+      out.store();
+    });
+  });
+}
+
+}  // namespace encore::internal::cpu_kernels

@@ -1,0 +1,103 @@
+#include <encore/autograd/op.h>
+#include <encore/core/internal/map.h>
+#include <encore/core/internal/tensor_data.h>
+#include <encore/ops/compare.h>
+#include <encore/ops/creation.h>
+#include <encore/ops/index.h>
+#include <encore/ops/internal/checks.h>
+#include <encore/ops/view.h>
+
+namespace encore {
+
+using namespace internal;
+
+namespace {
+
+/// Takes a table and checked indices. They have the result's shape, or else all lines of the table
+/// share them.
+class Gather final : public Op {
+ public:
+  Gather(std::string_view name, int dim, const Shape& shape, bool shared,
+         std::optional<int64_t> frozen_row = {})
+      : name_(name), dim_(dim), shape_(shape), shared_(shared), frozen_row_(frozen_row) {}
+
+  std::string_view name() const override { return name_; }
+
+  Tensors forward(const Tensors& inputs) const override {
+    const Tensor table = dense(inputs[0]);
+    const Tensor out = empty(shape_, table.dtype(), table.device());
+    if (out.numel() > 0) backend_of(out).gather(arguments(table, inputs[1], out));
+    return {out};
+  }
+
+  Reads reads(const Needs&) const override { return Reads().input(1); }
+
+  Tensors backward(const BackwardArgs& args) const override {
+    const Tensor grad = dense(args.grad());
+    const Tensor table = filled(args.shape(0), 0, compute_type(grad.dtype()), grad.device());
+    if (grad.numel() > 0) backend_of(grad).scatter_add(arguments(table, args.input(1), grad));
+    if (frozen_row_) fill(select(table, 0, *frozen_row_), 0);
+    return {table};
+  }
+
+ private:
+  IndexArgs arguments(const Tensor& table, const Tensor& index, const Tensor& picked) const {
+    const int64_t outer = table.shape().product(0, dim_);
+    const int64_t inner = table.shape().product(dim_ + 1, table.rank());
+    const Shape shape{outer, picked.numel() / (outer * inner), inner};
+    View indices = view_of(index, shape);
+    if (shared_) indices.strides = {0, 1, 0};
+    return {view_of(table, shape.with(1, table.shape()[dim_])), indices, view_of(picked, shape)};
+  }
+
+  std::string_view name_;
+  int dim_;
+  Shape shape_;
+  bool shared_;
+  std::optional<int64_t> frozen_row_;
+};
+
+Tensor take(std::string_view name, const Tensor& x, int dim, const Tensor& index,
+            std::optional<int64_t> frozen_row) {
+  Shape shape = x.shape();
+  shape.erase(dim);
+  for (int i = 0; i < index.rank(); ++i) shape.insert(dim + i, index.shape()[i]);
+  return apply_op(Gather(name, dim, shape, true, frozen_row),
+                  {x, checked_indices(name, index, x.shape()[dim], x.device())})[0];
+}
+
+}  // namespace
+
+Tensor gather(const Tensor& x, int dim, const Tensor& index) {
+  dim = normalize_dim("gather", dim, x.rank());
+  Tensor table = x;
+  for (int other = 0; other < x.rank(); ++other) {
+    if (index.rank() != x.rank() || (other != dim && index.shape()[other] > x.shape()[other])) {
+      fail("gather: indices ", index.shape(), " do not fit ", x.shape(),
+           ": they need as many dimensions, and no larger ones outside dimension ", dim);
+    }
+    if (other != dim) table = slice(table, other, 0, index.shape()[other]);
+  }
+  return apply_op(Gather("gather", dim, index.shape(), false),
+                  {table, checked_indices("gather", index, x.shape()[dim], x.device())})[0];
+}
+
+Tensor index_select(const Tensor& x, int dim, const Tensor& index) {
+  return take("index_select", x, normalize_dim("index_select", dim, x.rank()), index, {});
+}
+
+Tensor embedding(const Tensor& ids, const Tensor& table, std::optional<int64_t> padding_id) {
+  check_rank("embedding", table, 2, "a table of [count, size]");
+  if (padding_id && (*padding_id < 0 || *padding_id >= table.size(0))) {
+    fail("embedding: the padding id ", *padding_id, " is not in a table of ", table.size(0),
+         " rows");
+  }
+  return take("embedding", table, 0, ids, padding_id);
+}
+
+Tensor one_hot(const Tensor& ids, int64_t classes, DType dtype) {
+  const Tensor checked = checked_indices("one_hot", ids, classes, ids.device());
+  return (unsqueeze(checked, -1) == arange(classes, DType::i64, ids.device())).to(dtype);
+}
+
+}  // namespace encore

@@ -1,0 +1,98 @@
+#include <optional>
+
+#include <encore/autograd/op.h>
+#include <encore/core/internal/map.h>
+#include <encore/ops/internal/elementwise.h>
+#include <encore/ops/internal/reduction.h>
+
+namespace encore::internal::elementwise {
+namespace {
+
+/// The dtype in which the operands meet.
+DType common_dtype(const Rule& rule, std::span<const TensorOrNumber> operands) {
+  DType tensors = DType::boolean;
+  DType numbers = DType::boolean;
+  for (const TensorOrNumber& operand : operands.subspan(rule.gives == Gives::choice ? 1 : 0)) {
+    DType& widest = operand.tensor.defined() ? tensors : numbers;
+    widest = promote(widest, operand.dtype);
+  }
+  if (is_floating(tensors)) return tensors;
+  if (rule.gives == Gives::floats || is_floating(numbers)) return DType::f32;
+  return tensors == DType::boolean ? numbers : tensors;
+}
+
+class Elementwise final : public Op {
+ public:
+  Elementwise(const Rule& rule, std::span<const TensorOrNumber> operands)
+      : rule_(rule), dtype_(common_dtype(rule, operands)) {
+    for (size_t i = 0; i < operands.size(); ++i) numbers_.at(i) = operands[i].number;
+  }
+
+  std::string_view name() const override { return rule_.name; }
+
+  Tensors forward(const Tensors& inputs) const override {
+    Shape shape;
+    std::optional<Device> device;
+    for (const Tensor& input : inputs) {
+      if (!input.defined()) continue;
+      shape = broadcast_shapes(name(), shape, input.shape());
+      device = input.device();
+    }
+    if (!device) fail(name(), ": at least one operand must be a tensor");
+    const auto operand = [&](size_t i) {
+      return i < inputs.size() && inputs[i].defined() ? Operand(inputs[i]) : numbers_.at(i);
+    };
+    const Tensor out =
+        empty(shape, rule_.gives == Gives::booleans ? DType::boolean : dtype_, *device);
+    map_into(out, rule_.formula, {operand(0), operand(1), operand(2)}, compute_type(dtype_));
+    return {out};
+  }
+
+  Reads reads(const Needs& needs) const override {
+    Reads reads;
+    for (size_t i = 0; i < needs.size(); ++i) {
+      const Gradient& gradient = rule_.gradients.at(i);
+      for (const Source source : {gradient.a, gradient.b, gradient.c, gradient.d}) {
+        reads.input(source, needs[i] && source <= third).output(0, needs[i] && source == result);
+      }
+    }
+    return reads;
+  }
+
+  Tensors backward(const BackwardArgs& args) const override {
+    const Tensor grad = args.grad();
+    const auto operand = [&](Source source) -> Operand {
+      if (source <= third)
+        return args.input(source).defined() ? Operand(args.input(source)) : numbers_.at(source);
+      if (source <= upstream) return source == result ? args.output() : grad;
+      return source == minus_one ? -1.0 : 0.0;
+    };
+    Tensors grads(args.input_count());
+    for (size_t i = 0; i < grads.size(); ++i) {
+      if (!args.needs(i)) continue;
+      const auto [formula, a, b, c, d] = rule_.gradients.at(i);
+      const bool unchanged = formula == Formula::copy && a == upstream;
+      grads[i] = sum_to(
+          unchanged ? grad
+                    : map_like(grad, formula, {operand(a), operand(b), operand(c), operand(d)}),
+          args.shape(i), args.dtype(i));
+    }
+    return grads;
+  }
+
+ private:
+  Rule rule_;
+  DType dtype_;
+  std::array<double, 3> numbers_{};
+};
+
+}  // namespace
+
+Tensor apply(const Rule& rule, std::initializer_list<TensorOrNumber> operands) {
+  Tensors inputs;
+  inputs.reserve(operands.size());
+  for (const TensorOrNumber& operand : operands) inputs.push_back(operand.tensor);
+  return apply_op(Elementwise(rule, operands), inputs)[0];
+}
+
+}  // namespace encore::internal::elementwise

@@ -1,0 +1,320 @@
+#include <cmath>
+
+#include <encore/core/internal/map.h>
+#include <encore/core/internal/tensor_data.h>
+#include <encore/ops/activation.h>
+#include <encore/ops/arithmetic.h>
+#include <encore/ops/compare.h>
+#include <encore/ops/creation.h>
+#include <encore/ops/dropout.h>
+#include <encore/ops/index.h>
+#include <encore/ops/internal/op_cases.h>
+#include <encore/ops/internal/plain.h>
+#include <encore/ops/join.h>
+#include <encore/ops/matmul.h>
+#include <encore/ops/norm.h>
+#include <encore/ops/reduce.h>
+#include <encore/ops/sequence.h>
+#include <encore/ops/view.h>
+
+// Each large op has small cases, for finite differences, and ones that cross the kernels' tiles.
+
+#define ROW(...) [=]([[maybe_unused]] const Tensors& x) -> Tensor { return __VA_ARGS__; }
+
+namespace encore::internal {
+namespace {
+
+using Cases = std::vector<OpCase>;
+
+Tensor positive(const Tensor& x) { return abs(x) + 0.5; }
+/// Whole numbers from -9 to 9, the same in every dtype.
+Tensor whole(const Shape& shape, DType dtype) { return randint(-9, 10, shape).to(dtype); }
+
+Cases elementwise() {
+  const std::vector<Shape> one{{3, 11}};
+  const std::vector<Shape> two{{2, 3, 5}, {3, 1}};
+  return {
+      {"add", two, ROW(x[0] + x[1])},
+      {"add.long", {{5, 4100}, {4100}}, ROW(x[0] + x[1])},
+      {"subtract", two, ROW(x[0] - x[1])},
+      {"multiply", two, ROW(x[0] * x[1])},
+      {"multiply.strided", {{4, 6}, {6, 8}}, ROW(transpose(x[0]) * slice(x[1], 1, 0, 8, 2))},
+      {"divide", two, ROW(x[0] / positive(x[1]))},
+      {"numbers", one, ROW(2 - x[0] * 0.5)},
+      {"remainder", one, ROW(x[0] % 0.75)},
+      {"pow", two, ROW(pow(positive(x[0]), x[1]))},
+      {"maximum", two, ROW(maximum(x[0], x[1]))},
+      {"minimum", two, ROW(minimum(x[0], x[1]))},
+      {"clamp", one, ROW(clamp(x[0], -1, 0.5))},
+      {"where", two, ROW(where((x[0] < x[1]) | (x[0] >= 1), x[0], x[1]))},
+      {"abs", one, ROW(abs(x[0]))},
+      {"floor", one, ROW(floor(x[0]) + x[0])},
+      {"sqrt", one, ROW(sqrt(positive(x[0])))},
+      {"rsqrt", one, ROW(rsqrt(positive(x[0])))},
+      {"exp", one, ROW(exp(x[0]))},
+      {"log", one, ROW(log(positive(x[0])))},
+      {"sin", one, ROW(sin(x[0]))},
+      {"cos", one, ROW(cos(x[0]))},
+      {"erf", one, ROW(erf(x[0]))},
+      {"tanh", one, ROW(tanh(x[0]))},
+      {"sigmoid", one, ROW(sigmoid(x[0]))},
+      {"softplus", one, ROW(softplus(x[0]))},
+      {"relu", one, ROW(relu(x[0]))},
+      {"leaky_relu", one, ROW(leaky_relu(x[0], 0.2))},
+      {"silu", one, ROW(silu(x[0]))},
+      {"gelu", one, ROW(gelu(x[0]))},
+      {"gelu.wide", {{9000}}, ROW(gelu(x[0] * 8))},
+      {"gelu_tanh", one, ROW(gelu_tanh(x[0]))},
+      {"glu", {{3, 6}}, ROW(glu(x[0]))},
+      {"integers", one,
+       [](const Tensors& x) {
+         const Tensor a = whole({3, 11}, DType::i32);
+         const Tensor b = whole({11}, DType::i64);
+         return x[0] * (floor_divide(a * b - 1, b) + (a == b) + (a != 0).to(DType::u8));
+       }},
+  };
+}
+
+Cases layout() {
+  const std::vector<Shape> cube{{2, 3, 4}};
+  return {
+      {"reshape", cube, ROW(reshape(transpose(x[0]), {6, -1}))},
+      {"permute", cube, ROW(contiguous(permute(x[0], {2, 0, 1})))},
+      {"expand", {{3, 1}}, ROW(expand(x[0], {2, 3, 4}))},
+      {"slice", cube, ROW(select(slice(x[0], 2, 1, 4, 2), 0, -1))},
+      {"concat", {{2, 3}, {2, 1}}, ROW(concat({x[0], x[1], x[0]}, 1))},
+      {"split", cube, ROW(split(x[0], {1, 3}, 2)[1])},
+      {"pad_rows", {{3, 2}, {1, 2}}, ROW(pad_rows(x, 1, 4).values)},
+      {"mean_by_length", {{3, 4, 2}}, ROW(mean_by_length(x[0], {4, 0, 2}))},
+      {"gather", cube, ROW(gather(x[0], 1, randint(0, 3, {2, 5, 3})))},
+      {"index_select", cube, ROW(index_select(x[0], 1, randint(0, 3, {5})))},
+      {"embedding",
+       {{7, 300}},
+       ROW(embedding(randint(0, 7, {2, 20}), x[0])),
+       ROW(plain::matmul(one_hot(randint(0, 7, {2, 20}), 7), x[0]))},
+  };
+}
+
+Cases reductions() {
+  const std::vector<Shape> cube{{2, 3, 4}};
+  return {
+      {"sum", cube, ROW(sum(x[0], 1))},
+      {"sum.apart", cube, ROW(sum(x[0], {0, 2}, true))},
+      {"sum.rows", {{3, 2500}}, ROW(sum(x[0], 1)), ROW(matmul(x[0], ones({2500}, x[0].dtype())))},
+      {"sum.columns", {{70, 600}}, ROW(sum(x[0], 0)), ROW(matmul(ones({70}, x[0].dtype()), x[0]))},
+      {"mean", cube, ROW(mean(abs(x[0])))},
+      {"variance", cube, ROW(variance(x[0], -1))},
+      {"logsumexp", cube, ROW(logsumexp(x[0], 1))},
+      {"max", cube, ROW(max(x[0], 1))},
+      {"min", {{3, 700}}, ROW(min(x[0], 1))},
+      {"argmax", {{3, 700}}, ROW(argmax(x[0], 1))},
+      {"argmin", cube, ROW(argmin(x[0], 0))},
+      {"sum.integers", {{3}}, ROW(x[0] * sum(whole({3, 9}, DType::i32), 1))},
+  };
+}
+
+OpCase conv_case(const char* name, const Shape& input, const Shape& weight,
+                 const ConvOptions& options) {
+  return {name,
+          {input, weight, {weight[0]}},
+          ROW(conv1d(x[0], x[1], x[2], options)),
+          ROW(plain::conv1d(x[0], x[1], options) + x[2])};
+}
+
+Cases products() {
+  return {
+      {"matmul",
+       {{2, 1, 3, 4}, {3, 4, 2}},
+       ROW(matmul(x[0], x[1])),
+       ROW(plain::matmul(x[0], x[1]))},
+      {"matmul.transposed",
+       {{4, 3}, {5, 4}},
+       ROW(matmul(transpose(x[0]), transpose(x[1]))),
+       ROW(plain::matmul(transpose(x[0]), transpose(x[1])))},
+      {"matmul.vectors", {{4}, {2, 4, 3}, {3}}, ROW(matmul(matmul(x[0], x[1]), x[2]))},
+      {"linear", {{2, 3, 4}, {5, 4}, {5}}, ROW(linear(x[0], x[1], x[2]))},
+      {"linear.tiled",
+       {{67, 300}, {131, 300}, {131}},
+       ROW(linear(x[0], x[1], x[2])),
+       ROW(plain::matmul(x[0], transpose(x[1])) + x[2])},
+      conv_case("conv1d", {2, 12, 3}, {4, 3, 3}, {.stride = 2}),
+      conv_case("conv1d.grouped", {2, 7, 4}, {6, 2, 4}, {.padding = 2, .groups = 2}),
+      conv_case("conv1d.dilated", {1, 17, 2}, {3, 2, 3},
+                {.stride = 3, .padding = 1, .dilation = 2}),
+      conv_case("conv1d.depthwise", {2, 6, 5}, {5, 1, 5}, {.padding = 2, .groups = 5}),
+      conv_case("conv1d.sparse", {1, 13, 2}, {2, 2, 2}, {.stride = 5, .padding = 3}),
+      conv_case("conv1d.long", {2, 4300, 2}, {5, 2, 5}, {.stride = 2, .padding = 1}),
+      conv_case("conv1d.wide", {1, 70, 96}, {100, 96, 3}, {.stride = 2}),
+  };
+}
+
+OpCase group_norm_case(const char* name, const Shape& shape, int64_t groups,
+                       const Lengths& lengths) {
+  return {
+      name,
+      {shape, {shape[2]}, {shape[2]}},
+      ROW(group_norm(x[0], groups, x[1], x[2], 0.01, lengths)),
+      ROW(mask_by_length(plain::group_norm(x[0], groups, 0.01, lengths) * x[1] + x[2], lengths))};
+}
+
+Cases norms() {
+  const auto layer = ROW(layer_norm(x[0], x[1], x[2], 0.01));
+  const auto plain_layer = ROW(plain::standardize(x[0], 0.01) * x[1] + x[2]);
+  return {
+      {"softmax",
+       {{2, 5, 3}},
+       ROW(softmax(x[0], 1)),
+       ROW(transpose(plain::softmax(transpose(x[0]))))},
+      {"softmax.long", {{3, 1500}}, ROW(softmax(x[0])), ROW(plain::softmax(x[0]))},
+      {"log_softmax", {{3, 19}}, ROW(log_softmax(x[0])), ROW(log(plain::softmax(x[0])))},
+      {"layer_norm", {{2, 3, 11}, {11}, {11}}, layer, plain_layer},
+      {"layer_norm.tall", {{150, 300}, {300}, {300}}, layer, plain_layer},
+      {"layer_norm.bare", {{3, 5}}, ROW(layer_norm(x[0])), ROW(plain::standardize(x[0], 1e-5))},
+      {"rms_norm",
+       {{3, 11}, {11}},
+       ROW(rms_norm(x[0], x[1], 0.01)),
+       ROW(x[0] * rsqrt(mean(square(x[0]), -1, true) + 0.01) * x[1])},
+      group_norm_case("group_norm", {3, 5, 6}, 2, {5, 0, 3}),
+      group_norm_case("group_norm.long", {2, 600, 37}, 37, {430, 600}),
+      {"weight_norm",
+       {{4, 3, 5}, {1, 1, 5}},
+       ROW(weight_norm(x[0], x[1])),
+       ROW(x[1] * x[0] / sqrt(sum(square(x[0]), {0, 1}, true)))},
+  };
+}
+
+/// `bias` has no dimensions for a case without one.
+OpCase attention_case(const char* name, const Shape& q, int64_t keys,
+                      const AttentionOptions& options, const Shape& bias = {}) {
+  const auto with_bias = [=](const Tensors& x) {
+    AttentionOptions all = options;
+    if (x.size() > 3) all.bias = x[3];
+    return all;
+  };
+  OpCase made{name,
+              {q, q.with(1, keys), q.with(1, keys)},
+              ROW(attention(x[0], x[1], x[2], with_bias(x))),
+              ROW(plain::attention(x[0], x[1], x[2], with_bias(x)))};
+  if (bias.rank() > 0) made.shapes.push_back(bias);
+  return made;
+}
+
+Cases attentions() {
+  const AttentionOptions everything{
+      .heads = 2, .key_lengths = {5, 2}, .causal = true, .dropout = 0.25};
+  const auto from_weights = [=](const Tensors& x) {
+    const Tensor weights = attention_with_weights(x[0], x[1], x[2], everything).weights;
+    return flatten(transpose(matmul(weights, transpose(reshape(x[2], {2, 5, 2, 3}), 1, 2)), 1, 2),
+                   2);
+  };
+  return {
+      attention_case("attention", {2, 4, 6}, 5, {.heads = 2}),
+      attention_case("attention.masked", {3, 6, 4}, 4,
+                     {.heads = 2, .key_lengths = {4, 0, 3}, .causal = true}),
+      attention_case("attention.dropout", {2, 3, 6}, 5, everything, {2, 3, 5}),
+      attention_case("attention.key_bias", {2, 3, 4}, 4, {.heads = 2, .scale = 0.3}, {2, 1, 1, 4}),
+      attention_case("attention.tiled", {2, 135, 10}, 270,
+                     {.heads = 2, .key_lengths = {270, 201}, .causal = true, .dropout = 0.1},
+                     {135, 270}),
+      attention_case("attention.large_head", {1, 5, 256}, 9, {}),
+      {"attention.strided",
+       {{2, 3, 12}},
+       ROW(attention(slice(x[0], 2, 0, 4), slice(x[0], 2, 4, 8), slice(x[0], 2, 4, 12, 2),
+                     {.heads = 2})),
+       ROW(plain::attention(slice(x[0], 2, 0, 4), slice(x[0], 2, 4, 8), slice(x[0], 2, 4, 12, 2),
+                            {.heads = 2}))},
+      {"attention.weights",
+       {{2, 3, 6}, {2, 5, 6}, {2, 5, 6}},
+       from_weights,
+       ROW(plain::attention(x[0], x[1], x[2], everything))},
+  };
+}
+
+OpCase ctc_case(const char* name, const Shape& shape, const Targets& targets,
+                const Lengths& lengths) {
+  const CtcOptions options{.lengths = lengths, .blank = 2, .reduction = Reduction::none};
+  return {name,
+          {shape},
+          ROW(ctc_loss(x[0], targets, options)),
+          ROW(plain::ctc_loss(x[0], targets, options))};
+}
+
+Cases losses() {
+  const auto labels = [] { return tensor<int64_t>({3, ignore_label, 0, 18}, {2, 2}); };
+  const auto picked = [=](const Tensor& scores) {
+    return sum(one_hot(maximum(labels(), 0), 19) * scores, -1) * (labels() >= 0);
+  };
+  std::vector<int64_t> long_target(40);
+  for (size_t i = 0; i < long_target.size(); ++i)
+    long_target[i] = 3 + static_cast<int64_t>(i * i % 3);
+  const std::vector<Shape> pair{{3, 4}, {3, 4}};
+  return {
+      {"cross_entropy",
+       {{2, 2, 19}},
+       ROW(cross_entropy(x[0], labels())),
+       ROW(-sum(picked(log(plain::softmax(x[0])))) / 3)},
+      {"nll_loss",
+       {{2, 2, 19}},
+       ROW(nll_loss(x[0], labels(), Reduction::none)),
+       ROW(-picked(x[0]))},
+      {"mse_loss", pair, ROW(mse_loss(x[0], x[1]))},
+      {"l1_loss", pair, ROW(l1_loss(x[0], x[1], Reduction::sum))},
+      {"binary_cross_entropy", pair,
+       ROW(binary_cross_entropy_with_logits(x[0], x[1], Reduction::none)),
+       ROW(-x[1] * log(sigmoid(x[0])) - (1 - x[1]) * log(1 - sigmoid(x[0])))},
+      ctc_case("ctc_loss", {3, 7, 4}, {{1, 1, 3}, {}, {0, 3}}, {7, 3, 2}),
+      ctc_case("ctc_loss.long", {1, 90, 6}, {long_target}, {88}),
+  };
+}
+
+Tensor adamw_step(const Tensors& x) {
+  const Tensor weight = copy_as(x[0], x[0].dtype());
+  const Tensor mean = copy_as(x[2], compute_type(x[0].dtype()));
+  const Tensor squares = square(copy_as(x[3], mean.dtype()));
+  const AdamWArgs::Entry entry{
+      view_of(weight), view_of(x[1]), view_of(mean), view_of(squares), 0.1, 0.2, 0.3, 0.4};
+  backend_of(weight).adamw({{&entry, 1}, 0.9, 0.8, 0.01});
+  return concat({weight, mean, squares});
+}
+
+Tensor plain_adamw_step(const Tensors& x) {
+  const Tensor mean = 0.9 * x[2] + 0.1 * x[1];
+  const Tensor squares = 0.8 * square(x[3]) + 0.2 * square(x[1]);
+  return concat({x[0] * (1 - 0.1 * 0.2) - 0.1 * (mean / 0.3) / (sqrt(squares / 0.4) + 0.01), mean,
+                 squares})
+      .detach();
+}
+
+Cases random_and_updates() {
+  return {
+      {"dropout", {{3, 11}}, ROW(dropout(x[0], 0.3)), ROW(plain::dropout(x[0], 0.3))},
+      {"dropout_add",
+       {{3, 1300}, {3, 1300}},
+       ROW(dropout_add(x[0], x[1], 0.1)),
+       ROW(plain::dropout(x[0], 0.1) + x[1])},
+      {"arange", {{1}}, ROW(arange(-3, 400, 0.25, x[0].dtype()))},
+      {"uniform", {{1}}, ROW(uniform({1030}, -1, 3, x[0].dtype()))},
+      {"normal", {{1}}, ROW(normal({1030}, 1, 2, x[0].dtype()))},
+      {"adamw", {{1100}, {1100}, {1100}, {1100}}, adamw_step, plain_adamw_step},
+  };
+}
+
+}  // namespace
+
+Cases op_cases() {
+  Cases all;
+  for (const auto family :
+       {elementwise, layout, reductions, products, norms, attentions, losses, random_and_updates}) {
+    for (OpCase& op_case : family()) all.push_back(std::move(op_case));
+  }
+  return all;
+}
+
+Tensors random_inputs(const OpCase& op_case) {
+  Tensors inputs;
+  for (const Shape& shape : op_case.shapes)
+    inputs.push_back(uniform(shape, -2, 2, DType::f64, cpu()));
+  return inputs;
+}
+
+}  // namespace encore::internal

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <bitset>
+
+#include <encore/core/internal/kernel_args.h>
+#include <encore/core/tensor.h>
+
+// Reductions below the tape.
+
+namespace encore::internal {
+
+using DimSet = std::bitset<Shape::max_rank>;
+
+/// Reduces over `dims`, which stay, with size 1. A sum of nothing is `0 / divisor`.
+Tensor reduce_dims(const Tensor& x, DimSet dims, ReduceArgs::Kind kind, DType dtype,
+                   double divisor = 1);
+
+/// Undoes broadcasting for a gradient. `x` itself if it has that shape.
+Tensor sum_to(const Tensor& x, const Shape& shape, DType dtype);
+
+}  // namespace encore::internal

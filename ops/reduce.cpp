@@ -1,0 +1,128 @@
+#include <algorithm>
+
+#include <encore/autograd/op.h>
+#include <encore/core/internal/map.h>
+#include <encore/core/internal/tensor_data.h>
+#include <encore/ops/arithmetic.h>
+#include <encore/ops/compare.h>
+#include <encore/ops/internal/reduction.h>
+#include <encore/ops/reduce.h>
+#include <encore/ops/view.h>
+
+namespace encore {
+
+using namespace internal;
+
+namespace {
+
+using How = ReduceArgs::Kind;
+
+class Reduce final : public Op {
+ public:
+  Reduce(std::string_view name, How how, const Tensor& x, const Dims& dims, bool keep)
+      : name_(name), how_(how), dtype_(x.dtype()) {
+    for (const int64_t dim : dims.list) {
+      const int index = normalize_dim(name, dim, x.rank());
+      if (dims_[index]) fail(name, ": dimension ", dim, " is named twice");
+      dims_.set(index);
+    }
+    if (dims_.none()) dims_.set();
+    for (int dim = 0; dim < x.rank(); ++dim) {
+      kept_.push_back(dims_[dim] ? 1 : x.shape()[dim]);
+      if (keep || !dims_[dim]) shape_.push_back(kept_[-1]);
+      count_ *= dims_[dim] ? x.shape()[dim] : 1;
+    }
+    if (count_ == 0 && how != How::sum)
+      fail(name, ": there is nothing to choose from in ", x.shape());
+    if (how == How::argmax || how == How::argmin || (how == How::sum && !is_floating(dtype_))) {
+      dtype_ = DType::i64;
+    }
+  }
+
+  /// Turns a sum of floats into a mean.
+  Reduce& divided_by_count_less(double correction) {
+    divisor_ = std::max(static_cast<double>(count_) - correction, 0.0);
+    return *this;
+  }
+
+  std::string_view name() const override { return name_; }
+
+  Tensors forward(const Tensors& inputs) const override {
+    return {strided(reduce_dims(inputs[0], dims_, how_, dtype_, divisor_), shape_,
+                    dense_strides(shape_))};
+  }
+
+  Reads reads(const Needs&) const override {
+    return how_ == How::sum ? Reads() : Reads::everything();
+  }
+
+  Tensors backward(const BackwardArgs& args) const override {
+    const Tensor grad = reshape(args.grad(), kept_);
+    if (how_ == How::sum) return {expand(divisor_ == 1 ? grad : grad / divisor_, args.shape(0))};
+    const Tensor chosen = args.input(0) == reshape(args.output(), kept_);
+    return {where(chosen, grad / reduce_dims(chosen, dims_, How::sum, DType::i64), 0)};
+  }
+
+ private:
+  std::string_view name_;
+  How how_;
+  DType dtype_;
+  DimSet dims_;
+  /// The result's shape, and the same with the reduced dimensions kept.
+  Shape shape_, kept_;
+  int64_t count_ = 1;
+  double divisor_ = 1;
+};
+
+Tensor reduce(std::string_view name, How how, const Tensor& x, const Dims& dims, bool keep) {
+  return apply_op(Reduce(name, how, x, dims, keep), {x})[0];
+}
+
+Tensor average(std::string_view name, const Tensor& x, const Dims& dims, bool keep,
+               double correction) {
+  const Tensor floats = is_floating(x.dtype()) ? x : x.to(DType::f32);
+  return apply_op(Reduce(name, How::sum, floats, dims, keep).divided_by_count_less(correction),
+                  {floats})[0];
+}
+
+}  // namespace
+
+Tensor sum(const Tensor& x, const Dims& dims, bool keep) {
+  return reduce("sum", How::sum, x, dims, keep);
+}
+
+Tensor mean(const Tensor& x, const Dims& dims, bool keep) {
+  return average("mean", x, dims, keep, 0);
+}
+
+Tensor variance(const Tensor& x, const Dims& dims, bool keep, double correction) {
+  return average("variance", square(x - mean(x, dims, true)), dims, keep, correction);
+}
+
+Tensor logsumexp(const Tensor& x, const Dims& dims, bool keep) {
+  const Tensor top = max(x.detach(), dims, true);
+  const Tensor shift = where(isfinite(top), top, 0);
+  const Tensor total = log(sum(exp(x - shift), dims, keep));
+  return total + reshape(shift, total.shape());
+}
+
+Tensor max(const Tensor& x, const Dims& dims, bool keep) {
+  return reduce("max", How::max, x, dims, keep);
+}
+
+Tensor min(const Tensor& x, const Dims& dims, bool keep) {
+  return reduce("min", How::min, x, dims, keep);
+}
+
+Tensor argmax(const Tensor& x, const Dims& dims, bool keep) {
+  return reduce("argmax", How::argmax, x, dims, keep);
+}
+
+Tensor argmin(const Tensor& x, const Dims& dims, bool keep) {
+  return reduce("argmin", How::argmin, x, dims, keep);
+}
+
+Tensor any(const Tensor& x, const Dims& dims, bool keep) { return sum(x != 0, dims, keep) > 0; }
+Tensor all(const Tensor& x, const Dims& dims, bool keep) { return sum(x == 0, dims, keep) == 0; }
+
+}  // namespace encore
