@@ -8,7 +8,7 @@
 namespace encore {
 namespace {
 
-constexpr int64_t most_printed_whole = 200;
+constexpr int64_t most_printed_whole = 100;
 constexpr int64_t edge_items = 3;
 constexpr int significant_digits = 5;
 

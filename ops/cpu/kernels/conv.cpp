@@ -8,8 +8,6 @@
 namespace encore::internal::cpu_kernels {
 namespace {
 
-constexpr int64_t frames_per_tile = 1024;
-
 /// The sizes of one group's convolution.
 struct Geometry {
   explicit Geometry(const ConvArgs& conv)
@@ -21,7 +19,8 @@ struct Geometry {
         out(conv.weight.shape[0] / conv.groups),
         taps(conv.weight.shape[2]),
         depth(taps * in),
-        run(conv.dilation == 1 ? taps : 1) {}
+        run(conv.dilation == 1 ? taps : 1),
+        tile_frames(std::clamp<int64_t>((1 << 20) / (conv.stride * in), 1, 1024)) {}
 
   /// How many input frames this many output frames read.
   int64_t span(int64_t frames) const {
@@ -38,6 +37,8 @@ struct Geometry {
   int64_t batch, time, out_time, in, out, taps, depth;
   /// How many taps lie side by side in the input.
   int64_t run;
+  /// The most output frames in a tile, which bounds the copy of its input.
+  int64_t tile_frames;
 };
 
 /// The weight as `[out_channels, taps, in]`, in the order that the input's runs have.
@@ -98,7 +99,7 @@ class Window {
 template <class T>
 void forward(const Geometry& g) {
   const TapsFirst<T> weight(g);
-  const Tiling tiling(g.batch * g.args.groups, g.out_time, g.out, g.depth, frames_per_tile);
+  const Tiling tiling(g.batch * g.args.groups, g.out_time, g.out, g.depth, g.tile_frames);
   tiling.run([&](const Tiling::Tile& tile) {
     const int64_t row = tile.index % g.batch;
     const int64_t group = tile.index / g.batch;
@@ -120,7 +121,7 @@ void input_grad(const Geometry& g) {
   const TapsFirst<T> weight(g);
   const int64_t stride = g.args.stride;
   const Tiling tiling(g.batch * g.args.groups, g.time, g.in, g.out * ceil_div(g.taps, stride),
-                      frames_per_tile * stride);
+                      g.tile_frames * stride);
   tiling.run([&](const Tiling::Tile& tile) {
     const int64_t row = tile.index % g.batch;
     const int64_t group = tile.index / g.batch;
@@ -153,8 +154,8 @@ void weight_grad(const Geometry& g) {
     const Scratch<T> sums(tile.columns * g.depth);
     std::fill_n(sums.data(), tile.columns * g.depth, T(0));
     for (int64_t row = 0; row < g.batch; ++row) {
-      for (int64_t first = 0; first < g.out_time; first += frames_per_tile) {
-        const int64_t frames = std::min(frames_per_tile, g.out_time - first);
+      for (int64_t first = 0; first < g.out_time; first += g.tile_frames) {
+        const int64_t frames = std::min(g.tile_frames, g.out_time - first);
         const Window<T> x(g, row, group, first, frames);
         const Matrix dy(g.args.y, g.y_offset(row, first, group) + tile.column, g.args.y.shape[2]);
         for (int64_t tap = 0; tap < g.taps; tap += g.run) {

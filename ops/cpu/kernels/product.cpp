@@ -145,7 +145,7 @@ Tiling::Tiling(int64_t count, int64_t m, int64_t n, int64_t k, int64_t most_rows
     if (tiles % threads == 0 || tiles >= tiles_that_even_out * threads || work < 2 * least_work)
       break;
   }
-  rows_ = round_up(ceil_div(m, down), row_unit);
+  rows_ = std::min(round_up(ceil_div(m, down), row_unit), most_rows);
   columns_ = round_up(ceil_div(n, across), column_unit / 3);
 }
 

@@ -1,0 +1,100 @@
+find_package(doctest REQUIRED)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+
+# A test that exits with 77 says why it cannot run here, and is listed as skipped.
+function(encore_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "LABEL" "COMMAND;ENVIRONMENT")
+  add_test(NAME ${name} COMMAND ${test_COMMAND})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1200 LABELS "${test_LABEL}"
+                                          ENVIRONMENT "${test_ENVIRONMENT}")
+endfunction()
+
+function(encore_test_program name)
+  add_executable(${name} ${ARGN} $<TARGET_OBJECTS:encore_test_support>)
+  target_link_libraries(${name} PRIVATE encore_doctest)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endfunction()
+
+add_library(encore_doctest INTERFACE)
+target_link_libraries(encore_doctest INTERFACE doctest::doctest)
+target_compile_definitions(encore_doctest INTERFACE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+# The time goes in the library, so optimising the tests would only slow the build.
+target_compile_options(encore_doctest INTERFACE -O0)
+
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+add_library(encore_test_support OBJECT ${support})
+target_link_libraries(encore_test_support PRIVATE encore_doctest)
+set_source_files_properties(support/support.cpp PROPERTIES
+  COMPILE_DEFINITIONS ENCORE_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+
+file(GLOB suites CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp nn/*.cpp)
+add_library(encore_suites OBJECT ${suites})
+target_link_libraries(encore_suites PRIVATE encore_doctest)
+encore_test_program(encore-tests $<TARGET_OBJECTS:encore_suites>)
+target_link_libraries(encore-tests PRIVATE encore)
+
+# `deep` is the same on every device, and `large` needs 9 GB.
+set(usual --test-suite-exclude=deep,large)
+encore_test(cpu COMMAND encore-tests ${usual})
+encore_test(cpu.baseline COMMAND encore-tests ${usual} ENVIRONMENT ENCORE_CPU=baseline)
+encore_test(cpu.deep COMMAND encore-tests --test-suite=deep)
+encore_test(cpu.large COMMAND encore-tests --test-suite=large LABEL large)
+if(ENCORE_HAS_CUDA)
+  encore_test(gpu COMMAND encore-tests ${usual} ENVIRONMENT ENCORE_TEST_DEVICE=cuda)
+  add_subdirectory(cuda)
+endif()
+
+if(ENCORE_HAS_CUDA_HEADERS)
+  add_subdirectory(cuda_host)
+  file(GLOB host_suites CONFIGURE_DEPENDS cuda_host/*_test.cpp)
+  encore_test_program(encore-tests-cuda-host ${host_suites} $<TARGET_OBJECTS:encore_suites>)
+  target_link_libraries(encore-tests-cuda-host PRIVATE encore_cuda_host encore_cuda_host_headers)
+  encore_test(cuda-host COMMAND encore-tests-cuda-host ${usual} ENVIRONMENT ENCORE_TEST_DEVICE=cuda)
+endif()
+
+if(ENCORE_EXAMPLES)
+  file(GLOB examples CONFIGURE_DEPENDS ../examples/*.cpp)
+  foreach(example ${examples})
+    get_filename_component(name ${example} NAME_WE)
+    encore_test(example.${name} COMMAND ${name})
+  endforeach()
+endif()
+
+if(NOT ENCORE_SANITIZE)
+  add_subdirectory(bench)
+endif()
+if(NOT ENCORE_IO)
+  return()
+endif()
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
+file(GLOB io_suites CONFIGURE_DEPENDS io/*.cpp)
+encore_test_program(encore-tests-io ${io_suites})
+target_link_libraries(encore-tests-io PRIVATE encore::io ${ENCORE_IO_LIBRARIES}
+                                              nlohmann_json::nlohmann_json PkgConfig::httplib)
+encore_test(io COMMAND encore-tests-io)
+
+set(scripts ${CMAKE_CURRENT_SOURCE_DIR}/cli)
+set(program ENCORE=$<TARGET_FILE:encore_program>)
+encore_test(program COMMAND Python3::Interpreter ${scripts}/program_test.py ENVIRONMENT ${program})
+if(ENCORE_HAS_CUDA_HEADERS)
+  add_executable(encore-cuda-host $<TARGET_OBJECTS:encore_cli_objects>
+                                  $<TARGET_OBJECTS:encore_io_objects>)
+  target_link_libraries(encore-cuda-host PRIVATE encore_cuda_host ${ENCORE_IO_LIBRARIES})
+  set_target_properties(encore-cuda-host PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  encore_test(program.cuda-host COMMAND Python3::Interpreter ${scripts}/program_test.py
+              ENVIRONMENT ENCORE=$<TARGET_FILE:encore-cuda-host> ENCORE_TEST_DEVICE=cuda)
+endif()
+
+if(NOT ENCORE_SANITIZE)
+  encore_test(published-model COMMAND Python3::Interpreter ${scripts}/published_test.py
+              ENVIRONMENT ${program})
+  encore_test(LK1.LK2.installed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/link/run.sh
+              ${PROJECT_BINARY_DIR} ${ENCORE_HAS_CUDA} ENVIRONMENT CXX=${CMAKE_CXX_COMPILER})
+  find_program(ENCORE_QEMU qemu-x86_64)
+  if(ENCORE_QEMU AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+    encore_test(cpu.without-avx COMMAND ${ENCORE_QEMU} -cpu Nehalem $<TARGET_FILE:encore_program>
+                selftest --device cpu)
+  endif()
+endif()

@@ -1,0 +1,123 @@
+// The kernels at the sizes of the wav2vec2-base workload, on the device that ENCORE_TEST_DEVICE
+// names. Each is timed forward, and backward alone.
+
+#include <cstdlib>
+
+#include <benchmark/benchmark.h>
+#include <encore/encore.h>
+
+namespace {
+
+using namespace encore;
+
+struct Kernel {
+  const char* name;
+  std::vector<Shape> shapes;
+  std::function<Tensor(const Tensors&)> run;
+};
+
+std::vector<Kernel> kernels() {
+  const Shape narrow{2, 249, 768};
+  const Shape wide{2, 249, 3072};
+  const auto product = [](const Tensors& x) { return linear(x[0], x[1], x[2]); };
+  const auto conv = [](ConvOptions options) {
+    return [=](const Tensors& x) { return conv1d(x[0], x[1], {}, options); };
+  };
+  const auto attend = [](double p) {
+    return
+        [=](const Tensors& x) { return attention(x[0], x[1], x[2], {.heads = 12, .dropout = p}); };
+  };
+  Targets targets(2, std::vector<int64_t>(60));
+  for (size_t i = 0; i < 60; ++i) targets[0][i] = targets[1][i] = 1 + int64_t(i % 31);
+  return {
+      {"linear/square", {narrow, {768, 768}, {768}}, product},
+      {"linear/up", {narrow, {3072, 768}, {3072}}, product},
+      {"linear/down", {wide, {768, 3072}, {768}}, product},
+      {"conv/first", {{1, 80000, 1}, {512, 1, 10}}, conv({.stride = 5})},
+      {"conv/second", {{1, 15999, 512}, {512, 512, 3}}, conv({.stride = 2})},
+      {"conv/positions", {narrow, {768, 48, 128}}, conv({.padding = 64, .groups = 16})},
+      {"attention", {narrow, narrow, narrow}, attend(0)},
+      {"attention/dropout", {narrow, narrow, narrow}, attend(0.1)},
+      {"gelu", {wide}, [](const Tensors& x) { return gelu(x[0]); }},
+      {"dropout", {wide}, [](const Tensors& x) { return dropout(x[0], 0.1); }},
+      {"softmax", {wide}, [](const Tensors& x) { return softmax(x[0]); }},
+      {"add", {wide, {3072}}, [](const Tensors& x) { return x[0] + x[1]; }},
+      {"layer_norm",
+       {narrow, {768}, {768}},
+       [](const Tensors& x) { return layer_norm(x[0], x[1], x[2]); }},
+      {"group_norm",
+       {{1, 15999, 512}, {512}, {512}},
+       [](const Tensors& x) { return group_norm(x[0], 512, x[1], x[2]); }},
+      {"weight_norm",
+       {{768, 48, 128}, {1, 1, 128}},
+       [](const Tensors& x) { return weight_norm(x[0], x[1]); }},
+      {"ctc", {{2, 249, 32}}, [=](const Tensors& x) { return ctc_loss(x[0], targets); }},
+  };
+}
+
+/// Reports FLOP/s for products, and otherwise the bytes of the inputs and the result.
+void time(benchmark::State& state, int64_t bytes, const std::function<void()>& work) {
+  work();
+  default_device().synchronize();
+  const TapeStats before = tape_stats();
+  for ([[maybe_unused]] auto iteration : state) {
+    work();
+    default_device().synchronize();
+  }
+  const TapeStats done = tape_stats() - before;
+  if (const int64_t flops = done.forward_flops + done.backward_flops; flops > 0) {
+    state.counters["FLOP"] = {double(flops), benchmark::Counter::kIsRate};
+  } else {
+    state.SetBytesProcessed(bytes * state.iterations());
+  }
+}
+
+void time_kernel(benchmark::State& state, const Kernel& kernel, bool backward) {
+  Tensors inputs;
+  int64_t bytes = 0;
+  for (const Shape& shape : kernel.shapes)
+    bytes += inputs.emplace_back(randn(shape).set_requires_grad(backward)).bytes();
+  const Tensor output = kernel.run(inputs);
+  const BackwardOptions options{.seed = randn(output.shape()), .retain_tape = true};
+  time(state, bytes + output.bytes(),
+       [&] { backward ? void(grad(output, inputs, options)) : void(kernel.run(inputs)); });
+}
+
+void time_adamw(benchmark::State& state) {
+  const Tensor weight = randn({3072 * int64_t{3072}}).set_requires_grad();
+  weight.set_grad(randn(weight.shape()));
+  nn::AdamW optimizer({weight});
+  time(state, 7 * weight.bytes(), [&] { optimizer.step(); });
+}
+
+void time_tape(benchmark::State& state) {
+  constexpr int ops = 1000;
+  const Tensor x = scalar(1).set_requires_grad();
+  for ([[maybe_unused]] auto iteration : state) {
+    Tensor y = x;
+    for (int i = 0; i < ops; ++i) y = y * 1;
+    backward(y);
+  }
+  state.SetItemsProcessed(ops * state.iterations());
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const char* name = std::getenv("ENCORE_TEST_DEVICE");
+  const DefaultDevice device(parse_device(name != nullptr ? name : "cpu"));
+  benchmark::AddCustomContext("device", default_device().description());
+  const auto add = [](const std::string& title, auto... arguments) {
+    benchmark::RegisterBenchmark(title.c_str(), arguments...)
+        ->UseRealTime()
+        ->Unit(benchmark::kMillisecond);
+  };
+  for (const Kernel& kernel : kernels()) {
+    add(kernel.name, time_kernel, kernel, false);
+    add(message(kernel.name, "/backward"), time_kernel, kernel, true);
+  }
+  add("adamw", time_adamw);
+  add("tape/1000 scalar ops", time_tape);
+  benchmark::Initialize(&argc, argv);
+  benchmark::RunSpecifiedBenchmarks();
+}

@@ -1,0 +1,157 @@
+"""The program as scripts see it: its output, messages and exit status. ENCORE names it."""
+
+import json
+import math
+import os
+import shutil
+import struct
+import subprocess
+import tempfile
+import unittest
+import wave
+from pathlib import Path
+
+CASES = Path(__file__).resolve().parent.parent / "reference" / "cases"
+TINY = CASES / "wav2vec2_base_ctc"
+STUDY = ["study", TINY, "--batch", 2, "--length", 900, "--steps", 1, "--set", "hidden_dropout=0.1"]
+POLICIES = ["none", "cheap", "layers", "sqrt"]
+DEVICE = os.environ.get("ENCORE_TEST_DEVICE", "cpu")
+
+
+def run(*arguments):
+    command = [os.environ["ENCORE"], *map(str, arguments)]
+    if arguments and "--device" not in command:
+        command += ["--device", DEVICE]
+    environment = os.environ | {"HF_HUB_OFFLINE": "1"}
+    return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+
+
+def read_safetensors(path):
+    raw = path.read_bytes()
+    start = 8 + int.from_bytes(raw[:8], "little")
+    header = json.loads(raw[8:start])
+    header.pop("__metadata__", None)
+    return {key: raw[start:][slice(*entry["data_offsets"])] for key, entry in header.items()}
+
+
+class ProgramTest(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(tempfile.mkdtemp())
+        self.addCleanup(shutil.rmtree, self.folder)
+
+    def lines(self, *arguments, status=0):
+        result = run(*arguments, "--json")
+        self.assertEqual(result.returncode, status, result.stderr)
+        return [json.loads(line) for line in result.stdout.splitlines()]
+
+    def fails(self, status, part, *arguments):
+        result = run(*arguments)
+        self.assertEqual(result.returncode, status, result.stderr)
+        self.assertIn(part, result.stderr)
+        self.assertEqual(len(result.stderr.splitlines()), 1, result.stderr)
+
+    def speech_model(self):
+        model = shutil.copytree(TINY, self.folder / "model")
+        tokens = ["<pad>", "<s>", "</s>", "<unk>", "|", *"ABCDEFGH"]
+        (model / "vocab.json").write_text(json.dumps({token: i for i, token in enumerate(tokens)}))
+        return model
+
+    def clip(self, name, samples):
+        with wave.open(str(self.folder / name), "wb") as file:
+            file.setparams((1, 2, 16000, 0, "NONE", ""))
+            values = (int(9000 * math.sin(i * i / samples)) for i in range(samples))
+            file.writeframes(struct.pack(f"<{samples}h", *values))
+        return self.folder / name
+
+    def test_study_policies_agree_and_the_dry_run_is_exact(self):
+        flags = [*STUDY, "--freeze", "none", *(f"--checkpoint={policy}" for policy in POLICIES)]
+        real, dry = self.lines(*flags), self.lines(*flags, "--dry-run")
+        self.assertEqual([line["policy"] for line in real], POLICIES)
+        self.assertEqual(len({line.pop("gradient_digest") for line in real}), 1)
+        self.assertTrue(all(line.pop("step_seconds") > 0 for line in real))
+        self.assertEqual(real, dry)
+
+    def test_study_follows_the_seed(self):
+        digests = [self.lines(*STUDY, "--seed", seed)[0]["gradient_digest"] for seed in (1, 1, 2)]
+        self.assertEqual(digests[0], digests[1])
+        self.assertNotEqual(digests[0], digests[2])
+
+    def test_study_of_the_built_in_model(self):
+        flags = ["study", "wav2vec2-base", "--batch", 2, "--length", 80000, "--dry-run"]
+        none, cheap, layers = self.lines(*flags)
+        self.assertEqual(none["parameter_bytes"], 4 * 94_396_320)  # transformers' count
+        self.assertEqual(cheap["recomputed_flops"], 0)
+        forced = self.lines(*flags, "--input-grad", "--checkpoint", "layers")[0]
+        self.assertGreater(forced["peak_bytes"], layers["peak_bytes"])
+        self.assertGreater(forced["flops"], layers["flops"])
+        infer = self.lines(*flags, "--mode", "infer")[0]
+        self.assertEqual((infer["tape_nodes"], infer["flops"]), (0, none["forward_flops"]))
+
+    def test_study_takes_a_folder_with_only_a_config(self):
+        shutil.copy(TINY / "config.json", self.folder)
+        flags = [*STUDY[2:], "--dry-run"]
+        self.assertEqual(self.lines("study", self.folder, *flags), self.lines("study", TINY, *flags))
+
+    def test_a_policy_that_does_not_fit_leaves_the_others_running(self):
+        flags = [*STUDY, "--checkpoint", "none", "--checkpoint", "layers"]
+        limit = self.lines(*flags, "--dry-run")[1]["peak_bytes"]
+        none, layers = self.lines(*flags, "--memory-limit", limit, status=3)
+        self.assertEqual(sorted(none), ["error", "policy"])
+        self.assertEqual(layers["peak_bytes"], limit)
+        self.fails(3, "limit of 1000", *STUDY, "--memory-limit", "1kB")
+
+    def test_bad_usage_and_bad_input_get_one_message(self):
+        self.fails(2, "command is required")
+        self.fails(2, "--batch", "study", TINY, "--length", 900)
+        self.fails(2, "--batch", "study", TINY, "--length", 900, "--batch", 0)
+        self.fails(2, "none, cheap, layers", *STUDY, "--checkpoint", "all")
+        self.fails(2, "not a size", *STUDY, "--memory-limit", "lots")
+        self.fails(2, "unknown device", *STUDY, "--device", "tpu")
+        self.fails(2, "audio file", "transcribe", TINY)
+        self.fails(1, "cuda:99", *STUDY, "--device", "cuda:99")
+        self.fails(1, "layers.7", *STUDY, "--freeze", "layers.7")
+        self.fails(1, "layerdorp", *STUDY, "--set", "layerdorp=0")
+        self.fails(1, "at least 30", "study", TINY, "--batch", 1, "--length", 29)
+        self.fails(1, "absent", "study", self.folder / "absent", "--batch", 1, "--length", 900)
+        self.fails(1, "vocab.json", "transcribe", TINY, self.clip("a.wav", 900))
+
+    def test_dump_writes_the_expected_keys_without_reading_them(self):
+        case = shutil.copytree(TINY, self.folder / "case", ignore=shutil.ignore_patterns("expected*"))
+        self.assertEqual(self.lines("dump", case, "--out", self.folder / "out"), [])
+        actual = read_safetensors(self.folder / "out")
+        expected = read_safetensors(TINY / "expected.safetensors")
+        self.assertEqual(actual.keys(), expected.keys())
+        losses = [struct.unpack("<f", tensors["loss"])[0] for tensors in (actual, expected)]
+        self.assertAlmostEqual(losses[0] / losses[1], 1, places=5)
+
+    def test_transcribe_gives_the_same_text_alone_and_batched(self):
+        model = self.speech_model()
+        clips = [self.clip(f"{samples}.wav", samples) for samples in (900, 333, 1500)]
+        alone = self.lines("transcribe", model, *clips)
+        self.assertEqual([line["path"] for line in alone], list(map(str, clips)))
+        self.assertTrue(all(line["text"] for line in alone))
+        self.assertEqual(self.lines("transcribe", model, *clips, "--batch", 2), alone)
+
+        manifest = self.folder / "clips.csv"
+        manifest.write_text(f"path,said\n900.wav,{alone[0]['text'].lower()} extra\n")
+        lines = self.lines("transcribe", model, "--data", manifest, "--column", "text=said")
+        self.assertEqual(lines[0], {"path": "900.wav", "text": alone[0]["text"]})
+        self.assertEqual(lines[1], {"wer": 1 / (len(alone[0]["text"].split()) + 1)})
+
+    def test_a_bad_clip_does_not_lose_the_others(self):
+        model, good = self.speech_model(), self.clip("line\nbreak\x1b.wav", 900)
+        result = run("transcribe", model, self.clip("short.wav", 5), good, "--batch", 2)
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("short.wav has 5 samples", result.stderr)
+        self.assertEqual(len(result.stdout.splitlines()), 1)
+        self.assertIn("line\\x0abreak\\x1b.wav\t", result.stdout)
+
+    def test_selftest_prints_a_line_for_each_kernel_and_dtype(self):
+        lines = self.lines("selftest")
+        self.assertTrue(all(line["ok"] is True and line["error"] < 0.1 for line in lines))
+        attention = [line["dtype"] for line in lines if line["kernel"] == "attention_grad"]
+        self.assertEqual(attention, ["f32", "bf16", "f16"])
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,34 @@
+"""A published model on real speech, against transformers' transcripts. Exits with 77 if offline."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+EXPECTED = json.loads((Path(__file__).parent.parent / "reference/transcripts.json").read_text())
+CLIPS = [Path(EXPECTED["folder"]) / name for name in EXPECTED["texts"]]
+UNREACHABLE = ("HF_HUB_OFFLINE", "cannot reach")
+
+
+def skip(reason):
+    print(f"skipped: {reason}")
+    sys.exit(77)
+
+
+def main():
+    if not CLIPS[0].exists():
+        skip("the package pocketsphinx-testdata is not installed")
+    for batch in (1, 2, len(CLIPS)):
+        command = [os.environ["ENCORE"], "transcribe", EXPECTED["model"], *CLIPS, "--json"]
+        command += ["--batch", str(batch)]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode == 1 and any(part in result.stderr for part in UNREACHABLE):
+            skip(result.stderr.strip())
+        assert result.returncode == 0, result.stderr
+        texts = [json.loads(line)["text"] for line in result.stdout.splitlines()]
+        assert texts == list(EXPECTED["texts"].values()), texts
+
+
+if __name__ == "__main__":
+    main()

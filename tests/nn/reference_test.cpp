@@ -1,0 +1,58 @@
+// The cases in tests/reference/cases, against what transformers computed in float64.
+
+#include <algorithm>
+
+#include <encore/tests/support/tensors.h>
+
+namespace encore::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+double largest(const Tensor& x) { return max(abs(x)).item<double>(); }
+
+/// The measure of tests/reference/compare.py.
+void check_matches(const TensorMap& actual, const TensorMap& expected) {
+  double largest_gradient = 0;
+  for (const auto& [key, value] : expected) {
+    if (key.starts_with("grad.")) largest_gradient = std::max(largest_gradient, largest(value));
+  }
+  for (const auto& entry : expected) {
+    const std::string& key = entry.first;
+    if (key.starts_with("valid.")) continue;
+    CAPTURE(key);
+    REQUIRE(actual.contains(key));
+    REQUIRE(actual.at(key).shape() == entry.second.shape());
+    const auto valid = expected.find("valid." + key);
+    const auto checked = [&](const Tensor& x) {
+      return valid == expected.end() ? x : where(valid->second.to(DType::boolean), x, 0);
+    };
+    double scale = largest(checked(entry.second));
+    if (key.starts_with("grad.") && scale < 1e-6 * largest_gradient) scale = largest_gradient;
+    CHECK(largest(checked(actual.at(key).to(cpu()) - entry.second)) <= 1e-4 * scale);
+  }
+  for (const auto& entry : actual) {
+    CHECK_MESSAGE((expected.contains(entry.first) || !entry.first.starts_with("grad.")),
+                  entry.first);
+  }
+}
+
+TEST_CASE("the reference cases pass at 1e-4 under each policy, with the same bits") {
+  int cases = 0;
+  for (const fs::directory_entry& folder : fs::directory_iterator(data_path("reference/cases"))) {
+    CAPTURE(folder.path().filename().string());
+    const TensorMap plain = nn::run_case(folder.path());
+    check_matches(plain, load_safetensors(folder.path() / "expected.safetensors", cpu()));
+    for (const Policy policy : {Policy::cheap, Policy::layers, Policy::sqrt}) {
+      const TensorMap other = nn::run_case(folder.path(), {.policy = policy});
+      REQUIRE(other.size() == plain.size());
+      for (const auto& entry : plain)
+        CHECK_MESSAGE(same_bits(other.at(entry.first), entry.second), entry.first);
+    }
+    ++cases;
+  }
+  CHECK(cases >= 8);
+}
+
+}  // namespace
+}  // namespace encore::test
