@@ -1,0 +1,141 @@
+#include <map>
+#include <mutex>
+
+#include <encore/core/error.h>
+#include <encore/core/internal/backend.h>
+#include <encore/cuda/kernels.h>
+#include <encore/cuda/libraries/conv.h>
+#include <encore/cuda/libraries/matmul.h>
+
+namespace encore {
+namespace internal::gpu {
+namespace {
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(int index)
+      : Backend(Device::Kind::cuda, message("cuda:", index)),
+        index_(index),
+        context_(index, allocator()) {}
+
+  std::string description() const override {
+    const cudaDeviceProp& device = context_.properties();
+    return message(std::string(device.name), ", compute capability ", device.major, ".",
+                   device.minor, ", ", device.totalGlobalMem >> 20, " MiB");
+  }
+
+  // These two take no lock: a kernel that holds it may reach them through the allocator.
+  void* allocate(int64_t bytes) override {
+    const CurrentDevice current(index_);
+    return allocate_or_null(bytes);
+  }
+  void release(void* pointer, int64_t) override {
+    const CurrentDevice current(index_);
+    // Destructors get here, even after the runtime has shut down. A failed kernel stays failed,
+    // so the next call reports it.
+    if (cudaFree(pointer) != cudaSuccess) cudaGetLastError();
+  }
+
+  void upload(void* device, const void* host, int64_t bytes) override {
+    const CurrentDevice current(index_);
+    context_.upload(device, host, bytes);
+  }
+  void download(void* host, const void* device, int64_t bytes) override {
+    const CurrentDevice current(index_);
+    check(cudaMemcpyAsync(host, device, static_cast<size_t>(bytes), cudaMemcpyDeviceToHost,
+                          context_.stream()),
+          "copying from the device");
+    synchronize();
+  }
+  void synchronize() override {
+    const CurrentDevice current(index_);
+    check(cudaStreamSynchronize(context_.stream()), "queued work");
+  }
+  int64_t scratch_bytes() const override { return context_.scratch_bytes(); }
+
+  void map(const MapArgs& args) override { run(gpu::map, args); }
+  void generate(const GenerateArgs& args) override { run(gpu::generate, args); }
+  void reduce(const ReduceArgs& args) override { run(gpu::reduce, args); }
+  void gather(const IndexArgs& args) override { run(gpu::gather, args); }
+  void scatter_add(const IndexArgs& args) override { run(gpu::scatter_add, args); }
+  void matmul(const MatmulArgs& args) override { run(matmul_, args); }
+  void conv(const ConvArgs& args) override { run(conv_, args, ConvResult::y); }
+  void conv_input_grad(const ConvArgs& args) override { run(conv_, args, ConvResult::x); }
+  void conv_weight_grad(const ConvArgs& args) override { run(conv_, args, ConvResult::weight); }
+  void softmax(const SoftmaxArgs& args) override { run(gpu::softmax, args); }
+  void softmax_grad(const SoftmaxArgs& args) override { run(gpu::softmax_grad, args); }
+  void layer_norm(const NormArgs& args) override { run(gpu::layer_norm, args); }
+  void layer_norm_grad(const NormArgs& args) override { run(gpu::layer_norm_grad, args); }
+  void group_norm(const NormArgs& args) override { run(gpu::group_norm, args); }
+  void group_norm_grad(const NormArgs& args) override { run(gpu::group_norm_grad, args); }
+  void dropout(const DropoutArgs& args) override { run(gpu::dropout, args); }
+  void attention(const AttentionArgs& args) override { run(gpu::attention, args); }
+  void attention_grad(const AttentionArgs& args) override { run(gpu::attention_grad, args); }
+  void cross_entropy(const CrossEntropyArgs& args) override { run(gpu::cross_entropy, args); }
+  void cross_entropy_grad(const CrossEntropyArgs& args) override {
+    run(gpu::cross_entropy_grad, args);
+  }
+  void ctc(const CtcArgs& args) override { run(gpu::ctc, args); }
+  void ctc_grad(const CtcArgs& args) override { run(gpu::ctc_grad, args); }
+  void adamw(const AdamWArgs& args) override { run(gpu::adamw, args); }
+
+ private:
+  /// The launches of one call share working space, so no other call may come between them.
+  template <class Kernel, class... Args>
+  void run(Kernel& kernel, const Args&... args) {
+    const std::lock_guard lock(mutex_);
+    const CurrentDevice current(index_);
+    context_.begin_call();
+    kernel(context_, args...);
+  }
+
+  int index_;
+  std::mutex mutex_;
+  Context context_;
+  Matmul matmul_;
+  Conv conv_;
+};
+
+struct Census {
+  int devices = 0;
+  cudaError_t status = cudaSuccess;
+};
+
+const Census& census() {
+  static const Census found = [] {
+    int count = 0;
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    return Census{status == cudaSuccess ? count : 0, status};
+  }();
+  return found;
+}
+
+std::string why_not_available() {
+  const auto [devices, status] = census();
+  if (status == cudaErrorInsufficientDriver) {
+    return message("there is no NVIDIA driver, or it is too old for CUDA ", CUDART_VERSION / 1000);
+  }
+  if (status != cudaSuccess) return cudaGetErrorString(status);
+  return message("this machine has ", devices, devices == 1 ? " CUDA device" : " CUDA devices");
+}
+
+}  // namespace
+}  // namespace internal::gpu
+
+bool cuda_is_built() { return true; }
+int cuda_device_count() { return internal::gpu::census().devices; }
+
+Device cuda(int index) {
+  if (index < 0 || index >= cuda_device_count()) {
+    fail("cuda:", index, " is not available: ", internal::gpu::why_not_available(),
+         "; use another device, such as cpu");
+  }
+  static std::mutex mutex;
+  static auto* const backends = new std::map<int, internal::Backend*>;
+  const std::lock_guard lock(mutex);
+  internal::Backend*& backend = (*backends)[index];
+  if (backend == nullptr) backend = new internal::gpu::CudaBackend(index);
+  return Device(*backend);
+}
+
+}  // namespace encore

@@ -1,0 +1,171 @@
+// Attention's backward pass. Each gradient has a kernel whose blocks own the elements that they
+// write and find the probabilities again, so nothing is added atomically.
+
+#include <encore/cuda/kernels.h>
+#include <encore/cuda/kernels/attention_tiles.cuh>
+
+namespace encore::internal::gpu {
+namespace {
+
+struct Backward : Attention {
+  Strided dout;
+  /// `dout · out` for each query, laid out as `logsumexp`: the mean of the probabilities'
+  /// gradients.
+  float* deltas;
+};
+
+__global__ void attention_delta_kernel(const __grid_constant__ Backward p) {
+  const int64_t count = p.batch * p.queries * p.heads;
+  for (int64_t first = int64_t{blockIdx.x} * tile; first < count;
+       first += int64_t{gridDim.x} * tile) {
+    const int64_t i = first + own_row();
+    float sum = 0;
+    for (int d = own_part(); d < p.size && i < count; d += row_threads) {
+      sum += p.dout.array[i * p.size + d] * p.out.array[i * p.size + d];
+    }
+    sum = across_lanes<row_threads>(sum, Sum{});
+    if (i >= count || own_part() != 0) continue;
+    const int64_t head = i % p.heads, query = i / p.heads % p.queries,
+                  row = i / p.heads / p.queries;
+    global(p.deltas + (row * p.heads + head) * p.queries + query) = sum;
+  }
+}
+
+/// The tile's probabilities after dropout, and the gradients of its scores.
+__device__ inline void find_grads(const Backward& p, Tiles& tiles, const Place& at,
+                                  TileValues& weights, TileValues& dscores) {
+  find_scores(p, tiles, at, weights);
+  dot_products(p, tiles, p.query_tile(p.dout, at), p.key_tile(p.v, at), dscores);
+  TileValues factors;
+  dropout_factors(p, at, factors);
+  const bool is_query = at.query + own_row() < p.queries;
+  const float logsumexp = is_query ? p.logsumexp[p.own_query(at)] : 0;
+  const float delta = is_query ? global(p.deltas + p.own_query(at)) : 0;
+  ENCORE_UNROLL
+  for (int j = 0; j < dropout_lanes; ++j) {
+    const bool is_seen = weights[j] != minus_infinity;
+    const float probability = is_seen ? expf(weights[j] - logsumexp) : 0;
+    weights[j] = probability * factors[j];
+    dscores[j] = is_seen ? probability * (dscores[j] * factors[j] - delta) : 0;
+  }
+}
+
+__global__ void attention_query_grad_kernel(const __grid_constant__ Backward p, const Strided dq) {
+  ENCORE_SHARED(Tiles, tiles);
+  for (int64_t index = blockIdx.x; index < p.tasks(p.queries); index += gridDim.x) {
+    const Attention::Task task = p.task(index, p.queries);
+    SliceValues sums{};
+    for (Place at{task.row, task.head, task.position, 0}; p.sees_any(at); at.key += tile) {
+      TileValues weights, dscores;
+      find_grads(p, tiles, at, weights, dscores);
+      add_weighted<false>(p, tiles, dscores, p.key_tile(p.k, at), task.feature, sums);
+    }
+    store_slice(p, task, sums, p.scale, dq, p.queries);
+  }
+}
+
+__global__ void attention_key_grad_kernel(const __grid_constant__ Backward p, const Strided dk,
+                                          const Strided dv) {
+  ENCORE_SHARED(Tiles, tiles);
+  for (int64_t index = blockIdx.x; index < p.tasks(p.keys); index += gridDim.x) {
+    const Attention::Task task = p.task(index, p.keys);
+    SliceValues key_sums{}, value_sums{};
+    for (Place at{task.row, task.head, 0, task.position}; at.query < p.queries; at.query += tile) {
+      if (!p.sees_any(at)) continue;
+      TileValues weights, dscores;
+      find_grads(p, tiles, at, weights, dscores);
+      if (dk.array) {
+        add_weighted<true>(p, tiles, dscores, p.query_tile(p.q, at), task.feature, key_sums);
+      }
+      if (dv.array) {
+        add_weighted<true>(p, tiles, weights, p.query_tile(p.dout, at), task.feature, value_sums);
+      }
+    }
+    const float counts = task.position + own_row() < global(p.key_lengths + task.row) ? 1 : 0;
+    if (dk.array) store_slice(p, task, key_sums, counts * p.scale, dk, p.keys);
+    if (dv.array) store_slice(p, task, value_sums, counts, dv, p.keys);
+  }
+}
+
+/// Some of the tiles along each of the bias's dimensions: rows, heads, queries and keys.
+struct TileCounts {
+  int64_t counts[4];
+
+  ENCORE_PORTABLE int64_t total() const { return counts[0] * counts[1] * counts[2] * counts[3]; }
+  __device__ Place place(int64_t i) const {
+    const int64_t head = i / counts[3] / counts[2];
+    return {head / counts[1], head % counts[1], i / counts[3] % counts[2] * tile,
+            i % counts[3] * tile};
+  }
+};
+
+/// Adds the block's tile of sums to `dbias`, folding it first where that is broadcast.
+__device__ inline void add_bias_tile(const Backward& p, Tiles& tiles, const Place& at,
+                                     const TileValues& sums, const Strided& dbias) {
+  ENCORE_UNROLL
+  for (int j = 0; j < dropout_lanes; ++j) tiles.weights[own_row()][own_column() + j] = sums[j];
+  __syncthreads();
+  const int rows = dbias.strides[2] == 0 ? tile : 1, columns = dbias.strides[3] == 0 ? tile : 1;
+  for (int cell = thread_index(); cell < tile * tile; cell += attention_threads) {
+    const int row = cell / tile, column = cell % tile;
+    if (row % rows != 0 || column % columns != 0) continue;
+    if (at.query + row >= p.queries || at.key + column >= p.keys) continue;
+    float sum = 0;
+    for (int i = 0; i < rows; ++i) {
+      for (int j = 0; j < columns; ++j) sum += tiles.weights[row + i][column + j];
+    }
+    dbias.array.at<float>(dbias.offset(at.row, at.head, at.query + row, at.key + column)) += sum;
+  }
+  __syncthreads();
+}
+
+/// A block takes one of the `owned` tiles, and sums the `folded` ones that broadcast from it.
+__global__ void attention_bias_grad_kernel(const __grid_constant__ Backward p, const Strided dbias,
+                                           const TileCounts owned, const TileCounts folded) {
+  ENCORE_SHARED(Tiles, tiles);
+  for (int64_t index = blockIdx.x; index < owned.total(); index += gridDim.x) {
+    const Place base = owned.place(index);
+    TileValues sums{};
+    for (int64_t i = 0; i < folded.total(); ++i) {
+      const Place step = folded.place(i);
+      const Place at{base.row + step.row, base.head + step.head, base.query + step.query,
+                     base.key + step.key};
+      if (!p.sees_any(at)) continue;
+      TileValues weights, dscores;
+      find_grads(p, tiles, at, weights, dscores);
+      ENCORE_UNROLL
+      for (int j = 0; j < dropout_lanes; ++j) sums[j] += dscores[j];
+    }
+    add_bias_tile(p, tiles, base, sums, dbias);
+  }
+}
+
+void add_bias_grad(Context& context, const Backward& p, const View& dbias) {
+  TileCounts owned{{p.batch, p.heads, ceil_div(p.queries, tile), ceil_div(p.keys, tile)}};
+  TileCounts folded{{1, 1, 1, 1}};
+  for (int dim = 0; dim < 4; ++dim) {
+    if (dbias.strides[dim] == 0) std::swap(owned.counts[dim], folded.counts[dim]);
+  }
+  launch(context, "attention_grad", attention_bias_grad_kernel, {owned.total(), attention_threads},
+         p, dbias, owned, folded);
+}
+
+}  // namespace
+
+void attention_grad(Context& context, const AttentionArgs& args) {
+  const int64_t count = args.logsumexp.shape.numel();
+  const Backward p{Attention(context, args), args.dout, context.scratch<float>(count)};
+  launch(context, "attention_grad", attention_delta_kernel,
+         {ceil_div(count, tile), attention_threads}, p);
+  if (args.dq) {
+    launch(context, "attention_grad", attention_query_grad_kernel,
+           {p.tasks(p.queries), attention_threads}, p, args.dq);
+  }
+  if (args.dk || args.dv) {
+    launch(context, "attention_grad", attention_key_grad_kernel,
+           {p.tasks(p.keys), attention_threads}, p, args.dk, args.dv);
+  }
+  if (args.dbias) add_bias_grad(context, p, args.dbias);
+}
+
+}  // namespace encore::internal::gpu

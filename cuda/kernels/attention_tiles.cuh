@@ -1,0 +1,225 @@
+#pragma once
+
+#include <encore/cuda/kernels/array.cuh>
+#include <encore/cuda/kernels/collective.cuh>
+
+// What attention's kernels share. A block works on 32 queries by 32 keys at a time, in float.
+// Four threads share a row of such a tile, with 8 neighbouring columns each: one dropout block.
+//
+// Heads pass through shared memory in slices of 64 features, and a block writes one slice of its
+// result. So registers and shared memory do not grow with the head size; a wider head pays by
+// finding its scores once per slice.
+
+namespace encore::internal::gpu {
+
+constexpr int tile = 32;
+constexpr int slice = 64;
+constexpr int row_threads = tile / dropout_lanes;
+constexpr int attention_threads = tile * row_threads;
+
+/// A thread's columns of a tile, from `own_column()`.
+using TileValues = float[dropout_lanes];
+/// A thread's features of a slice: every `row_threads`th, from `own_part()`.
+using SliceValues = float[slice / row_threads];
+
+__device__ inline int own_row() { return thread_index() / row_threads; }
+__device__ inline int own_part() { return thread_index() % row_threads; }
+__device__ inline int own_column() { return own_part() * dropout_lanes; }
+
+/// The odd row lengths spread a column over the banks.
+struct Tiles {
+  float left[tile][slice + 1], right[tile][slice + 1];
+  float weights[tile][tile + 1];
+};
+
+/// A view of four dimensions.
+struct Strided {
+  Array array;
+  int64_t strides[4];
+
+  Strided(const View& view)
+      : array(view), strides{view.strides[0], view.strides[1], view.strides[2], view.strides[3]} {}
+
+  __device__ int64_t offset(int64_t a, int64_t b, int64_t c, int64_t d) const {
+    return a * strides[0] + b * strides[1] + c * strides[2] + d * strides[3];
+  }
+};
+
+/// The positions of one head that a tile covers. Those from `count` on read as zero.
+struct Positions {
+  Array array;
+  int64_t start, stride;
+  int count;
+};
+
+/// A head of a row of the batch, and the tile's first query and key.
+struct Place {
+  int64_t row, head, query, key;
+};
+
+struct Attention {
+  Strided q, k, v, bias, out;
+  Array logsumexp;
+  const int64_t* key_lengths;
+  int64_t batch, heads, queries, keys;
+  int size;
+  bool causal;
+  float scale;
+  DropoutMask dropout;
+
+  Attention(Context& context, const AttentionArgs& args)
+      : q(args.q),
+        k(args.k),
+        v(args.v),
+        bias(args.bias),
+        out(args.out),
+        logsumexp(args.logsumexp),
+        key_lengths(context.stage(args.key_lengths)),
+        batch(args.q.shape[0]),
+        heads(args.q.shape[2]),
+        queries(args.q.shape[1]),
+        keys(args.k.shape[1]),
+        size(static_cast<int>(args.q.shape[3])),
+        causal(args.causal),
+        scale(static_cast<float>(args.scale)),
+        dropout(args.dropout) {}
+
+  /// A task is a slice of a tile of the `positions` of a head.
+  ENCORE_PORTABLE int64_t tasks(int64_t positions) const {
+    return batch * heads * ceil_div(positions, tile) * ceil_div(size, slice);
+  }
+  struct Task {
+    int64_t row, head, position;
+    int feature;
+  };
+  __device__ Task task(int64_t index, int64_t positions) const {
+    const int64_t slices = ceil_div(size, slice), tiles = ceil_div(positions, tile);
+    const int64_t head = index / slices / tiles;
+    return {head / heads, head % heads, index / slices % tiles * tile,
+            static_cast<int>(index % slices * slice)};
+  }
+
+  /// How many leading keys a query sees; may be negative.
+  __device__ int64_t visible_keys(int64_t row, int64_t query) const {
+    const int64_t length = global(key_lengths + row);
+    return causal ? smaller(length, query + keys - queries + 1) : length;
+  }
+  /// Whether any query of the tile sees any of its keys.
+  __device__ bool sees_any(const Place& at) const {
+    return at.key < visible_keys(at.row, at.query + tile - 1);
+  }
+  /// The thread's query in `logsumexp`, and its row of the dropout mask.
+  __device__ int64_t own_query(const Place& at) const {
+    return (at.row * heads + at.head) * queries + at.query + own_row();
+  }
+
+  __device__ Positions query_tile(const Strided& x, const Place& at) const {
+    return {x.array, x.offset(at.row, at.query, at.head, 0), x.strides[1],
+            static_cast<int>(smaller(tile, queries - at.query))};
+  }
+  __device__ Positions key_tile(const Strided& x, const Place& at) const {
+    return {x.array, x.offset(at.row, at.key, at.head, 0), x.strides[1],
+            static_cast<int>(smaller(tile, global(key_lengths + at.row) - at.key))};
+  }
+  __device__ int slice_width(int feature) const {
+    return static_cast<int>(smaller(slice, size - feature));
+  }
+};
+
+/// Fills whole groups of `row_threads` features, with zeros beyond `width`.
+__device__ inline void load_slice(float (&to)[tile][slice + 1], const Positions& from, int feature,
+                                  int width) {
+  const int filled = static_cast<int>(round_up(width, row_threads));
+  for (int i = thread_index() / warp_size; i < tile; i += attention_threads / warp_size) {
+    const int64_t start = from.start + i * from.stride + feature;
+    for (int d = thread_index() % warp_size; d < filled; d += warp_size) {
+      to[i][d] = i < from.count && d < width ? from.array[start + d] : 0;
+    }
+  }
+}
+
+// The whole block calls each function that takes `Tiles`, and they are free again on return.
+
+/// `dots = left · rightᵀ`, over the whole head.
+__device__ inline void dot_products(const Attention& p, Tiles& tiles, const Positions& left,
+                                    const Positions& right, TileValues& dots) {
+  ENCORE_UNROLL
+  for (float& dot : dots) dot = 0;
+  const int row = own_row(), column = own_column();
+  for (int feature = 0; feature < p.size; feature += slice) {
+    const int width = p.slice_width(feature);
+    load_slice(tiles.left, left, feature, width);
+    load_slice(tiles.right, right, feature, width);
+    __syncthreads();
+    for (int d = 0; d < width && row < left.count; ++d) {
+      const float value = tiles.left[row][d];
+      ENCORE_UNROLL
+      for (int j = 0; j < dropout_lanes; ++j) dots[j] += value * tiles.right[column + j][d];
+    }
+    __syncthreads();
+  }
+}
+
+/// `sums += weights · right`, or `weightsᵀ · right`, for the slice that starts at `feature`.
+template <bool Transposed>
+__device__ void add_weighted(const Attention& p, Tiles& tiles, const TileValues& weights,
+                             const Positions& right, int feature, SliceValues& sums) {
+  const int row = own_row(), part = own_part(), width = p.slice_width(feature);
+  ENCORE_UNROLL
+  for (int j = 0; j < dropout_lanes; ++j) tiles.weights[row][own_column() + j] = weights[j];
+  load_slice(tiles.right, right, feature, width);
+  __syncthreads();
+  for (int j = 0; j < right.count; ++j) {
+    const float weight = Transposed ? tiles.weights[j][row] : tiles.weights[row][j];
+    ENCORE_UNROLL
+    for (int i = 0; i < slice / row_threads; ++i) {
+      if (i * row_threads < width) sums[i] += weight * tiles.right[j][i * row_threads + part];
+    }
+  }
+  __syncthreads();
+}
+
+/// The tile's scores, which are -inf where a query does not see a key.
+__device__ inline void find_scores(const Attention& p, Tiles& tiles, const Place& at,
+                                   TileValues& scores) {
+  dot_products(p, tiles, p.query_tile(p.q, at), p.key_tile(p.k, at), scores);
+  const int64_t query = at.query + own_row(), key = at.key + own_column();
+  const int64_t visible = query < p.queries ? p.visible_keys(at.row, query) : 0;
+  const int64_t bias_start = p.bias.offset(at.row, at.head, query, key);
+  ENCORE_UNROLL
+  for (int j = 0; j < dropout_lanes; ++j) {
+    scores[j] = key + j < visible ? p.scale * scores[j] +
+                                        p.bias.array.value_or(bias_start + j * p.bias.strides[3], 0)
+                                  : minus_infinity;
+  }
+}
+
+/// What dropout multiplies each of the thread's probabilities by.
+__device__ inline void dropout_factors(const Attention& p, const Place& at, TileValues& factors) {
+  RandomBits bits{};
+  if (p.dropout.threshold > 0) {
+    bits = philox(p.dropout.key, dropout_block(p.own_query(at), at.key + own_column(), p.keys));
+  }
+  ENCORE_UNROLL
+  for (int j = 0; j < dropout_lanes; ++j) {
+    const bool kept = dropout_keeps(bits, j, p.dropout.threshold);
+    factors[j] = kept ? static_cast<float>(p.dropout.scale) : 0;
+  }
+}
+
+/// Writes `factor * sums` to the task's part of `to`, which has `positions` in all.
+__device__ inline void store_slice(const Attention& p, const Attention::Task& task,
+                                   const SliceValues& sums, float factor, const Strided& to,
+                                   int64_t positions) {
+  const int64_t position = task.position + own_row();
+  if (position >= positions) return;
+  const int64_t start = to.offset(task.row, position, task.head, 0);
+  ENCORE_UNROLL
+  for (int i = 0; i < slice / row_threads; ++i) {
+    const int d = task.feature + i * row_threads + own_part();
+    // A factor of zero gives zeros, whatever the sums hold.
+    if (d < p.size) to.array.set(start + d, factor == 0 ? 0 : factor * sums[i]);
+  }
+}
+
+}  // namespace encore::internal::gpu

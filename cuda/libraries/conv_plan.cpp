@@ -1,0 +1,154 @@
+#include <algorithm>
+#include <array>
+
+#include <encore/cuda/libraries/conv_plan.h>
+#include <encore/cuda/libraries/operand.h>
+
+namespace encore::internal::gpu {
+namespace {
+
+/// cuDNN has no convolution in one dimension, so time is the width of an image one pixel high.
+CudnnDescriptor tensor_of(const ConvProblem& problem, int64_t id, int64_t count, int64_t width,
+                          int64_t channels, int64_t stored_width) {
+  CudnnDescriptor tensor(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
+  tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
+             float_type(problem.dtype, CUDNN_DATA_FLOAT, CUDNN_DATA_BFLOAT16, CUDNN_DATA_HALF));
+  tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, {count, channels, 1, width});
+  tensor.set(CUDNN_ATTR_TENSOR_STRIDES, {stored_width * channels, 1, width * channels, channels});
+  tensor.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id});
+  tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {problem.alignment});
+  tensor.finalize();
+  return tensor;
+}
+
+CudnnDescriptor convolution_of(const ConvProblem& problem) {
+  CudnnDescriptor conv(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
+  conv.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
+  conv.set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION);
+  conv.set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {2});
+  conv.set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, {0, problem.padding});
+  conv.set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, {0, problem.padding_after()});
+  conv.set(CUDNN_ATTR_CONVOLUTION_DILATIONS, {1, problem.dilation});
+  conv.set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, {1, problem.stride});
+  conv.finalize();
+  return conv;
+}
+
+struct OperationNames {
+  cudnnBackendDescriptorType_t type;
+  cudnnBackendAttributeName_t x, weight, y, convolution, alpha, beta;
+};
+
+/// In the order of `ConvResult`.
+constexpr std::array<OperationNames, 3> operation_names{{
+    {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA},
+    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA},
+    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA},
+}};
+
+/// The operation graph, last, after all that it refers to.
+std::vector<CudnnDescriptor> graph_of(const ConvProblem& p, const NameDevice& name_device) {
+  const OperationNames& names = operation_names.at(static_cast<size_t>(p.result));
+  std::vector<CudnnDescriptor> parts;
+  CudnnDescriptor operation(names.type);
+  const auto attach = [&](cudnnBackendAttributeName_t name, CudnnDescriptor part) {
+    operation.set(name, parts.emplace_back(std::move(part)));
+  };
+  attach(names.x, tensor_of(p, conv_x_id, p.batch, p.used_time(), p.in_channels, p.time));
+  attach(names.weight,
+         tensor_of(p, conv_weight_id, p.out_channels, p.taps, p.in_channels / p.groups, p.taps));
+  attach(names.y, tensor_of(p, conv_y_id, p.batch, p.out_time, p.out_channels, p.out_time));
+  attach(names.convolution, convolution_of(p));
+  operation.set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F);
+  operation.set(names.beta, CUDNN_TYPE_FLOAT, 0.0F);
+  operation.finalize();
+
+  CudnnDescriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+  graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, parts.emplace_back(std::move(operation)));
+  name_device(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, graph);
+  graph.finalize();
+  parts.push_back(std::move(graph));
+  return parts;
+}
+
+/// Engine configurations, best first.
+std::vector<CudnnDescriptor> candidates(const CudnnDescriptor& graph, cudnnBackendHeurMode_t mode,
+                                        const NameDevice& name_device) {
+  const CudnnDescriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+  heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph);
+  heuristics.set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
+  name_device(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, heuristics);
+  std::vector<CudnnDescriptor> configs;
+  if (!heuristics.finalize_if_supported()) return configs;
+
+  int64_t count = 0;
+  check(cudnn().cudnnBackendGetAttribute(heuristics.get(), CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                                         CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &count, nullptr));
+  if (count == 0) return configs;
+  std::vector<cudnnBackendDescriptor_t> handles(count);
+  for (auto& handle : handles) {
+    handle = configs.emplace_back(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).get();
+  }
+  count = heuristics.read(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, count,
+                          handles.data());
+  configs.erase(configs.begin() + count, configs.end());
+  return configs;
+}
+
+bool is_exact_enough(const CudnnDescriptor& config, DType dtype) {
+  const CudnnDescriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+  cudnnBackendDescriptor_t handle = engine.get();
+  config.read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &handle);
+  std::array<cudnnBackendNumericalNote_t, CUDNN_NUMERICAL_NOTE_TYPE_COUNT> notes{};
+  const int64_t count = engine.read(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
+                                    std::ssize(notes), notes.data());
+  return std::none_of(notes.begin(), notes.begin() + count, [&](cudnnBackendNumericalNote_t note) {
+    // Tensor cores take f32 as TF32. Transforms spread a rounding error, or a NaN, over frames.
+    return (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && dtype == DType::f32) ||
+           note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
+           note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
+           note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
+           note == CUDNN_NUMERICAL_NOTE_FFT || note == CUDNN_NUMERICAL_NOTE_WINOGRAD;
+  });
+}
+
+}  // namespace
+
+ConvPlan plan_conv(const ConvProblem& problem, const NameDevice& name_device) {
+  std::vector<CudnnDescriptor> parts = graph_of(problem, name_device);
+  // Mode A has nothing for some grouped or poorly aligned convolutions.
+  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+    for (CudnnDescriptor& config : candidates(parts.back(), mode, name_device)) {
+      if (!is_exact_enough(config, problem.dtype)) continue;
+      CudnnDescriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+      plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config);
+      name_device(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, plan);
+      if (!plan.finalize_if_supported()) continue;
+      int64_t bytes = 0;
+      plan.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &bytes);
+      if (bytes > max_conv_workspace) continue;
+      parts.push_back(std::move(config));
+      return {std::move(parts), std::move(plan), bytes};
+    }
+  }
+  fail("conv: cuDNN has no deterministic plan within ", max_conv_workspace >> 20,
+       " MiB of working space for ", problem.dtype, " input ",
+       Shape{problem.batch, problem.time, problem.in_channels}, " and weight ",
+       Shape{problem.out_channels, problem.in_channels / problem.groups, problem.taps},
+       "; use a smaller batch");
+}
+
+}  // namespace encore::internal::gpu

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <vector>
+
+#include <encore/cuda/libraries/conv.h>
+#include <encore/cuda/libraries/cudnn.h>
+
+namespace encore::internal::gpu {
+
+/// All that the choice of an engine depends on. `x` and `y` are dense and channels last, and so is
+/// the weight: [out_channels, taps, in_channels / groups].
+struct ConvProblem {
+  ConvResult result;
+  DType dtype;
+  int64_t batch, time, out_time, in_channels, out_channels, taps;
+  int64_t stride, padding, dilation, groups;
+  /// Of all three operands, in bytes.
+  int64_t alignment;
+
+  /// Where the last window ends, in frames of `x`. Not positive if it ends in the padding before.
+  int64_t reach() const { return (out_time - 1) * stride + dilation * (taps - 1) + 1 - padding; }
+  // cuDNN always makes every possible frame. So for a `y` that stops short, it is told of less
+  // padding after `x`, and if that is not enough, of fewer frames.
+  int64_t padding_after() const {
+    return time + padding - reach() < stride ? padding : std::max<int64_t>(0, reach() - time);
+  }
+  int64_t used_time() const { return time - reach() < stride ? time : reach(); }
+
+  auto operator<=>(const ConvProblem& other) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
+/// The operands' ids in a plan.
+constexpr int64_t conv_x_id = 1, conv_weight_id = 2, conv_y_id = 3;
+
+constexpr int64_t max_conv_workspace = int64_t{256} << 20;
+
+struct ConvPlan {
+  /// What the plan was made from, which must outlive it.
+  std::vector<CudnnDescriptor> parts;
+  CudnnDescriptor plan;
+  int64_t workspace_bytes;
+};
+
+/// Tells the operation graph, the heuristics or the plan which device it is for.
+using NameDevice = std::function<void(cudnnBackendDescriptorType_t, const CudnnDescriptor&)>;
+
+/// The first engine in cuDNN's order that is deterministic, keeps the operands' precision, sums in
+/// float and needs at most `max_conv_workspace`. Throws if there is none.
+ConvPlan plan_conv(const ConvProblem& problem, const NameDevice& name_device);
+
+}  // namespace encore::internal::gpu

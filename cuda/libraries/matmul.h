@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+#include <encore/core/internal/kernel_args.h>
+#include <encore/cuda/context.h>
+
+namespace encore::internal::gpu {
+
+/// One device's matrix products, by cuBLASLt. Sums are in float, and f32 never drops to TF32.
+class Matmul {
+ public:
+  Matmul();
+  ~Matmul();
+
+  void operator()(Context& context, const MatmulArgs& args);
+
+ private:
+  class Planner;
+  std::unique_ptr<Planner> planner_;  // made by the first product
+};
+
+}  // namespace encore::internal::gpu
