@@ -1,0 +1,19 @@
+# The host-built test device: the sources of cuda/, compiled as C++ against stand-ins for CUDA's
+# runtime, cuBLASLt and cuDNN. docs/cuda.md says what it can and cannot show.
+
+find_package(Boost CONFIG REQUIRED COMPONENTS context)
+
+add_library(encore_cuda_host_headers INTERFACE)
+target_include_directories(encore_cuda_host_headers SYSTEM INTERFACE ${ENCORE_CUDA_INCLUDES})
+
+cmake_path(SET cuda NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../../cuda)
+file(GLOB kernels CONFIGURE_DEPENDS ${cuda}/kernels/*.cu)
+file(GLOB sources CONFIGURE_DEPENDS ${cuda}/*.cpp ${cuda}/libraries/*.cpp *.cpp)
+list(FILTER sources EXCLUDE REGEX "(/absent|/shared_library|_test)\\.cpp$")
+set_source_files_properties(${kernels} PROPERTIES
+  LANGUAGE CXX COMPILE_OPTIONS "-include;${ENCORE_INCLUDE}/encore/tests/cuda_host/platform.h")
+
+add_library(encore_cuda_host_objects OBJECT ${kernels} ${sources})
+target_link_libraries(encore_cuda_host_objects PRIVATE encore_cuda_host_headers Boost::context)
+
+encore_add_library(encore_cuda_host encore_cuda_host_objects Boost::context)

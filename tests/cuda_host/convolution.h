@@ -1,0 +1,20 @@
+#pragma once
+
+#include <encore/tests/cuda_host/elements.h>
+
+namespace encore::cuda_host {
+
+/// What the stand-in for cuDNN computes. Each operand is [count, width, channels].
+struct Convolution {
+  enum Operand { x, weight, y };
+
+  Operand result;
+  std::array<Elements, 3> operands;
+  int64_t stride, dilation, padding_before, padding_after;
+
+  /// Why cuDNN would refuse it, or null.
+  const char* flaw() const;
+  void run(const std::array<void*, 3>& data) const;
+};
+
+}  // namespace encore::cuda_host

@@ -1,0 +1,50 @@
+// Takes the place of `cuda/libraries/shared_library.cpp`: symbols come from the stand-ins.
+
+#include <cublasLt.h>
+#include <cudnn.h>
+
+#include <map>
+#include <string_view>
+#include <utility>
+
+#include <encore/core/error.h>
+#include <encore/cuda/libraries/shared_library.h>
+
+namespace encore::internal::gpu {
+
+SharedLibrary::SharedLibrary(std::string soname) : soname_(std::move(soname)) {}
+
+void* SharedLibrary::symbol(const char* name) const {
+#define ENCORE_EXPORT(function) std::pair(#function, reinterpret_cast<void*>(&function))
+  const std::map<std::string_view, void*> stand_ins{
+      ENCORE_EXPORT(cublasLtCreate),
+      ENCORE_EXPORT(cublasLtGetStatusString),
+      ENCORE_EXPORT(cublasLtMatrixLayoutCreate),
+      ENCORE_EXPORT(cublasLtMatrixLayoutDestroy),
+      ENCORE_EXPORT(cublasLtMatrixLayoutSetAttribute),
+      ENCORE_EXPORT(cublasLtMatmulDescCreate),
+      ENCORE_EXPORT(cublasLtMatmulDescDestroy),
+      ENCORE_EXPORT(cublasLtMatmulDescSetAttribute),
+      ENCORE_EXPORT(cublasLtMatmulPreferenceCreate),
+      ENCORE_EXPORT(cublasLtMatmulPreferenceDestroy),
+      ENCORE_EXPORT(cublasLtMatmulPreferenceSetAttribute),
+      ENCORE_EXPORT(cublasLtMatmulAlgoGetHeuristic),
+      ENCORE_EXPORT(cublasLtMatmul),
+      ENCORE_EXPORT(cudnnCreate),
+      ENCORE_EXPORT(cudnnSetStream),
+      ENCORE_EXPORT(cudnnGetErrorString),
+      ENCORE_EXPORT(cudnnGetLastErrorString),
+      ENCORE_EXPORT(cudnnBackendCreateDescriptor),
+      ENCORE_EXPORT(cudnnBackendDestroyDescriptor),
+      ENCORE_EXPORT(cudnnBackendSetAttribute),
+      ENCORE_EXPORT(cudnnBackendGetAttribute),
+      ENCORE_EXPORT(cudnnBackendFinalize),
+      ENCORE_EXPORT(cudnnBackendExecute),
+  };
+#undef ENCORE_EXPORT
+  const auto found = stand_ins.find(name);
+  if (found == stand_ins.end()) fail("the stand-in for ", soname_, " lacks ", name);
+  return found->second;
+}
+
+}  // namespace encore::internal::gpu

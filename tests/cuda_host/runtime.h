@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <functional>
+
+// `runtime.cpp` defines the calls of CUDA's runtime that the back end makes, for two devices.
+// Work waits in its stream until something has to wait for it. A kernel's fault is reported by the
+// next synchronisation, and unlike on a GPU the device is usable again afterwards.
+
+namespace encore::cuda_host {
+
+/// Queues a grid, or sets the thread's last error if a GPU would refuse it.
+void launch(dim3 blocks, dim3 threads, cudaStream_t stream, std::function<void()> kernel);
+
+/// Queues host code that may touch device memory. False unless the stream is the current device's.
+bool enqueue_work(cudaStream_t stream, std::function<void()> work);
+
+/// Whether the bytes lie within one live allocation of the current device.
+bool is_allocated(const void* pointer, int64_t bytes);
+
+}  // namespace encore::cuda_host
