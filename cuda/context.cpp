@@ -1,9 +1,12 @@
+#include <cuda.h>
+
 #include <bit>
 #include <utility>
 
 #include <encore/core/error.h>
 #include <encore/core/internal/portable.h>
 #include <encore/cuda/context.h>
+#include <encore/cuda/libraries/shared_library.h>
 
 namespace encore::internal::gpu {
 namespace {
@@ -13,6 +16,17 @@ int64_t buffer_size_for(int64_t bytes) {
   constexpr int64_t largest_step = int64_t{8} << 20;
   if (bytes > largest_step) return round_up(bytes, largest_step);
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(bytes)));
+}
+
+/// Only the driver can say: the runtime answers "device 0" for a thread that has none.
+bool thread_has_device() {
+  struct Driver {
+    SharedLibrary library{"libcuda.so.1"};
+    ENCORE_IMPORT(cuCtxGetCurrent);
+  };
+  static const auto* const driver = new Driver;
+  CUcontext current = nullptr;
+  return driver->cuCtxGetCurrent(&current) == CUDA_SUCCESS && current != nullptr;
 }
 
 }  // namespace
@@ -28,8 +42,8 @@ void check(cudaError_t status, std::string_view what) {
   throw Error(text);
 }
 
-CurrentDevice::CurrentDevice(int index) : index_(index) {
-  cudaGetDevice(&previous_);
+CurrentDevice::CurrentDevice(int index) : index_(index), previous_(index) {
+  if (thread_has_device()) cudaGetDevice(&previous_);
   cudaSetDevice(index_);
 }
 
@@ -85,9 +99,14 @@ const int64_t* Context::stage(std::span<const int64_t> values) {
 }
 
 void Context::upload(void* device, const void* host, int64_t bytes) const {
-  // The runtime has read pageable memory by the time that it returns.
   check(cudaMemcpyAsync(device, host, static_cast<size_t>(bytes), cudaMemcpyHostToDevice, stream_),
         "copying to the device");
+  // By now the runtime has read pageable memory, but not memory that the user has pinned.
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, host), "copying to the device");
+  if (attributes.type != cudaMemoryTypeUnregistered) {
+    check(cudaStreamSynchronize(stream_), "queued work");
+  }
 }
 
 }  // namespace encore::internal::gpu

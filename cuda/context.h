@@ -15,8 +15,11 @@ namespace encore::internal::gpu {
 /// Throws an `Error` that names `what` unless `status` is success.
 void check(cudaError_t status, std::string_view what);
 
-/// Makes a device the thread's current one for a scope. It never throws, since destructors use it:
-/// a device that cannot be chosen fails the next call.
+/// Makes a device the thread's current one for a scope. Destructors use it, so a device that cannot
+/// be chosen fails the next call, not this one.
+///
+/// A thread that had no device keeps this one. Going back to the default would start device 0,
+/// and take memory there, in every process of a job that has a GPU each.
 class CurrentDevice {
  public:
   explicit CurrentDevice(int index);
@@ -26,7 +29,7 @@ class CurrentDevice {
 
  private:
   int index_;
-  int previous_ = 0;
+  int previous_;
 };
 
 /// On the current device. Null when there is no memory left.
@@ -54,6 +57,7 @@ class Context {
   /// Any thread may ask at any time.
   int64_t scratch_bytes() const { return scratch_bytes_; }
 
+  /// `host` may be reused as soon as this returns.
   void upload(void* device, const void* host, int64_t bytes) const;
 
  private:

@@ -227,12 +227,13 @@ void Matmul::operator()(Context& context, const MatmulArgs& args) {
   // cuBLAS's kernels put the batch in a grid dimension that ends at 65,535.
   constexpr int64_t max_batch = 1 << 15;
   if (!planner_) planner_ = std::make_unique<Planner>();
+  const View out = dense_view(args.out.data, args.out.dtype, args.out.shape);
   for (int64_t first = 0; first < args.out.shape[0]; first += max_batch) {
     const int64_t count = std::min(max_batch, args.out.shape[0] - first);
     context.begin_call();  // the slices share one workspace
     planner_->multiply(
         context, {batch_slice(args.a, first, count), batch_slice(args.b, first, count), args.bias,
-                  batch_slice(args.out, first, count)});
+                  batch_slice(out, first, count)});
   }
 }
 

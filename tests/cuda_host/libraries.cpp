@@ -1,6 +1,7 @@
 // Takes the place of `cuda/libraries/shared_library.cpp`: symbols come from the stand-ins.
 
 #include <cublasLt.h>
+#include <cuda.h>
 #include <cudnn.h>
 
 #include <map>
@@ -17,6 +18,7 @@ SharedLibrary::SharedLibrary(std::string soname) : soname_(std::move(soname)) {}
 void* SharedLibrary::symbol(const char* name) const {
 #define ENCORE_EXPORT(function) std::pair(#function, reinterpret_cast<void*>(&function))
   const std::map<std::string_view, void*> stand_ins{
+      ENCORE_EXPORT(cuCtxGetCurrent),
       ENCORE_EXPORT(cublasLtCreate),
       ENCORE_EXPORT(cublasLtGetStatusString),
       ENCORE_EXPORT(cublasLtMatrixLayoutCreate),

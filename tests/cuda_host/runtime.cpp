@@ -1,5 +1,9 @@
+#include <cuda.h>
+
+#include <algorithm>
 #include <cstring>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <string_view>
 #include <utility>
@@ -16,6 +20,8 @@ struct CUstream_st {  // NOLINT(readability-identifier-naming)
   const char* fault = nullptr;
 };
 
+struct CUctx_st {};  // NOLINT(readability-identifier-naming)
+
 namespace encore::cuda_host {
 namespace {
 
@@ -26,6 +32,8 @@ struct Runtime {
   std::mutex mutex;
   Memory memory;
   std::deque<CUstream_st> streams;
+  /// Sizes by start.
+  std::map<const char*, size_t> pinned;
 
   void drain(CUstream_st& stream) {
     if (stream.queue.empty()) return;
@@ -48,6 +56,7 @@ Runtime& runtime() {
 }
 
 thread_local int current_device = 0;
+thread_local bool has_device = false;
 thread_local cudaError_t last_error = cudaSuccess;
 thread_local const char* last_fault = "a kernel failed";
 
@@ -63,6 +72,13 @@ cudaError_t finish(CUstream_st& stream) {
   if (stream.fault == nullptr) return cudaSuccess;
   last_fault = std::exchange(stream.fault, nullptr);
   return refuse(cudaErrorLaunchFailure);
+}
+
+bool is_pinned(const void* pointer) {
+  const std::lock_guard lock(runtime().mutex);
+  return std::ranges::any_of(runtime().pinned, [&](const auto& range) {
+    return pointer >= range.first && pointer < range.first + range.second;
+  });
 }
 
 bool is_within(dim3 size, dim3 limit) {
@@ -134,7 +150,14 @@ cudaError_t cudaGetDevice(int* device) {
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device >= device_count) return refuse(cudaErrorInvalidDevice);
   current_device = device;
+  has_device = true;
   return cudaSuccess;
+}
+
+CUresult cuCtxGetCurrent(CUcontext* pctx) {
+  static CUctx_st context;
+  *pctx = has_device ? &context : nullptr;
+  return CUDA_SUCCESS;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
@@ -183,7 +206,26 @@ cudaError_t cudaFree(void* devPtr) {
   return runtime().memory.release(devPtr) ? cudaSuccess : refuse(cudaErrorInvalidValue);
 }
 
-/// Host memory counts as pageable: an upload reads it at once, and a download waits in the stream.
+cudaError_t cudaHostRegister(void* ptr, size_t size, unsigned int /*flags*/) {
+  const std::lock_guard lock(runtime().mutex);
+  const bool is_new = runtime().pinned.emplace(static_cast<char*>(ptr), size).second;
+  return is_new ? cudaSuccess : refuse(cudaErrorInvalidValue);
+}
+
+cudaError_t cudaHostUnregister(void* ptr) {
+  const std::lock_guard lock(runtime().mutex);
+  const bool was_pinned = runtime().pinned.erase(static_cast<char*>(ptr)) == 1;
+  return was_pinned ? cudaSuccess : refuse(cudaErrorInvalidValue);
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* ptr) {
+  *attributes = {};
+  if (is_pinned(ptr)) attributes->type = cudaMemoryTypeHost;
+  if (is_device_address(ptr)) attributes->type = cudaMemoryTypeDevice;
+  return cudaSuccess;
+}
+
+/// An upload reads pageable memory at once. All else happens when the stream gets to it.
 cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpyKind kind,
                             cudaStream_t stream) {
   const bool uploads = kind == cudaMemcpyHostToDevice;
@@ -192,9 +234,10 @@ cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpy
     return refuse(cudaErrorInvalidValue);
   }
   std::vector<char> staged;
-  if (uploads) staged.assign(static_cast<const char*>(src), static_cast<const char*>(src) + count);
+  const auto* bytes = static_cast<const char*>(src);
+  if (uploads && !is_pinned(src)) staged.assign(bytes, bytes + count);
   const bool queued = enqueue_work(stream, [=, staged = std::move(staged)] {
-    std::memcpy(dst, uploads ? staged.data() : src, count);
+    std::memcpy(dst, staged.empty() ? src : staged.data(), count);
   });
   return queued ? cudaSuccess : refuse(cudaErrorInvalidResourceHandle);
 }

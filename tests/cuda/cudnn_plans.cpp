@@ -1,0 +1,122 @@
+// The real cuDNN plans our descriptors for GPUs that are only described to it.
+
+#include <encore/cuda/libraries/conv_plan.h>
+#include <encore/tests/support/support.h>
+#include <nlohmann/json.hpp>
+
+namespace encore::test {
+namespace {
+
+using namespace internal::gpu;
+
+struct Gpu {
+  const char* name;
+  int version, multiprocessors, shared_bytes;
+};
+
+/// The keys are those that cuDNN 9 writes for a real device.
+CudnnDescriptor describe(const Gpu& gpu) {
+  const std::string text = nlohmann::json{
+      {"deviceName", gpu.name},
+      {"deviceVer", gpu.version},
+      {"multiProcessorCount", gpu.multiprocessors},
+      {"maxSharedMemoryPerBlockOptin", gpu.shared_bytes},
+      {"maxSharedMemoryPerBlock", 49152},
+      {"reservedSharedMemoryPerBlock", 1024},
+      {"warpSize", 32},
+      {"maxRegistersPerSM", 65536},
+      {"regsPerBlock", 65536},
+      {"maxCtasPerSM", 32},
+      {"maxThreadsPerBlock", 1024},
+      {"maxThreadsPerSM", 2048},
+      {"maxBlockSize", {1024, 1024, 64}},
+      {"maxGridSize", {2147483647, 65535, 65535}},
+      {"totalGlobalMem", 85000000000},
+      {"l2CacheSize", 52428800},
+      {"smClockRateKHz", 1980000},
+      {"memClockRateKHz", 2619000},
+      {"supportCoopLaunch", 1},
+      {"pciDeviceId", 0},
+      {"isTccDriver", 0},
+      {"cudaDeviceId", 0},
+      {"driverVer",
+       CUDART_VERSION}}.dump();
+  CudnnDescriptor properties(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR);
+  properties.set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, std::ssize(text),
+                 text.data());
+  properties.finalize();
+  return properties;
+}
+
+NameDevice naming(const CudnnDescriptor& properties) {
+  return [&properties](cudnnBackendDescriptorType_t type, const CudnnDescriptor& part) {
+    if (type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR) {
+      part.set(CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, properties);
+    } else if (type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
+      part.set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, properties);
+    }
+  };
+}
+
+constexpr Gpu a100{"A100", 800, 108, 166912}, h100{"H100", 900, 132, 232448};
+
+struct Layer {
+  int64_t time, out_time, in_channels, out_channels, taps, stride, padding = 0, groups = 1;
+  bool aligned = true;
+};
+
+void check_plans(const std::vector<Layer>& layers) {
+  for (const Gpu& gpu : {a100, h100}) {
+    const CudnnDescriptor properties = describe(gpu);
+    for (const Layer& x : layers) {
+      for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+        for (const ConvResult result : {ConvResult::y, ConvResult::x, ConvResult::weight}) {
+          INFO(message(gpu.name, ", ", x.time, " frames, ", dtype, ", result ",
+                       static_cast<int>(result)));
+          const ConvProblem problem{result,
+                                    dtype,
+                                    8,
+                                    x.time,
+                                    x.out_time,
+                                    x.in_channels,
+                                    x.out_channels,
+                                    x.taps,
+                                    x.stride,
+                                    x.padding,
+                                    1,
+                                    x.groups,
+                                    x.aligned ? 16 : size_of(dtype)};
+          CHECK_NOTHROW(plan_conv(problem, naming(properties)));
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("cuda libraries: cuDNN plans wav2vec2-base for ten seconds of speech") {
+  check_plans({{160000, 31999, 1, 512, 10, 5},
+               {31999, 15999, 512, 512, 3, 2},
+               {15999, 7999, 512, 512, 3, 2},
+               {7999, 3999, 512, 512, 3, 2},
+               {3999, 1999, 512, 512, 3, 2},
+               {1999, 999, 512, 512, 2, 2},
+               {999, 499, 512, 512, 2, 2},
+               {499, 499, 768, 768, 128, 1, 64, 16}});
+}
+
+TEST_CASE("cuda libraries: cuDNN plans depthwise, causal, cropped and unaligned convolutions") {
+  check_plans({{499, 499, 256, 256, 31, 1, 15, 256},
+               {499, 499, 256, 256, 31, 1, 30, 256},
+               {499, 400, 256, 256, 3, 1},
+               {11, 6, 3, 5, 3, 2, 1, 1, false}});
+}
+
+TEST_CASE("cuda libraries: cuDNN's refusal is an error") {
+  const CudnnDescriptor properties = describe(a100);
+  const ConvProblem too_long{ConvResult::y, DType::f32, 1, 10, 9, 4, 4, 3, 1, 0, 1, 1, 16};
+  const std::string error = error_of([&] { plan_conv(too_long, naming(properties)); });
+  CHECK_MESSAGE(error.starts_with("conv: cuDNN: CUDNN_STATUS_BAD_PARAM"), error);
+}
+
+}  // namespace
+}  // namespace encore::test

@@ -1,0 +1,174 @@
+// Planted faults, each of which the host-built device must catch.
+
+#include <cublasLt.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include <encore/core/internal/map.h>
+#include <encore/core/internal/tensor_data.h>
+#include <encore/tests/cuda_host/platform.h>
+#include <encore/tests/cuda_host/thread_order.h>
+#include <encore/tests/support/support.h>
+
+// After the platform, as in the kernels' own build.
+#include <encore/cuda/kernels/collective.cuh>
+
+namespace encore::test {
+namespace {
+
+using namespace internal::gpu;
+
+constexpr int threads = 64;
+
+Context& context() {
+  cudaSetDevice(0);
+  static auto* const own = new Context(0, cuda().backend().allocator());
+  return *own;
+}
+
+/// What one block of `kernel` leaves in a fresh allocation of a float per thread.
+std::vector<float> output_of(void (*kernel)(float*)) {
+  cudaSetDevice(0);
+  const size_t bytes = threads * sizeof(float);
+  const std::unique_ptr<void, decltype(&cudaFree)> out(allocate_or_null(bytes), cudaFree);
+  launch(context(), "planted", kernel, {1, threads}, static_cast<float*>(out.get()));
+  std::vector<float> values(threads);
+  check(
+      cudaMemcpyAsync(values.data(), out.get(), bytes, cudaMemcpyDeviceToHost, context().stream()),
+      "copy");
+  check(cudaStreamSynchronize(context().stream()), "planted");
+  return values;
+}
+
+bool has_nan(const std::vector<float>& values) {
+  return std::any_of(values.begin(), values.end(), [](float value) { return std::isnan(value); });
+}
+
+/// Each thread reads what the one before it wrote, which forward order alone would forgive.
+template <bool Waits>
+void shift_kernel(float* out) {
+  ENCORE_SHARED(float[threads], values);
+  values[thread_index()] = static_cast<float>(thread_index());
+  if (Waits) __syncthreads();
+  global(out + thread_index()) = values[std::max(thread_index() - 1, 0)];
+}
+
+TEST_CASE("host-built device: a missing barrier shows") {
+  for (const char* order : {"shuffled", "reversed", "forward"}) {
+    const ThreadOrder scope(order);
+    const std::vector<float> shifted = output_of(shift_kernel<true>);
+    CHECK(!has_nan(shifted));
+    CHECK(shifted.back() == threads - 2);
+    CHECK(has_nan(output_of(shift_kernel<false>)) == (std::string_view(order) != "forward"));
+  }
+  const ThreadOrder misspelt("sideways");
+  CHECK_ERROR(output_of(shift_kernel<true>), "ENCORE_THREAD_ORDER must be");
+}
+
+TEST_CASE("host-built device: divergent barriers and shuffles fail, and it recovers") {
+  const auto skips_barrier = [](float*) {
+    if (thread_index() != 5) __syncthreads();
+  };
+  const auto takes_another_barrier = [](float*) {
+    if (thread_index() < warp_size) __syncthreads();
+    if (thread_index() >= warp_size) __syncthreads();
+  };
+  const auto skips_shuffle = [](float*) {
+    if (thread_index() != 5) across_lanes(1, Sum{});
+  };
+  CHECK_ERROR(output_of(skips_barrier), "never reach a barrier");
+  CHECK_ERROR(output_of(takes_another_barrier), "different barriers");
+  CHECK_ERROR(output_of(skips_shuffle), "never reach a barrier or a shuffle");
+  const auto counts = [](float* out) { global(out + thread_index()) = across_block(1, Sum{}); };
+  CHECK(output_of(counts) == std::vector<float>(threads, threads));
+}
+
+TEST_CASE("host-built device: bad addresses and too much shared memory fail") {
+  static float on_host = 0;
+  const auto misaligned = [](float* out) { global(reinterpret_cast<float4*>(out + 1)) = {}; };
+  const auto greedy = [](float* out) {
+    ENCORE_SHARED(float[12 * 1024 + 1], values);
+    global(out) = values[0];
+  };
+  CHECK_ERROR(output_of([](float*) { global(&on_host) = 1; }), "touched host memory");
+  CHECK_ERROR(output_of(misaligned), "misaligned address");
+  CHECK_ERROR(output_of(greedy), "48 KB");
+}
+
+TEST_CASE("host-built device: fresh memory is NaN") {
+  CHECK(has_nan(output_of([](float*) {})));
+}
+
+TEST_CASE("host-built device: launches that a GPU refuses are refused") {
+  void (*const idle)() = [] {};
+  cudaStream_t stream = context().stream();
+  CHECK_ERROR(launch(context(), "idle", idle, {0, 32}), "idle failed: invalid configuration");
+  CHECK_ERROR(launch(context(), "idle", idle, {1, 1025}), "invalid configuration");
+  CHECK(enqueue(idle, {1, 65536, 1}, 1, stream) == cudaErrorInvalidConfiguration);
+  CHECK(enqueue(idle, 1, {1, 1, 65}, stream) == cudaErrorInvalidConfiguration);
+  CHECK(enqueue(idle, 1, 1024, stream) == cudaSuccess);
+  const CurrentDevice other(1);
+  CHECK(enqueue(idle, 1, 1, stream) == cudaErrorInvalidResourceHandle);
+}
+
+TEST_CASE("host-built device: work waits in its stream") {
+  static int runs = 0;
+  runs = 0;
+  launch(context(), "count", +[] { ++runs; }, {3, 2});
+  CHECK(runs == 0);
+  CHECK(cudaStreamSynchronize(context().stream()) == cudaSuccess);
+  CHECK(runs == 6);
+}
+
+TEST_CASE("host-built device: host code cannot touch device memory") {
+  const Tensor x = internal::filled({4}, 1, DType::f32, cuda());
+  cuda().synchronize();
+  const volatile float* element = static_cast<float*>(internal::view_of(x).data);
+  const pid_t child = fork();
+  if (child == 0) {
+    std::signal(SIGSEGV, [](int) { _exit(42); });
+    _exit(static_cast<int>(*element));
+  }
+  int status = 0;
+  REQUIRE(waitpid(child, &status, 0) == child);
+  CHECK(WEXITSTATUS(status) == 42);
+}
+
+TEST_CASE("host-built device: cuBLAS refuses a leading dimension below the rows") {
+  const auto heuristics = [](int64_t leading) {
+    cublasLtHandle_t handle = nullptr;
+    cublasLtMatmulDesc_t operation = nullptr;
+    cublasLtMatrixLayout_t square = nullptr;
+    cublasLtMatmulPreference_t preference = nullptr;
+    cublasLtCreate(&handle);
+    cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    cublasLtMatrixLayoutCreate(&square, CUDA_R_32F, 8, 8, leading);
+    cublasLtMatmulPreferenceCreate(&preference);
+    cublasLtMatmulHeuristicResult_t result{};
+    int count = 0;
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+        handle, operation, square, square, square, square, preference, 1, &result, &count);
+    cublasLtMatmulPreferenceDestroy(preference);
+    cublasLtMatrixLayoutDestroy(square);
+    cublasLtMatmulDescDestroy(operation);
+    return status;
+  };
+  CHECK(heuristics(8) == CUBLAS_STATUS_SUCCESS);
+  CHECK(heuristics(7) == CUBLAS_STATUS_INVALID_VALUE);
+}
+
+TEST_CASE("host-built device: the libraries refuse host memory and wrong sizes") {
+  const Tensor here = empty({1, 4, 4}, DType::f32, cuda()),
+               there = empty({1, 4, 4}, DType::f32, cpu());
+  const internal::View good = internal::view_of(here), bad = internal::view_of(there);
+  internal::Backend& backend = cuda().backend();
+  CHECK_ERROR(backend.matmul({good, bad, {}, good}), "cuBLAS: an invalid value");
+  const internal::View weight = internal::view_of(here, {4, 4, 1});
+  CHECK_ERROR(backend.conv({bad, weight, good, 1, 0, 1, 1}), "not within an allocation");
+  CHECK_ERROR(backend.conv({good, weight, good, 1, -1, 1, 1}), "out of range");
+}
+
+}  // namespace
+}  // namespace encore::test
