@@ -60,10 +60,10 @@ struct Lattice {
   /// `direction`, and the one beyond if that is another class.
   __device__ double sum_neighbours(int64_t step, int64_t state, int64_t direction) const {
     const int64_t near = state + direction, far = near + direction;
-    const bool skips = far >= 0 && far < states && class_of(far) != class_of(state);
     const double a = cell(step, state);
-    const double b = near >= 0 && near < states ? cell(step, near) : impossible;
-    const double c = skips ? cell(step, far) : impossible;
+    double b = impossible, c = impossible;
+    if (near >= 0 && near < states) b = cell(step, near);
+    if (far >= 0 && far < states && class_of(far) != class_of(state)) c = cell(step, far);
     const double largest = fmax(a, fmax(b, c));
     const double shift = largest == impossible ? 0 : largest;
     return shift + log(exp(a - shift) + exp(b - shift) + exp(c - shift));

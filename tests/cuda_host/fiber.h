@@ -35,7 +35,9 @@ class Fiber {
   boost::context::detail::fcontext_t context_ = nullptr;
   const void* stack_ = nullptr;
   size_t stack_bytes_ = 0;
+#ifdef __SANITIZE_ADDRESS__
   void* sanitizer_state_ = nullptr;
+#endif
 };
 
 }  // namespace encore::cuda_host

@@ -12,12 +12,13 @@
 #include <encore/cuda/libraries/shared_library.h>
 
 namespace encore::internal::gpu {
+namespace {
 
-SharedLibrary::SharedLibrary(std::string soname) : soname_(std::move(soname)) {}
+using Symbols = std::map<std::string_view, void*>;
 
-void* SharedLibrary::symbol(const char* name) const {
+Symbols* stand_ins() {
 #define ENCORE_EXPORT(function) std::pair(#function, reinterpret_cast<void*>(&function))
-  const std::map<std::string_view, void*> stand_ins{
+  static auto* const symbols = new Symbols{
       ENCORE_EXPORT(cuCtxGetCurrent),
       ENCORE_EXPORT(cublasLtCreate),
       ENCORE_EXPORT(cublasLtGetStatusString),
@@ -44,8 +45,18 @@ void* SharedLibrary::symbol(const char* name) const {
       ENCORE_EXPORT(cudnnBackendExecute),
   };
 #undef ENCORE_EXPORT
-  const auto found = stand_ins.find(name);
-  if (found == stand_ins.end()) fail("the stand-in for ", soname_, " lacks ", name);
+  return symbols;
+}
+
+}  // namespace
+
+SharedLibrary::SharedLibrary(std::string soname)
+    : soname_(std::move(soname)), handle_(stand_ins()) {}
+
+void* SharedLibrary::symbol(const char* name) const {
+  const Symbols& symbols = *static_cast<Symbols*>(handle_);
+  const auto found = symbols.find(name);
+  if (found == symbols.end()) fail("the stand-in for ", soname_, " lacks ", name);
   return found->second;
 }
 
