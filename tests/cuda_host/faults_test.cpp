@@ -122,19 +122,41 @@ TEST_CASE("host-built device: work waits in its stream") {
   CHECK(runs == 6);
 }
 
+/// Runs `action` in a child process, with its reports silenced, and returns the exit status.
+int exit_status_of(const std::function<void()>& action) {
+  const pid_t child = fork();
+  if (child == 0) {
+    close(STDERR_FILENO);
+    std::signal(SIGSEGV, [](int) { _exit(SIGSEGV); });
+    action();
+    _exit(0);
+  }
+  int status = 0;
+  REQUIRE(waitpid(child, &status, 0) == child);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
 TEST_CASE("host-built device: host code cannot touch device memory") {
   const Tensor x = internal::filled({4}, 1, DType::f32, cuda());
   cuda().synchronize();
   const volatile float* element = static_cast<float*>(internal::view_of(x).data);
-  const pid_t child = fork();
-  if (child == 0) {
-    std::signal(SIGSEGV, [](int) { _exit(42); });
-    _exit(static_cast<int>(*element));
-  }
-  int status = 0;
-  REQUIRE(waitpid(child, &status, 0) == child);
-  CHECK(WEXITSTATUS(status) == 42);
+  CHECK(exit_status_of([&] { _exit(static_cast<int>(*element)); }) == SIGSEGV);
 }
+
+#ifdef __SANITIZE_ADDRESS__
+template <int SharedSkip, int GlobalSkip>
+void overrun_kernel(float* out) {
+  ENCORE_SHARED(float[threads], values);
+  const float* shared = values;
+  global(out + thread_index() + GlobalSkip) = shared[thread_index() + SharedSkip];
+}
+
+TEST_CASE("host-built device: the sanitizer stops an overrun by one element") {
+  CHECK(exit_status_of([] { output_of(overrun_kernel<0, 0>); }) == 0);
+  CHECK(exit_status_of([] { output_of(overrun_kernel<1, 0>); }) != 0);
+  CHECK(exit_status_of([] { output_of(overrun_kernel<0, 1>); }) != 0);
+}
+#endif
 
 TEST_CASE("host-built device: cuBLAS refuses a leading dimension below the rows") {
   const auto heuristics = [](int64_t leading) {
