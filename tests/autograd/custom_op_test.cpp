@@ -21,7 +21,7 @@ struct Pair : Op {
     for (const size_t i : {0, 1}) {
       if (args.needs(i)) grads[i] = args.grad(0) * args.input(1 - i) + args.grad(1);
     }
-    if (fault == Fault::wrong_gradient) grads[1] *= 1.01;
+    if (fault == Fault::wrong_gradient && args.needs(1)) grads[1] *= 1.01;
     if (fault == Fault::wrong_shape) grads[0] = sum(grads[0]);
     return grads;
   }

@@ -89,7 +89,7 @@ void check_deep_chain(int64_t size, int ops, Tensor (*link)(const Tensor&)) {
   run_on_small_stack([=] {
     const Tensor x = full({size}, 3).set_requires_grad();
     const auto chain = [&] {
-      Tensor y = x;
+      Tensor y = x * 1;  // a view of the leaf itself would never need a replay
       for (int i = 0; i < 1'000'000; i += ops) y = link(y);
       return sum(y * y);
     };
@@ -115,7 +115,7 @@ TEST_SUITE("deep") {
     check_deep_chain(2, 2, [](const Tensor& y) {
       const Tensor own =
           y.rank() == 1 && !y.is_only_handle() ? y * 1 : y;  // not a view of the leaf
-      return reshape(reshape(own, {1, 2}), {2});
+      return reshape(reshape(y, {1, 2}), {2});
     });
   }
 }

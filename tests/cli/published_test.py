@@ -8,7 +8,7 @@ from pathlib import Path
 
 EXPECTED = json.loads((Path(__file__).parent.parent / "reference/transcripts.json").read_text())
 CLIPS = [Path(EXPECTED["folder"]) / name for name in EXPECTED["texts"]]
-UNREACHABLE = ("HF_HUB_OFFLINE", "cannot reach")
+UNREACHABLE = ("HF_HUB_OFFLINE", "check the connection", "cannot be fetched")
 
 
 def skip(reason):

@@ -81,7 +81,7 @@ class Trial {
 };
 
 /// The largest difference, as a share of the largest finite value expected.
-inline double relative_error(const Tensor& actual, const Tensor& expected) {
+inline double parity_error(const Tensor& actual, const Tensor& expected) {
   const auto got = actual.to_vector<double>(), wanted = expected.to_vector<double>();
   double scale = 1e-30, worst = 0;
   for (size_t i = 0; i < got.size(); ++i) {
@@ -110,7 +110,7 @@ inline void check_against_cpu(DType dtype, const std::function<void(Trial&)>& ke
   for (size_t i = 0; i < expected.size(); ++i) {
     INFO("result ", i, " of shape ", to_string(expected[i].shape()), " in ", to_string(dtype));
     const bool is_exact = !is_floating(expected[i].dtype());
-    CHECK(relative_error(forward[i], expected[i]) <= (is_exact ? 0 : tolerance));
+    CHECK(parity_error(forward[i], expected[i]) <= (is_exact ? 0 : tolerance));
     CHECK((to_bytes(forward[i]) == to_bytes(reversed[i])));
   }
 }

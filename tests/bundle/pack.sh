@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Packs a build into BUILD_FOLDER/bundle, which then needs nothing from the checkout.
+#   pack.sh BUILD_FOLDER
+set -euo pipefail
+
+tests=$(cd "$(dirname "$0")/.." && pwd)
+bundle=$1/bundle
+most_mib=60
+
+if [[ ! -x $1/encore-tests-cuda ]]; then
+  echo "error: this build has no CUDA back end to bundle; put nvcc on the PATH" >&2
+  exit 1
+fi
+rm -rf "$bundle"
+mkdir -p "$bundle"/{bin,lib,tests}
+cp "$tests/bundle/run.sh" "$bundle/run"
+cp -r "$tests"/{reference,bench,cli} "$bundle/tests"
+
+for program in encore encore-tests encore-tests-cuda encore-bench; do
+  strip -o "$bundle/bin/$program" "$1/$program"
+  # An RPATH, unlike a RUNPATH, also serves the libraries' own needs.
+  # shellcheck disable=SC2016
+  patchelf --force-rpath --set-rpath '$ORIGIN/../lib' "$bundle/bin/$program"
+  # The C library must be the machine's own.
+  ldd "$1/$program" | awk '$3 ~ /^\// && $1 !~ /^lib(c|m|dl|rt|pthread|resolv)\.so/ {print $3}' |
+    xargs cp -L -t "$bundle/lib"
+done
+
+tree_bytes=$(cd "$tests/.." && git ls-files -z -co --exclude-standard | xargs -0 cat | wc -c)
+mib=$((($(du -sb "$bundle" | cut -f1) + tree_bytes) / 1048576 + 1))
+echo "$bundle is ready; with the working tree it takes $mib MiB"
+if ((mib >= most_mib)); then
+  echo "error: it must stay under $most_mib MiB" >&2
+  exit 1
+fi
