@@ -90,7 +90,9 @@ class ProgramTest(unittest.TestCase):
     def test_study_takes_a_folder_with_only_a_config(self):
         shutil.copy(TINY / "config.json", self.folder)
         flags = [*STUDY[2:], "--dry-run"]
-        self.assertEqual(self.lines("study", self.folder, *flags), self.lines("study", TINY, *flags))
+        self.assertEqual(
+            self.lines("study", self.folder, *flags), self.lines("study", TINY, *flags)
+        )
 
     def test_a_policy_that_does_not_fit_leaves_the_others_running(self):
         flags = [*STUDY, "--checkpoint", "none", "--checkpoint", "layers"]
@@ -116,7 +118,9 @@ class ProgramTest(unittest.TestCase):
         self.fails(1, "vocab.json", "transcribe", TINY, self.clip("a.wav", 900))
 
     def test_dump_writes_the_expected_keys_without_reading_them(self):
-        case = shutil.copytree(TINY, self.folder / "case", ignore=shutil.ignore_patterns("expected*"))
+        case = shutil.copytree(
+            TINY, self.folder / "case", ignore=shutil.ignore_patterns("expected*")
+        )
         self.assertEqual(self.lines("dump", case, "--out", self.folder / "out"), [])
         actual = read_safetensors(self.folder / "out")
         expected = read_safetensors(TINY / "expected.safetensors")

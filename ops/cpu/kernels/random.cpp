@@ -56,15 +56,19 @@ void philox_batch(RandomKey key, uint64_t first, RandomBits* out) {
 }
 #endif
 
-/// Fills `out` from `value(i)`, which gives a float, a double or an int64_t.
-template <class Value>
-void generate_with(const View& out, const Value& value) {
+/// Fills `out` four elements at a time, which share a block of random bits: `make(block)` gives a
+/// function from a lane to its float, double or int64_t.
+template <class Make>
+void generate_with(const View& out, const Make& make) {
   const int64_t n = out.shape[0];
   for_ranges(ceil_div(n, chunk), chunk, [&](int64_t begin, int64_t end) {
-    decltype(value(0)) values[chunk];
+    decltype(make(0)(0)) values[chunk];
     for (int64_t first = begin * chunk; first < std::min(n, end * chunk); first += chunk) {
       const int64_t count = std::min(chunk, n - first);
-      for (int64_t i = 0; i < count; ++i) values[i] = value(first + i);
+      for (int64_t i = 0; i < count; i += 4) {
+        const auto value = make((first + i) / 4);
+        for (int lane = 0; lane < 4; ++lane) values[i + lane] = value(lane);
+      }
       store_line(out, first, count, 1, values);
     }
   });
@@ -117,22 +121,31 @@ void CpuBackend::dropout(const DropoutArgs& args) {
 void CpuBackend::generate(const GenerateArgs& args) {
   const auto a = static_cast<float>(args.a);
   const auto b = static_cast<float>(args.b);
-  const auto lane = [](int64_t i) { return static_cast<int>(i % 4); };
   switch (args.kind) {
     case GenerateArgs::Kind::ramp:
-      return generate_with(args.out,
-                           [&](int64_t i) { return args.a + args.b * static_cast<double>(i); });
+      return generate_with(args.out, [&](int64_t block) {
+        return [&args, block](int lane) {
+          return args.a + args.b * static_cast<double>(4 * block + lane);
+        };
+      });
     case GenerateArgs::Kind::uniform:
-      return generate_with(args.out, [&](int64_t i) {
-        return a + b * uniform_value(philox(args.key, i / 4), lane(i));
+      return generate_with(args.out, [&](int64_t block) {
+        return [=, bits = philox(args.key, block)](int lane) {
+          return a + b * uniform_value(bits, lane);
+        };
       });
     case GenerateArgs::Kind::normal:
-      return generate_with(args.out, [&](int64_t i) {
-        return a + b * normal_value(philox(args.key, i / 4), lane(i));
+      return generate_with(args.out, [&](int64_t block) {
+        return [=, bits = philox(args.key, block)](int lane) {
+          return a + b * normal_value(bits, lane);
+        };
       });
     case GenerateArgs::Kind::integer:
-      return generate_with(args.out, [&](int64_t i) {
-        return truncate(args.a) + integer_value(philox(args.key, i), truncate(args.b));
+      return generate_with(args.out, [&](int64_t block) {
+        return [&args, block](int lane) {
+          return truncate(args.a) +
+                 integer_value(philox(args.key, 4 * block + lane), truncate(args.b));
+        };
       });
   }
 }
