@@ -89,13 +89,18 @@ struct MatmulArgs {
   View out;   // [batch, m, n]
 };
 
-/// Cross-correlation over time, channels last, with zero padding on both sides and no bias.
-/// Each of the three kernels writes one of the views from the other two.
+/// Cross-correlation over time and width, channels last, with zero padding on both sides and no
+/// bias. A one-dimensional one has width 1. Each of the three kernels writes one of the views from
+/// the other two.
 struct ConvArgs {
-  View x;       // [batch, time, in_channels]
-  View weight;  // [out_channels, in_channels / groups, taps]
-  View y;       // [batch, out_time, out_channels]; may stop short of the last possible frame
-  int64_t stride, padding, dilation, groups;
+  struct Axis {
+    int64_t stride = 1, padding = 0, dilation = 1;
+  };
+  View x;       // [batch, time, width, in_channels]
+  View weight;  // [out_channels, in_channels / groups, taps, width_taps]
+  View y;       // [batch, out_time, out_width, out_channels]
+  Axis time, width;
+  int64_t groups;
 };
 
 /// Along rows. A row that is all -inf gives zeros, or -inf as a logarithm.
@@ -131,13 +136,16 @@ struct DropoutArgs {
 
 /// `out = dropout(softmax(scale * q · kᵀ + bias)) · v`, for each row and head, in tiles.
 ///
+/// With positions, query `i` and key `j` also score `scale * position_q[i] · position_k[r]`, where
+/// `r = j - i + queries - 1`: Transformer-XL's relative term, as the Conformer has it.
+///
 /// Query `i` sees key `j` if `j < key_lengths[row]` and, when causal, `j <= i + keys - queries`.
 /// Keys and values beyond a row's length may hold anything, NaN included; their gradients are zero.
 /// A query that sees nothing, or only scores of -inf, gives zeros and a `logsumexp` of -inf.
 /// The dropout mask is that of a [batch * heads * queries, keys] tensor.
 ///
-/// Forward writes `out` and `logsumexp`. Backward reads them and `dout`, writes those of `dq`, `dk`
-/// and `dv` that are present, and adds to `dbias` if it is.
+/// Forward writes `out` and `logsumexp`. Backward reads them and `dout`, writes those of `dq`, `dk`,
+/// `dv` and `dposition_q` that are present, and adds to `dbias` and `dposition_k` if they are.
 struct AttentionArgs {
   View q;          // [batch, queries, heads, size]; the last stride is 1, the others anything
   View k, v;       // [batch, keys, heads, size]; likewise
@@ -150,6 +158,10 @@ struct AttentionArgs {
   bool causal;
   double scale;
   DropoutMask dropout;
+  View position_q;   // as q; optional, together with position_k
+  View position_k;   // [queries + keys - 1, heads, size]
+  View dposition_q;  // as q, dense
+  View dposition_k;  // as position_k; compute type; initialised; sums over the batch
 };
 
 /// Every back end serves head sizes up to this.
