@@ -1,3 +1,4 @@
+#include <encore/autograd/internal/interception.h>
 #include <encore/autograd/internal/node.h>
 #include <encore/autograd/internal/record.h>
 #include <encore/autograd/op.h>
@@ -17,6 +18,21 @@ void check_one_device(const Op& op, const Tensors& inputs) {
            ": move one with to(device)");
     }
   }
+}
+
+Tensors run_and_record(std::unique_ptr<const Op> op, const Tensors& inputs) {
+  const internal::ThreadState caller = internal::thread_state();
+  Tensors outputs = internal::run_forward(*op, inputs);
+  const int64_t flops = op->flops(inputs);
+  if (flops > 0 && !caller.inside_op) internal::counters().forward_flops += flops;
+  if (caller.detect_anomaly && !inputs.empty()) {
+    for (size_t i = 0; i < std::min(outputs.size(), op->first_private_output()); ++i) {
+      internal::check_finite(*op, "output", i, outputs[i]);
+    }
+  }
+  if (caller.observer != nullptr) caller.observer->on_op(*op, inputs, outputs);
+  if (caller.grad_enabled) internal::record(std::move(op), flops, inputs, outputs);
+  return outputs;
 }
 
 }  // namespace
@@ -59,12 +75,11 @@ int64_t Op::backward_flops(int64_t forward_flops, const Needs& needs) const {
 Tensors apply_op(std::unique_ptr<const Op> op, const Tensors& inputs) {
   if (!op) fail("apply_op: the op is null");
   check_one_device(*op, inputs);
-  const internal::ThreadState caller = internal::thread_state();
-  Tensors outputs = internal::run_forward(*op, inputs);
-  const int64_t flops = op->flops(inputs);
-  if (flops > 0 && !caller.inside_op) internal::counters().forward_flops += flops;
-  if (caller.grad_enabled) internal::record(std::move(op), flops, inputs, outputs);
-  return outputs;
+  const internal::InputCaster* caster = internal::thread_state().caster;
+  if (caster == nullptr) return run_and_record(std::move(op), inputs);
+  Tensors casts = inputs;
+  caster->cast_inputs(*op, casts);
+  return run_and_record(std::move(op), casts);
 }
 
 }  // namespace encore

@@ -101,6 +101,8 @@ class Op {
   /// By default the op is a product of inputs 0 and 1, and each of their gradients is one more.
   virtual int64_t backward_flops(int64_t forward_flops, const Needs& needs) const;
   virtual Kind kind() const { return Kind::general; }
+  /// Outputs from this one on are only for backward's use. They may be infinite without anomaly.
+  virtual size_t first_private_output() const { return SIZE_MAX; }
 };
 
 /// Runs an op, and records it if grad mode is on and an input needs a gradient.

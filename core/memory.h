@@ -13,6 +13,8 @@ struct MemoryStats {
   int64_t live_bytes = 0;
   /// The most that was live since `reset_peak_memory`.
   int64_t peak_bytes = 0;
+  /// The part of the live bytes that is autocast's copies of weights.
+  int64_t weight_cast_bytes = 0;
   /// Taken from the system for tensors, the cache included.
   int64_t reserved_bytes = 0;
   /// The kernels' own working space, which is outside the ledger and the limit.

@@ -2,6 +2,7 @@
 
 // All of `encore::encore`. The headers of `encore::io` are in <encore/nn/io/>.
 
+#include <encore/autograd/anomaly.h>
 #include <encore/autograd/backward.h>
 #include <encore/autograd/checkpoint.h>
 #include <encore/autograd/grad_mode.h>
@@ -42,6 +43,8 @@
 #include <encore/ops/activation.h>
 #include <encore/ops/arithmetic.h>
 #include <encore/ops/attention.h>
+#include <encore/ops/autocast.h>
+#include <encore/ops/batch_norm.h>
 #include <encore/ops/compare.h>
 #include <encore/ops/conv.h>
 #include <encore/ops/creation.h>

@@ -184,7 +184,7 @@ bool has_dotted_parts(std::string_view name, std::string_view parts) {
 }
 
 Parameter::Parameter(Module* owner, std::string name, const Tensor& value) {
-  const bool tied = value.data().autograd && value.data().autograd->is_parameter;
+  const bool tied = internal::is_parameter(value);
   Module& module = owner_of(owner, name);
   Tensor::operator=(module.add_tensor(
       {std::move(name), tied ? value : as_parameter(internal::copy_as(value, value.dtype()))}));

@@ -1,13 +1,17 @@
+#include <algorithm>
 #include <cmath>
 
+#include <encore/autograd/anomaly.h>
 #include <encore/autograd/op.h>
 #include <encore/core/internal/map.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/ops/activation.h>
 #include <encore/ops/arithmetic.h>
 #include <encore/ops/attention.h>
+#include <encore/ops/autocast.h>
 #include <encore/ops/compare.h>
 #include <encore/ops/creation.h>
+#include <encore/ops/index.h>
 #include <encore/ops/internal/checks.h>
 #include <encore/ops/internal/dropout_mask.h>
 #include <encore/ops/matmul.h>
@@ -20,7 +24,15 @@ using namespace internal;
 
 namespace {
 
-/// Inputs: q, k, v and an optional bias. Outputs: the result, and each query's log-sum-exp.
+/// The op's inputs. The last three are optional.
+enum Input : size_t { query, key, value, position_query, position_key, bias, input_count };
+
+Tensors inputs_of(const Tensor& q, const Tensor& k, const Tensor& v,
+                  const AttentionOptions& options) {
+  return {q, k, v, options.position_q, options.position_k, options.bias};
+}
+
+/// Its outputs are the result, and each query's log-sum-exp.
 class Attention final : public Op {
  public:
   Attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options)
@@ -34,8 +46,10 @@ class Attention final : public Op {
   std::string_view name() const override { return "attention"; }
 
   Tensors forward(const Tensors& inputs) const override {
+    check_same_floats(name(), inputs[query],
+                      {inputs[key], inputs[value], inputs[position_query], inputs[position_key]});
     const Tensors ready = prepared(inputs);
-    const Tensor out = empty_like(ready[0]);
+    const Tensor out = empty_like(ready[query]);
     const Tensor logsumexp =
         empty({scores_[0], scores_[1], scores_[2]}, compute_type(out.dtype()), out.device());
     if (scores_.numel() > 0) {
@@ -46,55 +60,74 @@ class Attention final : public Op {
     return {out, logsumexp};
   }
 
-  int64_t flops(const Tensors&) const override { return 4 * scores_.numel() * size_; }
+  size_t first_private_output() const override { return 1; }
 
-  /// Forward is two products. Backward has one for each of q, k and v, and one for the weights.
-  int64_t backward_flops(int64_t forward, const Needs& needs) const override {
-    return forward / 2 * (needs[0] + needs[1] + needs[2] + (needs[0] || needs[1] || needs[3]));
+  int64_t flops(const Tensors& inputs) const override {
+    return (inputs[position_key].defined() ? 3 : 2) * product_flops();
+  }
+
+  /// A product for each factor that needs a gradient, and one for the weights if the scores do.
+  int64_t backward_flops(int64_t, const Needs& needs) const override {
+    const int64_t factors = std::count(needs.begin(), needs.begin() + bias, true);
+    return (factors + (factors > needs[value] || needs[bias] ? 1 : 0)) * product_flops();
   }
 
   Tensors backward(const BackwardArgs& saved) const override {
-    const Tensors ready =
-        prepared({saved.input(0), saved.input(1), saved.input(2), saved.input(3)});
+    Tensors ready;
+    for (size_t i = 0; i < input_count; ++i) ready.push_back(saved.input(i));
+    ready = prepared(ready);
     const Tensor dout = dense(saved.grad());
-    Tensors grads(4);
-    for (size_t i = 0; i < grads.size(); ++i) {
-      if (saved.needs(i)) grads[i] = empty_like(ready[i]);
-      if (saved.needs(i) && (i == 3 || scores_.numel() == 0)) fill(grads[i], 0);
+    Tensors grads(input_count);
+    for (size_t i = 0; i < input_count; ++i) {
+      if (!saved.needs(i)) continue;
+      const bool summed = i == position_key || i == bias;
+      grads[i] =
+          empty(saved.shape(i), summed ? compute_type(dout.dtype()) : dout.dtype(), dout.device());
+      if (summed || scores_.numel() == 0) fill(grads[i], 0);
     }
     if (scores_.numel() == 0) return grads;
     AttentionArgs args = arguments(ready, saved.output(0), saved.output(1));
     args.dout = by_head(dout);
-    args.dq = by_head(grads[0]);
-    args.dk = by_head(grads[1]);
-    args.dv = by_head(grads[2]);
-    args.dbias = as_scores(grads[3]);
+    args.dq = by_head(grads[query]);
+    args.dk = by_head(grads[key]);
+    args.dv = by_head(grads[value]);
+    args.dposition_q = by_head(grads[position_query]);
+    args.dposition_k = positions_by_head(grads[position_key]);
+    args.dbias = as_scores(grads[bias]);
     backend_of(dout).attention_grad(args);
     return grads;
   }
 
   /// The weights in full, from ordinary ops.
-  Tensor weights(const Tensor& q, const Tensor& k, const Tensor& bias) const {
+  Tensor weights(const Tensors& inputs, DType dtype) const {
+    const Autocast off(std::nullopt);
+    const DetectAnomaly masking_is_no_anomaly(false);
+    const Device device = inputs[query].device();
     const auto heads_first = [&](const Tensor& x) {
-      const Tensor wide = x.to(compute_type(x.dtype()));
+      const Tensor wide = x.to(compute_type(dtype));
       return transpose(reshape(wide, {x.size(0), x.size(1), scores_[1], size_}), 1, 2);
     };
-    Tensor scores =
-        matmul(heads_first(q) * scale_, transpose(heads_first(mask_by_length(k, lengths_))));
-    if (bias.defined()) scores = scores + bias.to(scores.dtype());
+    const auto score = [&](const Tensor& q, const Tensor& k) {
+      return matmul(heads_first(q) * scale_, transpose(heads_first(k)));
+    };
+    const int64_t queries = scores_[2];
     const int64_t keys = scores_[3];
-    Tensor seen = reshape(length_mask(lengths_, keys, q.device()), {scores_[0], 1, 1, keys});
-    if (causal_) {
-      const Tensor last = arange(scores_[2], DType::i64, q.device()) + (keys - scores_[2]);
-      seen = seen & (arange(keys, DType::i64, q.device()) <= unsqueeze(last, 1));
+    const Tensor distance =
+        arange(keys, DType::i64, device) - unsqueeze(arange(queries, DType::i64, device), 1);
+    Tensor scores = score(inputs[query], mask_by_length(inputs[key], lengths_));
+    if (inputs[position_key].defined()) {
+      const Tensor all = score(inputs[position_query], unsqueeze(inputs[position_key], 0));
+      scores = scores + gather(all, 3, expand(distance + (queries - 1), scores_));
     }
-    return apply_dropout(softmax(where(seen, scores, -INFINITY)), dropout_).to(q.dtype());
+    if (inputs[bias].defined()) scores = scores + inputs[bias].to(scores.dtype());
+    Tensor seen = reshape(length_mask(lengths_, keys, device), {scores_[0], 1, 1, keys});
+    if (causal_) seen = seen & (distance <= keys - queries);
+    return apply_dropout(softmax(where(seen, scores, -INFINITY)), dropout_).to(dtype);
   }
 
  private:
   static Shape checked_scores(const Tensor& q, const Tensor& k, const Tensor& v,
                               const AttentionOptions& options) {
-    check_same_floats("attention", q, {k, v});
     if (q.rank() != 3 || k.rank() != 3 || k.shape() != v.shape() ||
         q.shape().with(1, 0) != k.shape().with(1, 0)) {
       fail("attention: q ", q.shape(), ", k ", k.shape(), " and v ", v.shape(),
@@ -113,17 +146,28 @@ class Attention final : public Op {
         fail("attention: bias ", options.bias.shape(), " does not fit scores ", scores);
       }
     }
+    const Tensor& positions = options.position_k;
+    if (options.position_q.defined() != positions.defined() ||
+        (positions.defined() &&
+         (options.position_q.shape() != q.shape() ||
+          positions.shape() != Shape{q.size(1) + k.size(1) - 1, q.size(2)}))) {
+      fail("attention: give both position_q, of shape ", q.shape(), ", and position_k, of shape ",
+           Shape{q.size(1) + k.size(1) - 1, q.size(2)});
+    }
     return scores;
   }
 
+  int64_t product_flops() const { return 2 * scores_.numel() * size_; }
+
   /// The inputs in the forms that the kernels take.
   static Tensors prepared(Tensors inputs) {
-    for (size_t i = 0; i < 3; ++i) {
-      if (inputs[i].strides()[2] != 1) inputs[i] = dense(inputs[i]);
+    for (size_t i = 0; i <= position_query; ++i) {
+      if (inputs[i].defined() && inputs[i].strides()[2] != 1) inputs[i] = dense(inputs[i]);
     }
-    if (inputs[3].defined() && inputs[3].dtype() != compute_type(inputs[0].dtype())) {
-      inputs[3] = copy_as(inputs[3], compute_type(inputs[0].dtype()));
-    }
+    inputs[position_key] = dense(inputs[position_key]);
+    const DType wide = compute_type(inputs[query].dtype());
+    if (inputs[bias].defined() && inputs[bias].dtype() != wide)
+      inputs[bias] = copy_as(inputs[bias], wide);
     return inputs;
   }
 
@@ -134,21 +178,27 @@ class Attention final : public Op {
         strided(x, {x.size(0), x.size(1), scores_[1], size_}, {strides[0], strides[1], size_, 1}));
   }
 
-  View as_scores(const Tensor& bias) const {
-    return bias.defined() ? view_of(broadcast_view(bias, scores_)) : View();
+  View positions_by_head(const Tensor& x) const {
+    return x.defined() ? view_of(x, {x.size(0), scores_[1], size_}) : View();
+  }
+
+  View as_scores(const Tensor& x) const {
+    return x.defined() ? view_of(broadcast_view(x, scores_)) : View();
   }
 
   AttentionArgs arguments(const Tensors& inputs, const Tensor& out, const Tensor& logsumexp) const {
-    return {.q = by_head(inputs[0]),
-            .k = by_head(inputs[1]),
-            .v = by_head(inputs[2]),
-            .bias = as_scores(inputs[3]),
+    return {.q = by_head(inputs[query]),
+            .k = by_head(inputs[key]),
+            .v = by_head(inputs[value]),
+            .bias = as_scores(inputs[bias]),
             .out = by_head(out),
             .logsumexp = view_of(logsumexp),
             .key_lengths = lengths_,
             .causal = causal_,
             .scale = scale_,
-            .dropout = dropout_};
+            .dropout = dropout_,
+            .position_q = by_head(inputs[position_query]),
+            .position_k = positions_by_head(inputs[position_key])};
   }
 
   /// [batch, heads, queries, keys].
@@ -164,13 +214,15 @@ class Attention final : public Op {
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
                  const AttentionOptions& options) {
-  return apply_op(Attention(q, k, v, options), {q, k, v, options.bias})[0];
+  return apply_op(Attention(q, k, v, options), inputs_of(q, k, v, options))[0];
 }
 
 AttentionResult attention_with_weights(const Tensor& q, const Tensor& k, const Tensor& v,
                                        const AttentionOptions& options) {
   const Attention op(q, k, v, options);
-  return {apply_op(op, {q, k, v, options.bias})[0], op.weights(q, k, options.bias)};
+  const Tensors inputs = inputs_of(q, k, v, options);
+  const Tensor output = apply_op(op, inputs)[0];
+  return {output, op.weights(inputs, output.dtype())};
 }
 
 }  // namespace encore

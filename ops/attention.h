@@ -19,6 +19,10 @@ struct AttentionOptions {
   std::optional<double> scale{};
   /// Added to the scaled scores; broadcasts to [batch, heads, queries, keys]; differentiable.
   Tensor bias{};
+  /// Relative positions, as in Transformer-XL and the Conformer: query `i` and key `j` also score
+  /// `position_q[i] · position_k[j - i + queries - 1]`, head by head and before scaling.
+  /// `position_q` has the shape of `q`, and `position_k` is [queries + keys - 1, width].
+  Tensor position_q{}, position_k{};
 };
 
 /// Multi-head attention of `q` [batch, queries, width] over `k` and `v` [batch, keys, width], where

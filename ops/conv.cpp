@@ -13,22 +13,25 @@ using namespace internal;
 
 namespace {
 
-class Conv1d final : public Op {
+/// Over time alone, the inputs have three dimensions, and the kernels see a width of 1.
+class Conv final : public Op {
  public:
-  explicit Conv1d(const ConvOptions& options) : options_(options) {}
+  Conv(int rank, const ConvOptions& time, const ConvOptions& width)
+      : rank_(rank), time_(time), width_(width) {}
 
-  std::string_view name() const override { return "conv1d"; }
+  std::string_view name() const override { return rank_ == 3 ? "conv1d" : "conv2d"; }
 
   Tensors forward(const Tensors& inputs) const override {
     const Tensor& x = inputs[0];
-    const Tensor y = empty({x.size(0), frames(inputs), inputs[1].size(0)}, x.dtype(), x.device());
+    check(x, inputs[1], inputs[2]);
+    const Tensor y = empty(output_shape(x, inputs[1]), x.dtype(), x.device());
     run(&Backend::conv, dense(x), dense(inputs[1]), y, y);
     if (inputs[2].defined()) map_into(y, Formula::add, {y, inputs[2]});
     return {y};
   }
 
   int64_t flops(const Tensors& inputs) const override {
-    return 2 * inputs[0].size(0) * frames(inputs) * inputs[1].numel();
+    return 2 * output_shape(inputs[0], inputs[1]).product(0, rank_ - 1) * inputs[1].numel();
   }
 
   Reads reads(const Needs& needs) const override {
@@ -51,28 +54,62 @@ class Conv1d final : public Op {
   }
 
  private:
-  int64_t frames(const Tensors& inputs) const {
-    return conv_output_length(inputs[0].size(1), inputs[1].size(2), options_);
+  void check(const Tensor& x, const Tensor& weight, const Tensor& bias) const {
+    const std::string layout =
+        rank_ == 3 ? "[batch, time, channels]" : "[batch, time, width, channels]";
+    check_same_floats(name(), x, {weight, bias});
+    check_rank(name(), x, rank_, "an input of " + layout);
+    check_rank(name(), weight, rank_, "a weight of [out, in / groups, taps...]");
+    const Shape shape = output_shape(x, weight);
+    const int64_t groups = time_.groups;
+    if (x.size(-1) % groups != 0 || x.size(-1) / groups != weight.size(1) ||
+        weight.size(0) % groups != 0) {
+      fail(name(), ": input ", x.shape(), " does not fit weight ", weight.shape(), " in ", groups,
+           " groups: inputs are ", layout, ", and groups must divide both channel counts");
+    }
+    if (bias.defined() && bias.shape() != Shape{weight.size(0)}) {
+      fail(name(), ": bias ", bias.shape(), " does not fit weight ", weight.shape());
+    }
+    if (shape.product(1, rank_ - 1) == 0) {
+      fail(name(), ": input ", x.shape(), " is too short for weight ", weight.shape());
+    }
+  }
+
+  Shape output_shape(const Tensor& x, const Tensor& weight) const {
+    Shape shape = x.shape().with(-1, weight.size(0));
+    shape[1] = conv_output_length(x.size(1), weight.size(2), time_);
+    if (rank_ == 4) shape[2] = conv_output_length(x.size(2), weight.size(3), width_);
+    return shape;
+  }
+
+  View with_width(const Tensor& x, int dim) const {
+    Shape shape = x.shape();
+    if (rank_ == 3) shape.insert(dim, 1);
+    return view_of(x, shape);
   }
 
   void run(void (Backend::*kernel)(const ConvArgs&), const Tensor& x, const Tensor& weight,
            const Tensor& y, const Tensor& written) const {
     if (x.numel() == 0 || y.numel() == 0) return fill(written, 0);
-    (backend_of(x).*kernel)({view_of(x, x.shape()), view_of(weight, weight.shape()),
-                             view_of(y, y.shape()), options_.stride, options_.padding,
-                             options_.dilation, options_.groups});
+    (backend_of(x).*kernel)({with_width(x, 2),
+                             with_width(weight, 3),
+                             with_width(y, 2),
+                             {time_.stride, time_.padding, time_.dilation},
+                             {width_.stride, width_.padding, width_.dilation},
+                             time_.groups});
   }
 
-  ConvOptions options_;
+  int rank_;
+  ConvOptions time_, width_;
 };
 
 }  // namespace
 
 int64_t conv_output_length(int64_t length, int64_t taps, const ConvOptions& options) {
   const auto [stride, padding, dilation, groups] = options;
-  if (std::min({taps, stride, dilation, groups, padding + 1}) < 1 ||
+  if (std::min({taps, stride, dilation, groups}) < 1 || padding < 0 ||
       std::max({taps, stride, dilation, padding}) > INT32_MAX) {
-    fail("conv1d: taps ", taps, ", stride ", stride, ", dilation ", dilation, " and groups ",
+    fail("convolution: taps ", taps, ", stride ", stride, ", dilation ", dilation, " and groups ",
          groups, " must be positive, padding ", padding, " not negative, and all below 2^31");
   }
   const int64_t room = length + 2 * padding - dilation * (taps - 1) - 1;
@@ -81,22 +118,16 @@ int64_t conv_output_length(int64_t length, int64_t taps, const ConvOptions& opti
 
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
               const ConvOptions& options) {
-  check_same_floats("conv1d", x, {weight, bias});
-  check_rank("conv1d", x, 3, "an input of [batch, time, channels]");
-  check_rank("conv1d", weight, 3, "a weight of [out, in / groups, taps]");
-  const int64_t frames = conv_output_length(x.size(1), weight.size(2), options);
-  if (x.size(2) % options.groups != 0 || x.size(2) / options.groups != weight.size(1) ||
-      weight.size(0) % options.groups != 0) {
-    fail("conv1d: input ", x.shape(), " does not fit weight ", weight.shape(), " in ",
-         options.groups,
-         " groups: inputs are [batch, time, channels], and groups must divide both channel counts");
-  }
-  if (bias.defined() && bias.shape() != Shape{weight.size(0)}) {
-    fail("conv1d: bias ", bias.shape(), " does not fit weight ", weight.shape());
-  }
-  if (frames == 0)
-    fail("conv1d: input ", x.shape(), " is too short in time for weight ", weight.shape());
-  return apply_op(Conv1d(options), {x, weight, bias})[0];
+  return apply_op(Conv(3, options, {}), {x, weight, bias})[0];
+}
+
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+              const Conv2dOptions& options) {
+  const auto along = [&](size_t axis) {
+    return ConvOptions{options.stride.at(axis), options.padding.at(axis), options.dilation.at(axis),
+                       options.groups};
+  };
+  return apply_op(Conv(4, along(0), along(1)), {x, weight, bias})[0];
 }
 
 }  // namespace encore

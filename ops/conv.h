@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include <encore/core/tensor.h>
@@ -18,6 +19,16 @@ struct ConvOptions {
 /// [batch, frames, out]. `weight` is [out, in / groups, taps], as in PyTorch; `bias` is optional.
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
               const ConvOptions& options = {});
+
+/// Each pair is for time, and then for width.
+struct Conv2dOptions {
+  std::array<int64_t, 2> stride{1, 1}, padding{0, 0}, dilation{1, 1};
+  int64_t groups = 1;
+};
+
+/// The same over [batch, time, width, in], with a weight of [out, in / groups, taps, width taps].
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+              const Conv2dOptions& options = {});
 
 /// The frames that a convolution makes of `length` positions; zero if they are too few.
 int64_t conv_output_length(int64_t length, int64_t taps, const ConvOptions& options = {});

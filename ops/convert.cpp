@@ -2,18 +2,22 @@
 
 #include <encore/autograd/op.h>
 #include <encore/core/internal/map.h>
+#include <encore/core/internal/tensor_data.h>
+#include <encore/ops/internal/cast.h>
 
 namespace encore {
 namespace {
 
 class Cast final : public Op {
  public:
-  explicit Cast(DType dtype) : dtype_(dtype) {}
+  Cast(DType dtype, bool of_weight) : dtype_(dtype), of_weight_(of_weight) {}
 
   std::string_view name() const override { return "cast"; }
   Kind kind() const override { return Kind::cast; }
   Tensors forward(const Tensors& inputs) const override {
-    return {internal::copy_as(inputs[0], dtype_)};
+    const Tensor out = internal::copy_as(inputs[0], dtype_);
+    if (of_weight_) out.data().storage->mark_weight_cast();
+    return {out};
   }
   Reads reads(const Needs&) const override { return {}; }
   Tensors backward(const BackwardArgs& args) const override {
@@ -22,6 +26,7 @@ class Cast final : public Op {
 
  private:
   DType dtype_;
+  bool of_weight_;
 };
 
 class Transfer final : public Op {
@@ -43,9 +48,11 @@ class Transfer final : public Op {
 
 }  // namespace
 
-Tensor Tensor::to(DType dtype) const {
-  return dtype == this->dtype() ? *this : apply_op(Cast(dtype), {*this})[0];
+Tensor internal::cast(const Tensor& x, DType dtype, bool is_weight) {
+  return dtype == x.dtype() ? x : apply_op(Cast(dtype, is_weight), {x})[0];
 }
+
+Tensor Tensor::to(DType dtype) const { return internal::cast(*this, dtype, false); }
 
 Tensor Tensor::to(Device device) const {
   return device == this->device() ? *this : apply_op(Transfer(device), {*this})[0];

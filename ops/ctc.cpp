@@ -43,6 +43,7 @@ class Ctc final : public Op {
     return {loss, log_probs};
   }
 
+  size_t first_private_output() const override { return 1; }
   Reads reads(const Needs&) const override { return Reads().output(1); }
 
   Tensors backward(const BackwardArgs& saved) const override {

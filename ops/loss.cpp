@@ -3,6 +3,7 @@
 #include <encore/core/internal/tensor_data.h>
 #include <encore/ops/activation.h>
 #include <encore/ops/arithmetic.h>
+#include <encore/ops/autocast.h>
 #include <encore/ops/compare.h>
 #include <encore/ops/index.h>
 #include <encore/ops/internal/checks.h>
@@ -33,6 +34,7 @@ struct CrossEntropy final : Op {
     return {loss, logsumexp};
   }
 
+  size_t first_private_output() const override { return 1; }
   Reads reads(const Needs&) const override { return Reads().input(0).input(1).output(1); }
 
   Tensors backward(const BackwardArgs& args) const override {
@@ -53,6 +55,11 @@ struct CrossEntropy final : Op {
 };
 
 Tensor widened(const Tensor& x) { return x.to(compute_type(x.dtype())); }
+
+Tensor difference(const Tensor& prediction, const Tensor& target) {
+  const Autocast off(std::nullopt);  // it would narrow the result to a half target's type
+  return widened(prediction) - target;
+}
 
 /// Broadcasting a target is nearly always a slip, which would train without complaint.
 void check_target(std::string_view op, const Tensor& prediction, const Tensor& target) {
@@ -88,12 +95,12 @@ Tensor reduced_by_label(const Tensor& losses, const Tensor& labels, Reduction re
 
 Tensor mse_loss(const Tensor& prediction, const Tensor& target, Reduction reduction) {
   check_target("mse_loss", prediction, target);
-  return reduced(square(widened(prediction) - target), reduction);
+  return reduced(square(difference(prediction, target)), reduction);
 }
 
 Tensor l1_loss(const Tensor& prediction, const Tensor& target, Reduction reduction) {
   check_target("l1_loss", prediction, target);
-  return reduced(abs(widened(prediction) - target), reduction);
+  return reduced(abs(difference(prediction, target)), reduction);
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,

@@ -70,7 +70,10 @@ struct Product : Op {
 
 struct Matmul final : Product {
   std::string_view name() const override { return "matmul"; }
-  Tensors forward(const Tensors& inputs) const override { return {product(inputs[0], inputs[1])}; }
+  Tensors forward(const Tensors& inputs) const override {
+    check_same_floats(name(), inputs[0], {inputs[1]});
+    return {product(inputs[0], inputs[1])};
+  }
 
   int64_t flops(const Tensors& inputs) const override {
     const Shape& a = inputs[0].shape();
@@ -93,6 +96,7 @@ struct Linear final : Product {
   std::string_view name() const override { return "linear"; }
 
   Tensors forward(const Tensors& inputs) const override {
+    check_same_floats(name(), inputs[0], {inputs[1], inputs[2]});
     const Tensor out = product(as_rows(inputs[0]), transpose(inputs[1]), inputs[2]);
     return {reshape(out, inputs[0].shape().with(-1, out.size(1)))};
   }
@@ -114,7 +118,6 @@ struct Linear final : Product {
 }  // namespace
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
-  check_same_floats("matmul", a, {b});
   if (a.rank() == 0 || b.rank() == 0 || a.size(-1) != b.size(b.rank() == 1 ? 0 : -2)) {
     fail("matmul: ", a.shape(), " does not fit ", b.shape(),
          ": the columns of the first must be as many as the rows of the second");
@@ -128,7 +131,6 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  check_same_floats("linear", x, {weight, bias});
   check_rank("linear", weight, 2, "a weight of [out, in]");
   if (x.rank() == 0 || x.size(-1) != weight.size(1)) {
     fail("linear: input ", x.shape(), " does not fit weight ", weight.shape(),

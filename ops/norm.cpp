@@ -105,6 +105,7 @@ struct WeightNorm final : Op {
 
   Tensors forward(const Tensors& inputs) const override {
     const Tensor& v = inputs[0];
+    check_same_floats(name(), v, {inputs[1]});
     const Tensor scale = inputs[1] * rsqrt(dot(v, v, inputs[1].shape()));
     return {map_like(v, Formula::multiply, {v, scale})};
   }
@@ -151,7 +152,6 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const T
 }
 
 Tensor weight_norm(const Tensor& direction, const Tensor& gain) {
-  check_same_floats("weight_norm", direction, {gain});
   if (broadcast_shapes("weight_norm", direction.shape(), gain.shape()) != direction.shape()) {
     fail("weight_norm: gain ", gain.shape(), " does not fit direction ", direction.shape());
   }

@@ -5,6 +5,7 @@
 #include <encore/core/internal/tensor_data.h>
 #include <encore/ops/arithmetic.h>
 #include <encore/ops/compare.h>
+#include <encore/ops/internal/cast.h>
 #include <encore/ops/internal/reduction.h>
 #include <encore/ops/reduce.h>
 #include <encore/ops/view.h>
@@ -20,7 +21,7 @@ using How = ReduceArgs::Kind;
 class Reduce final : public Op {
  public:
   Reduce(std::string_view name, How how, const Tensor& x, const Dims& dims, bool keep)
-      : name_(name), how_(how), dtype_(x.dtype()) {
+      : name_(name), how_(how) {
     for (const int64_t dim : dims.list) {
       const int index = normalize_dim(name, dim, x.rank());
       if (dims_[index]) fail(name, ": dimension ", dim, " is named twice");
@@ -34,9 +35,6 @@ class Reduce final : public Op {
     }
     if (count_ == 0 && how != How::sum)
       fail(name, ": there is nothing to choose from in ", x.shape());
-    if (how == How::argmax || how == How::argmin || (how == How::sum && !is_floating(dtype_))) {
-      dtype_ = DType::i64;
-    }
   }
 
   /// Turns a sum of floats into a mean.
@@ -48,8 +46,11 @@ class Reduce final : public Op {
   std::string_view name() const override { return name_; }
 
   Tensors forward(const Tensors& inputs) const override {
-    return {strided(reduce_dims(inputs[0], dims_, how_, dtype_, divisor_), shape_,
-                    dense_strides(shape_))};
+    const DType given = inputs[0].dtype();
+    const bool counts =
+        how_ == How::argmax || how_ == How::argmin || (how_ == How::sum && !is_floating(given));
+    return {strided(reduce_dims(inputs[0], dims_, how_, counts ? DType::i64 : given, divisor_),
+                    shape_, dense_strides(shape_))};
   }
 
   Reads reads(const Needs&) const override {
@@ -66,7 +67,6 @@ class Reduce final : public Op {
  private:
   std::string_view name_;
   How how_;
-  DType dtype_;
   DimSet dims_;
   /// The result's shape, and the same with the reduced dimensions kept.
   Shape shape_, kept_;
@@ -96,10 +96,12 @@ Tensor mean(const Tensor& x, const Dims& dims, bool keep) {
 }
 
 Tensor variance(const Tensor& x, const Dims& dims, bool keep, double correction) {
+  const Autocast precise(island_if_autocast());
   return average("variance", square(x - mean(x, dims, true)), dims, keep, correction);
 }
 
 Tensor logsumexp(const Tensor& x, const Dims& dims, bool keep) {
+  const Autocast precise(island_if_autocast());
   const Tensor top = max(x.detach(), dims, true);
   const Tensor shift = where(isfinite(top), top, 0);
   const Tensor total = log(sum(exp(x - shift), dims, keep));

@@ -31,6 +31,10 @@ struct AutogradData {
   Hooks hooks;
 };
 
+inline bool is_parameter(const Tensor& x) {
+  return x.data().autograd && x.data().autograd->is_parameter;
+}
+
 /// Keeps a value alive, without its history, and notices if it is overwritten.
 class Pin {
  public:

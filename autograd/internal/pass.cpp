@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include <encore/autograd/grad_mode.h>
+#include <encore/autograd/internal/interception.h>
 #include <encore/autograd/internal/pass.h>
 #include <encore/autograd/internal/schedule.h>
 #include <encore/core/internal/map.h>
@@ -246,7 +247,10 @@ class Pass {
       for (Output& output : node.outputs) output.pin = {};
     }
     for (size_t i = 0; i < grads.size(); ++i) {
-      if (task.needs[i]) deliver(node.op->name(), node.inputs[i], std::move(grads[i]));
+      if (!task.needs[i]) continue;
+      if (thread_state().detect_anomaly)
+        check_finite(*node.op, "the gradient of input", i, grads[i]);
+      deliver(node.op->name(), node.inputs[i], std::move(grads[i]));
     }
     if (!retain_tape_) node.use_up();
     task.node.reset();

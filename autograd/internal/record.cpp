@@ -10,8 +10,6 @@ namespace {
 
 bool policy_is_cheap() { return current_policy() == Policy::cheap; }
 
-bool is_parameter(const Tensor& x) { return x.data().autograd && x.data().autograd->is_parameter; }
-
 bool needs_grad(const Tensor& x) { return x.defined() && x.requires_grad(); }
 
 /// Positions, masks and casts of frozen weights need no gradient, but are worth dropping too.

@@ -80,6 +80,11 @@ void Allocator::release(void* pointer, int64_t bytes) {
   }
 }
 
+void Allocator::add_weight_cast_bytes(int64_t bytes) {
+  const std::lock_guard lock(state_->mutex);
+  state_->stats.weight_cast_bytes += bytes;
+}
+
 MemoryStats Allocator::stats() const {
   const std::lock_guard lock(state_->mutex);
   MemoryStats stats = state_->stats;

@@ -25,6 +25,9 @@ class Allocator {
   void* allocate(int64_t bytes);
   void release(void* pointer, int64_t bytes);
 
+  /// Negative when such a storage goes.
+  void add_weight_cast_bytes(int64_t bytes);
+
   MemoryStats stats() const;
   void reset_peak();
   void release_cache();

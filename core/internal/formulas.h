@@ -20,6 +20,7 @@
   X(multiply,        2, all,    times(a, b))                                                       \
   X(divide,          2, floats, a / b)                                                             \
   X(divisor_grad,    3, floats, -(a * (b / c) / c))                                                \
+  X(multiply_add,    3, floats, a * b + c)                                                         \
   X(sum_of_products, 4, floats, a * b + c * d)                                                     \
   X(floor_divide,    2, all,    floor_quotient(a, b))                                              \
   X(power,           2, floats, pow(a, b))                                                         \

@@ -13,7 +13,10 @@ class Storage {
  public:
   Storage(Device device, int64_t bytes)
       : device_(device), bytes_(bytes), data_(device.backend().allocator().allocate(bytes)) {}
-  ~Storage() { device_.backend().allocator().release(data_, bytes_); }
+  ~Storage() {
+    if (is_weight_cast_) device_.backend().allocator().add_weight_cast_bytes(-bytes_);
+    device_.backend().allocator().release(data_, bytes_);
+  }
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
 
@@ -23,12 +26,17 @@ class Storage {
   /// Counts writes in place, so that the tape can tell a value has changed.
   uint64_t version() const { return version_; }
   void mark_written() { ++version_; }
+  void mark_weight_cast() {
+    is_weight_cast_ = true;
+    device_.backend().allocator().add_weight_cast_bytes(bytes_);
+  }
 
  private:
   Device device_;
   int64_t bytes_;
   void* data_;
   uint64_t version_ = 0;
+  bool is_weight_cast_ = false;
 };
 
 /// How a tensor reads its storage. Strides and offset are in elements.

@@ -7,6 +7,8 @@ class Generator;
 namespace encore::internal {
 
 class Backend;
+class InputCaster;
+class OpObserver;
 
 /// The modes that guards set for one thread. Work handed to the library's threads inherits them.
 struct ThreadState {
@@ -16,6 +18,9 @@ struct ThreadState {
   bool inside_op = false;
   Backend* default_backend = nullptr;
   Generator* generator = nullptr;
+  bool detect_anomaly = false;
+  const InputCaster* caster = nullptr;
+  OpObserver* observer = nullptr;
 
   /// An op must give the same result under any caller, so it sees none of the caller's modes.
   void enter_op() { *this = {.grad_enabled = false, .inside_op = true}; }

@@ -8,24 +8,13 @@
 namespace encore::internal::elementwise {
 namespace {
 
-/// The dtype in which the operands meet.
-DType common_dtype(const Rule& rule, std::span<const TensorOrNumber> operands) {
-  DType tensors = DType::boolean;
-  DType numbers = DType::boolean;
-  for (const TensorOrNumber& operand : operands.subspan(rule.gives == Gives::choice ? 1 : 0)) {
-    DType& widest = operand.tensor.defined() ? tensors : numbers;
-    widest = promote(widest, operand.dtype);
-  }
-  if (is_floating(tensors)) return tensors;
-  if (rule.gives == Gives::floats || is_floating(numbers)) return DType::f32;
-  return tensors == DType::boolean ? numbers : tensors;
-}
-
 class Elementwise final : public Op {
  public:
-  Elementwise(const Rule& rule, std::span<const TensorOrNumber> operands)
-      : rule_(rule), dtype_(common_dtype(rule, operands)) {
-    for (size_t i = 0; i < operands.size(); ++i) numbers_.at(i) = operands[i].number;
+  Elementwise(const Rule& rule, std::span<const TensorOrNumber> operands) : rule_(rule) {
+    for (size_t i = 0; i < operands.size(); ++i) {
+      numbers_.at(i) = operands[i].number;
+      if (!operands[i].tensor.defined()) number_dtype_ = promote(number_dtype_, operands[i].dtype);
+    }
   }
 
   std::string_view name() const override { return rule_.name; }
@@ -42,9 +31,10 @@ class Elementwise final : public Op {
     const auto operand = [&](size_t i) {
       return i < inputs.size() && inputs[i].defined() ? Operand(inputs[i]) : numbers_.at(i);
     };
+    const DType dtype = common_dtype(inputs);
     const Tensor out =
-        empty(shape, rule_.gives == Gives::booleans ? DType::boolean : dtype_, *device);
-    map_into(out, rule_.formula, {operand(0), operand(1), operand(2)}, compute_type(dtype_));
+        empty(shape, rule_.gives == Gives::booleans ? DType::boolean : dtype, *device);
+    map_into(out, rule_.formula, {operand(0), operand(1), operand(2)}, compute_type(dtype));
     return {out};
   }
 
@@ -81,8 +71,20 @@ class Elementwise final : public Op {
   }
 
  private:
+  /// The dtype in which the operands meet.
+  DType common_dtype(const Tensors& inputs) const {
+    if (rule_.gives == Gives::like_first) return inputs[0].dtype();
+    DType tensors = DType::boolean;
+    for (size_t i = rule_.gives == Gives::choice ? 1 : 0; i < inputs.size(); ++i) {
+      if (inputs[i].defined()) tensors = promote(tensors, inputs[i].dtype());
+    }
+    if (is_floating(tensors)) return tensors;
+    if (rule_.gives == Gives::floats || is_floating(number_dtype_)) return DType::f32;
+    return tensors == DType::boolean ? number_dtype_ : tensors;
+  }
+
   Rule rule_;
-  DType dtype_;
+  DType number_dtype_ = DType::boolean;
   std::array<double, 3> numbers_{};
 };
 

@@ -22,10 +22,11 @@ struct Gradient {
 };
 
 enum class Gives {
-  same,      // the operands' common dtype
-  floats,    // the same, but f32 for integers
-  booleans,  // and no gradient
-  choice,    // the common dtype of all but the first operand, which is a condition
+  same,        // the operands' common dtype
+  floats,      // the same, but f32 for integers
+  like_first,  // the first operand's dtype
+  booleans,    // and no gradient
+  choice,      // the common dtype of all but the first operand, which is a condition
 };
 
 struct Rule {

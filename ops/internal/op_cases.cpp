@@ -4,6 +4,7 @@
 #include <encore/core/internal/tensor_data.h>
 #include <encore/ops/activation.h>
 #include <encore/ops/arithmetic.h>
+#include <encore/ops/batch_norm.h>
 #include <encore/ops/compare.h>
 #include <encore/ops/creation.h>
 #include <encore/ops/dropout.h>
@@ -121,6 +122,14 @@ OpCase conv_case(const char* name, const Shape& input, const Shape& weight,
           ROW(plain::conv1d(x[0], x[1], options) + x[2])};
 }
 
+OpCase conv2d_case(const char* name, const Shape& input, const Shape& weight,
+                   const Conv2dOptions& options) {
+  return {name,
+          {input, weight, {weight[0]}},
+          ROW(conv2d(x[0], x[1], x[2], options)),
+          ROW(plain::conv2d(x[0], x[1], options) + x[2])};
+}
+
 Cases products() {
   return {
       {"matmul",
@@ -144,6 +153,13 @@ Cases products() {
       conv_case("conv1d.depthwise", {2, 6, 5}, {5, 1, 5}, {.padding = 2, .groups = 5}),
       conv_case("conv1d.sparse", {1, 13, 2}, {2, 2, 2}, {.stride = 5, .padding = 3}),
       conv_case("conv1d.long", {2, 4300, 2}, {5, 2, 5}, {.stride = 2, .padding = 1}),
+      conv_case("conv1d.depthwise_long", {2, 150, 19}, {19, 1, 9}, {.padding = 4, .groups = 19}),
+      conv2d_case("conv2d", {2, 5, 6, 2}, {3, 2, 3, 3}, {.stride = {2, 2}, .padding = {1, 1}}),
+      conv2d_case("conv2d.uneven", {1, 6, 7, 4}, {2, 2, 2, 3},
+                  {.stride = {1, 3}, .padding = {0, 2}, .dilation = {2, 2}, .groups = 2}),
+      conv2d_case("conv2d.depthwise", {2, 5, 4, 3}, {3, 1, 3, 3},
+                  {.stride = {2, 2}, .padding = {1, 1}, .groups = 3}),
+      conv2d_case("conv2d.pointwise", {2, 3, 4, 3}, {2, 3, 1, 1}, {}),
       conv_case("conv1d.wide", {1, 70, 96}, {100, 96, 3}, {.stride = 2}),
   };
 }
@@ -176,6 +192,18 @@ Cases norms() {
        ROW(x[0] * rsqrt(mean(square(x[0]), -1, true) + 0.01) * x[1])},
       group_norm_case("group_norm", {3, 5, 6}, 2, {5, 0, 3}),
       group_norm_case("group_norm.long", {2, 600, 37}, 37, {430, 600}),
+      {"batch_norm",
+       {{2, 4, 3}, {3}, {3}},
+       ROW(batch_norm(x[0], x[1], x[2], 0.01, {4, 2}).output),
+       ROW(reshape(
+           pad(plain::group_norm(slice(reshape(x[0], {1, 8, 3}), 1, 0, 6), 3, 0.01, {6}) * x[1] +
+                   x[2],
+               1, 0, 2),
+           {2, 4, 3}))},
+      {"batch_norm.given",
+       {{4, 3}, {3}, {3}, {3}},
+       ROW(batch_norm_with(x[0], x[1], positive(x[1]), x[2], x[3], 0.01)),
+       ROW((x[0] - x[1]) / sqrt(positive(x[1]) + 0.01) * x[2] + x[3])},
       {"weight_norm",
        {{4, 3, 5}, {1, 1, 5}},
        ROW(weight_norm(x[0], x[1])),
@@ -199,6 +227,20 @@ OpCase attention_case(const char* name, const Shape& q, int64_t keys,
   return made;
 }
 
+OpCase relative_case(const char* name, const Shape& q, int64_t keys,
+                     const AttentionOptions& options) {
+  const auto with_positions = [=](const Tensors& x) {
+    AttentionOptions all = options;
+    all.position_q = x[3];
+    all.position_k = x[4];
+    return all;
+  };
+  return {name,
+          {q, q.with(1, keys), q.with(1, keys), q, {q[1] + keys - 1, q[2]}},
+          ROW(attention(x[0], x[1], x[2], with_positions(x))),
+          ROW(plain::attention(x[0], x[1], x[2], with_positions(x)))};
+}
+
 Cases attentions() {
   const AttentionOptions everything{
       .heads = 2, .key_lengths = {5, 2}, .causal = true, .dropout = 0.25};
@@ -216,6 +258,9 @@ Cases attentions() {
       attention_case("attention.tiled", {2, 135, 10}, 270,
                      {.heads = 2, .key_lengths = {270, 201}, .causal = true, .dropout = 0.1},
                      {135, 270}),
+      relative_case("attention.relative", {2, 3, 6}, 5, everything),
+      relative_case("attention.relative_tiled", {2, 140, 6}, 265,
+                    {.heads = 2, .key_lengths = {265, 90}, .dropout = 0.1}),
       attention_case("attention.large_head", {1, 5, 256}, 9, {}),
       {"attention.strided",
        {{2, 3, 12}},

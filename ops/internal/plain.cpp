@@ -32,6 +32,22 @@ Tensor conv1d(const Tensor& x, const Tensor& weight, const ConvOptions& options)
   return flatten(y, 2);
 }
 
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Conv2dOptions& options) {
+  const auto [stride, padding, dilation, groups] = options;
+  const Tensor padded = pad(x, 2, padding[1], padding[1]);
+  Tensors columns(
+      conv_output_length(x.size(2), weight.size(3), {stride[1], padding[1], dilation[1]}),
+      scalar(0, x.dtype()));
+  for (int64_t column = 0; column < std::ssize(columns); ++column) {
+    for (int64_t tap = 0; tap < weight.size(3); ++tap) {
+      columns[column] +=
+          plain::conv1d(select(padded, 2, column * stride[1] + tap * dilation[1]),
+                        select(weight, 3, tap), {stride[0], padding[0], dilation[0], groups});
+    }
+  }
+  return stack(columns, 2);
+}
+
 Tensor softmax(const Tensor& x) {
   const Tensor total = sum(exp(x), -1, true);
   return exp(x) / where(total == 0, 1, total);
@@ -73,6 +89,14 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(heads(q).size(3))));
   Tensor scores = encore::matmul(heads(q), transpose(heads(k))) * scale;
   if (options.bias.defined()) scores += options.bias;
+  if (options.position_k.defined()) {
+    Tensors lines = unbind(encore::matmul(heads(options.position_q),
+                                          transpose(heads(unsqueeze(options.position_k, 0)))),
+                           2);
+    for (int64_t i = 0; i < q.size(1); ++i)
+      lines[i] = slice(lines[i], 2, q.size(1) - 1 - i, q.size(1) - 1 - i + k.size(1));
+    scores += stack(lines, 2) * scale;
+  }
   const Tensor key = arange(k.size(1));
   if (options.causal) {
     scores = masked_fill(scores, key > unsqueeze(arange(q.size(1)), 1) + k.size(1) - q.size(1),

@@ -11,6 +11,7 @@ namespace encore::internal::plain {
 
 Tensor matmul(const Tensor& a, const Tensor& b);
 Tensor conv1d(const Tensor& x, const Tensor& weight, const ConvOptions& options);
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Conv2dOptions& options);
 Tensor softmax(const Tensor& x);
 /// Over the last dimension.
 Tensor standardize(const Tensor& x, double epsilon);

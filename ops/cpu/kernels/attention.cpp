@@ -11,6 +11,9 @@ namespace {
 
 constexpr int64_t query_tile = 128, key_tile = 256;
 
+/// The relative positions that a tile spans.
+constexpr int64_t band_tile = query_tile + key_tile;
+
 /// Some queries against some keys. Its scores are stored `key_tile` apart.
 struct Tile {
   int64_t query, queries, key, keys;
@@ -69,6 +72,7 @@ class Head {
     const Scratch<T> weights(query_tile * key_tile);
     const Scratch<T> dscores(query_tile * key_tile);
     const Accumulator<T> dq = accumulator(args_.dq, 0, queries_);
+    const Accumulator<T> dposition_q = accumulator(args_.dposition_q, 0, queries_);
     const auto scale = static_cast<T>(args_.scale);
     for (int64_t key = 0; key < keys_; key += key_tile) {
       const Accumulator<T> dk = accumulator(args_.dk, key, std::min(key_tile, keys_ - key));
@@ -79,6 +83,8 @@ class Head {
                         std::min(key_tile, seen_by(query + queries - 1) - key)};
         if (tile.keys <= 0) continue;
         differentiate(tile, expected.data(), weights.data(), dscores.data());
+        if (args_.dposition_q || args_.dposition_k)
+          differentiate_positions(tile, dscores.data(), dposition_q);
         const Matrix ds(dscores.data(), key_tile);
         if (args_.dq) {
           multiply_add(dq.data() + query * dq.stride(), dq.stride(), queries, size_, tile.keys, ds,
@@ -97,6 +103,7 @@ class Head {
       dv.store();
     }
     dq.store();
+    dposition_q.store();
   }
 
  private:
@@ -146,9 +153,54 @@ class Head {
     }
     multiply_add(scores, key_tile, tile.queries, tile.keys, size_, matrix(args_.q, tile.query),
                  matrix(args_.k, tile.key).transposed(), static_cast<T>(args_.scale));
+    if (args_.position_k) add_position_scores(tile, scores);
     for (int64_t i = 0; args_.causal && i < tile.queries; ++i) {
       const int64_t seen = std::clamp<int64_t>(seen_by(tile.query + i) - tile.key, 0, tile.keys);
       std::fill_n(scores + i * key_tile + seen, tile.keys - seen, minus_infinity<T>);
+    }
+  }
+
+  /// Where the first position that a tile reads lies in `position_k`, or in its gradient.
+  int64_t band_offset(const Tile& tile) const {
+    const int64_t first = tile.key - (tile.query + tile.queries - 1) + queries_ - 1;
+    return first * args_.position_k.strides[0] + head_ * size_;
+  }
+  Matrix band_positions(const Tile& tile) const {
+    return {args_.position_k, band_offset(tile), args_.position_k.strides[0]};
+  }
+  /// Scores against the band's positions are `band_tile` apart. A query's own start one further
+  /// left than those of the query before it.
+  static int64_t band_line(const Tile& tile, int64_t i) {
+    return i * band_tile + tile.queries - 1 - i;
+  }
+
+  void add_position_scores(const Tile& tile, T* scores) const {
+    const Scratch<T> band(tile.queries * band_tile);
+    std::fill_n(band.data(), tile.queries * band_tile, T(0));
+    multiply_add(band.data(), band_tile, tile.queries, tile.queries + tile.keys - 1, size_,
+                 matrix(args_.position_q, tile.query), band_positions(tile).transposed(),
+                 static_cast<T>(args_.scale));
+    for (int64_t i = 0; i < tile.queries; ++i)
+      add_to(tile.keys, scores + i * key_tile, &band[band_line(tile, i)]);
+  }
+
+  void differentiate_positions(const Tile& tile, const T* dscores,
+                               const Accumulator<T>& dposition_q) const {
+    const Scratch<T> band(tile.queries * band_tile);
+    std::fill_n(band.data(), tile.queries * band_tile, T(0));
+    for (int64_t i = 0; i < tile.queries; ++i)
+      std::copy_n(dscores + i * key_tile, tile.keys, &band[band_line(tile, i)]);
+    const Matrix dband(band.data(), band_tile);
+    const int64_t positions = tile.queries + tile.keys - 1;
+    const auto scale = static_cast<T>(args_.scale);
+    if (args_.dposition_q) {
+      multiply_add(dposition_q.data() + tile.query * dposition_q.stride(), dposition_q.stride(),
+                   tile.queries, size_, positions, dband, band_positions(tile), scale);
+    }
+    if (args_.dposition_k) {
+      multiply_add(data_if<T>(args_.dposition_k, band_offset(tile)), args_.dposition_k.strides[0],
+                   positions, size_, tile.queries, dband.transposed(),
+                   matrix(args_.position_q, tile.query), scale);
     }
   }
 
@@ -214,10 +266,12 @@ void CpuBackend::attention(const AttentionArgs& args) {
 }
 
 void CpuBackend::attention_grad(const AttentionArgs& args) {
-  // Rows and heads that share a bias add to the same gradient, so one task takes them in turn.
+  // Rows and heads that share a bias or positions add to one gradient, so one task takes them in
+  // turn.
   const int64_t rows = args.q.shape[0];
   const int64_t heads = args.q.shape[2];
-  const int64_t row_tasks = args.dbias && args.dbias.strides[0] == 0 ? 1 : rows;
+  const int64_t row_tasks =
+      args.dposition_k || (args.dbias && args.dbias.strides[0] == 0) ? 1 : rows;
   const int64_t head_tasks = args.dbias && args.dbias.strides[1] == 0 ? 1 : heads;
   const int64_t cost = args.q.shape[1] * args.k.shape[1] * 8;
   with_float_type(args.q.dtype, [&]<class T>(T) {

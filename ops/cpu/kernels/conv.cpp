@@ -1,8 +1,9 @@
 // With channels last, the taps of one output frame are a run of the input, and the next frame's run
 // starts `stride` frames on. So the input is a matrix with overlapping rows, and needs no
-// unfolding.
+// unfolding. With a width, each output column is such a convolution over time, of the input columns
+// it reads.
 
-#include <encore/ops/cpu/kernels/lines.h>
+#include <encore/ops/cpu/kernels/conv.h>
 #include <encore/ops/cpu/kernels/product.h>
 
 namespace encore::internal::cpu_kernels {
@@ -10,50 +11,56 @@ namespace {
 
 /// The sizes of one group's convolution.
 struct Geometry {
-  explicit Geometry(const ConvArgs& conv)
-      : args(conv),
-        batch(conv.x.shape[0]),
-        time(conv.x.shape[1]),
-        out_time(conv.y.shape[1]),
-        in(conv.weight.shape[1]),
-        out(conv.weight.shape[0] / conv.groups),
-        taps(conv.weight.shape[2]),
-        depth(taps * in),
-        run(conv.dilation == 1 ? taps : 1),
-        tile_frames(std::clamp<int64_t>((1 << 20) / (conv.stride * in), 1, 1024)) {}
+  explicit Geometry(const ConvArgs& conv) : args(conv) {}
 
   /// How many input frames this many output frames read.
   int64_t span(int64_t frames) const {
-    return (frames - 1) * args.stride + (taps - 1) * args.dilation + 1;
-  }
-  int64_t x_offset(int64_t row, int64_t frame, int64_t group) const {
-    return (row * time + frame) * args.x.shape[2] + group * in;
-  }
-  int64_t y_offset(int64_t row, int64_t frame, int64_t group) const {
-    return (row * out_time + frame) * args.y.shape[2] + group * out;
+    return (frames - 1) * stride + (taps - 1) * args.time.dilation + 1;
   }
 
   const ConvArgs& args;
-  int64_t batch, time, out_time, in, out, taps, depth;
+  int64_t batch = args.x.shape[0], time = args.x.shape[1], out_time = args.y.shape[1];
+  int64_t in = args.weight.shape[1], out = args.weight.shape[0] / args.groups;
+  int64_t taps = args.weight.shape[2], width_taps = args.weight.shape[3];
+  int64_t stride = args.time.stride;
+  /// The elements that one tap over time reads, and that all do.
+  int64_t frame = width_taps * in, depth = taps * frame;
   /// How many taps lie side by side in the input.
-  int64_t run;
+  int64_t run = args.time.dilation == 1 ? taps : 1;
   /// The most output frames in a tile, which bounds the copy of its input.
-  int64_t tile_frames;
+  int64_t tile_frames = std::clamp<int64_t>((1 << 20) / (stride * frame), 1, 1024);
 };
 
-/// The weight as `[out_channels, taps, in]`, in the order that the input's runs have.
+/// One column of one row of the batch, in one group.
+struct Strip {
+  /// Where it starts at this frame of the input or the output.
+  int64_t offset(const View& view, int64_t frame, int64_t group_size) const {
+    return row * view.strides[0] + frame * view.strides[1] + column * view.strides[2] +
+           group * group_size;
+  }
+
+  int64_t group, row, column;
+};
+
+Strip nth_strip(const View& view, int64_t index) {
+  return {index / view.shape[2] / view.shape[0], index / view.shape[2] % view.shape[0],
+          index % view.shape[2]};
+}
+
+/// The weight as `[out_channels, taps, width_taps, in]`, in the order that the input's runs have.
 template <class T>
 class TapsFirst {
  public:
   explicit TapsFirst(const Geometry& g)
       : depth_(g.depth), values_(g.args.weight.shape[0] * g.depth) {
+    const int64_t taps = g.taps * g.width_taps;
     for_ranges(g.args.weight.shape[0], g.depth, [&](int64_t begin, int64_t end) {
       const Rows<T> filters(g.args.weight, g.depth);
       for (int64_t channel = begin; channel < end; ++channel) {
         const T* from = filters.read(channel);
         T* to = values_.data() + channel * g.depth;
-        for (int64_t tap = 0; tap < g.taps; ++tap) {
-          for (int64_t i = 0; i < g.in; ++i) to[tap * g.in + i] = from[i * g.taps + tap];
+        for (int64_t tap = 0; tap < taps; ++tap) {
+          for (int64_t i = 0; i < g.in; ++i) to[tap * g.in + i] = from[i * taps + tap];
         }
       }
     });
@@ -66,28 +73,36 @@ class TapsFirst {
   Scratch<T> values_;
 };
 
-/// The input of one group that some output frames read: in place if it is dense and meets no
+/// The input that some frames of an output strip read: in place if it is dense and meets no
 /// padding, or else copied.
 template <class T>
 class Window {
  public:
-  Window(const Geometry& g, int64_t row, int64_t group, int64_t first_frame, int64_t frames)
-      : g_(g), copy_(g.span(frames) * g.in), data_(copy_.data()) {
-    const int64_t first = first_frame * g.args.stride - g.args.padding;
+  Window(const Geometry& g, const Strip& strip, int64_t first_frame, int64_t frames)
+      : g_(g), copy_(g.span(frames) * g.frame), data_(copy_.data()) {
+    const View& x = g.args.x;
+    const int64_t first = first_frame * g.stride - g.args.time.padding;
     const int64_t span = g.span(frames);
-    if (g.args.groups == 1 && first >= 0 && first + span <= g.time) {
-      data_ = read_line(g.args.x, g.x_offset(row, first, 0), span * g.in, 1, copy_.data());
+    if (x.strides[1] == g.in && g.width_taps == 1 && g.args.width.padding == 0 && first >= 0 &&
+        first + span <= g.time) {
+      data_ = read_line(x, strip.offset(x, first, g.in), span * g.in, 1, copy_.data());
       return;
     }
-    std::fill_n(copy_.data(), span * g.in, T(0));
-    for (int64_t t = std::max<int64_t>(first, 0); t < std::min(first + span, g.time); ++t) {
-      load_line(g.args.x, g.x_offset(row, t, group), g.in, 1, copy_.data() + (t - first) * g.in);
+    std::fill_n(copy_.data(), span * g.frame, T(0));
+    for (int64_t tap = 0; tap < g.width_taps; ++tap) {
+      const Strip source{strip.group, strip.row,
+                         read_by(g.args.width, strip.column, tap, x.shape[2])};
+      if (source.column < 0) continue;
+      for (int64_t t = std::max<int64_t>(first, 0); t < std::min(first + span, g.time); ++t) {
+        load_line(x, source.offset(x, t, g.in), g.in, 1,
+                  &copy_[(t - first) * g.frame + tap * g.in]);
+      }
     }
   }
 
   /// A row for each output frame, starting at this tap.
   Matrix from(int64_t tap) const {
-    return {data_ + tap * g_.args.dilation * g_.in, g_.args.stride * g_.in};
+    return {data_ + tap * g_.args.time.dilation * g_.frame, g_.stride * g_.frame};
   }
 
  private:
@@ -99,47 +114,52 @@ class Window {
 template <class T>
 void forward(const Geometry& g) {
   const TapsFirst<T> weight(g);
-  const Tiling tiling(g.batch * g.args.groups, g.out_time, g.out, g.depth, g.tile_frames);
+  const View& out = g.args.y;
+  const Tiling tiling(g.args.groups * g.batch * out.shape[2], g.out_time, g.out, g.depth,
+                      g.tile_frames);
   tiling.run([&](const Tiling::Tile& tile) {
-    const int64_t row = tile.index % g.batch;
-    const int64_t group = tile.index / g.batch;
-    const Window<T> x(g, row, group, tile.row, tile.rows);
-    const Accumulator<T> y(g.args.y, g.y_offset(row, tile.row, group) + tile.column, tile.rows,
-                           tile.columns, g.args.y.shape[2]);
+    const Strip strip = nth_strip(out, tile.index);
+    const Window<T> x(g, strip, tile.row, tile.rows);
+    const Accumulator<T> y(out, strip.offset(out, tile.row, g.out) + tile.column, tile.rows,
+                           tile.columns, out.strides[1]);
     for (int64_t tap = 0; tap < g.taps; tap += g.run) {
-      multiply_add(y.data(), y.stride(), tile.rows, tile.columns, g.run * g.in, x.from(tap),
-                   weight.from(group * g.out + tile.column).from(0, tap * g.in).transposed());
+      multiply_add(
+          y.data(), y.stride(), tile.rows, tile.columns, g.run * g.frame, x.from(tap),
+          weight.from(strip.group * g.out + tile.column).from(0, tap * g.frame).transposed());
     }
     y.store();
   });
 }
 
-/// A task owns a stretch of the input. Each tap adds the output's gradient, times its slice of the
-/// weight, to every `stride`th frame of it.
+/// A task owns a stretch of an input strip. Each tap adds the output's gradient, times its slice of
+/// the weight, to every `stride`th frame of it.
 template <class T>
 void input_grad(const Geometry& g) {
   const TapsFirst<T> weight(g);
-  const int64_t stride = g.args.stride;
-  const Tiling tiling(g.batch * g.args.groups, g.time, g.in, g.out * ceil_div(g.taps, stride),
-                      g.tile_frames * stride);
+  const View& x = g.args.x;
+  const View& dy = g.args.y;
+  const Tiling tiling(g.args.groups * g.batch * x.shape[2], g.time, g.in,
+                      g.out * ceil_div(g.taps, g.stride), g.tile_frames * g.stride);
   tiling.run([&](const Tiling::Tile& tile) {
-    const int64_t row = tile.index % g.batch;
-    const int64_t group = tile.index / g.batch;
-    const Accumulator<T> dx(g.args.x, g.x_offset(row, tile.row, group) + tile.column, tile.rows,
-                            tile.columns, g.args.x.shape[2]);
-    for (int64_t tap = 0; tap < g.taps; ++tap) {
+    const Strip strip = nth_strip(x, tile.index);
+    const Accumulator<T> dx(x, strip.offset(x, tile.row, g.in) + tile.column, tile.rows,
+                            tile.columns, x.strides[1]);
+    for (int64_t tap = 0; tap < g.taps * g.width_taps; ++tap) {
+      const Strip reader{strip.group, strip.row,
+                         reader_of(g.args.width, strip.column, tap % g.width_taps, dy.shape[2])};
       // Output frame t reaches frame `t * stride + shift` of the tile.
-      const int64_t shift = tap * g.args.dilation - g.args.padding - tile.row;
+      const int64_t shift =
+          tap / g.width_taps * g.args.time.dilation - g.args.time.padding - tile.row;
       const auto frames_before = [&](int64_t frame) {
-        return std::clamp<int64_t>(ceil_div(frame - shift, stride), 0, g.out_time);
+        return std::clamp<int64_t>(ceil_div(frame - shift, g.stride), 0, g.out_time);
       };
       const int64_t first = frames_before(0);
       const int64_t frames = frames_before(tile.rows) - first;
-      if (frames == 0) continue;
-      multiply_add(dx.data() + (first * stride + shift) * dx.stride(), stride * dx.stride(), frames,
-                   tile.columns, g.out,
-                   Matrix(g.args.y, g.y_offset(row, first, group), g.args.y.shape[2]),
-                   weight.from(group * g.out).from(0, tap * g.in + tile.column));
+      if (frames == 0 || reader.column < 0) continue;
+      multiply_add(dx.data() + (first * g.stride + shift) * dx.stride(), g.stride * dx.stride(),
+                   frames, tile.columns, g.out,
+                   Matrix(dy, reader.offset(dy, first, g.out), dy.strides[1]),
+                   weight.from(strip.group * g.out).from(0, tap * g.in + tile.column));
     }
     dx.store();
   });
@@ -148,18 +168,20 @@ void input_grad(const Geometry& g) {
 /// A task owns some output channels, and sums over the whole batch in order.
 template <class T>
 void weight_grad(const Geometry& g) {
-  const Tiling tiling(g.args.groups, 1, g.out, g.depth * g.batch * g.out_time);
-  tiling.run([&](const Tiling::Tile& tile) {
-    const int64_t group = tile.index;
+  const View& y = g.args.y;
+  const int64_t strips = g.batch * y.shape[2];
+  const int64_t taps = g.taps * g.width_taps;
+  Tiling(g.args.groups, 1, g.out, g.depth * strips * g.out_time).run([&](const Tiling::Tile& tile) {
     const Scratch<T> sums(tile.columns * g.depth);
     std::fill_n(sums.data(), tile.columns * g.depth, T(0));
-    for (int64_t row = 0; row < g.batch; ++row) {
+    for (int64_t index = 0; index < strips; ++index) {
+      const Strip strip = nth_strip(y, tile.index * strips + index);
       for (int64_t first = 0; first < g.out_time; first += g.tile_frames) {
         const int64_t frames = std::min(g.tile_frames, g.out_time - first);
-        const Window<T> x(g, row, group, first, frames);
-        const Matrix dy(g.args.y, g.y_offset(row, first, group) + tile.column, g.args.y.shape[2]);
+        const Window<T> x(g, strip, first, frames);
+        const Matrix dy(y, strip.offset(y, first, g.out) + tile.column, y.strides[1]);
         for (int64_t tap = 0; tap < g.taps; tap += g.run) {
-          multiply_add(sums.data() + tap * g.in, g.depth, tile.columns, g.run * g.in, frames,
+          multiply_add(&sums[tap * g.frame], g.depth, tile.columns, g.run * g.frame, frames,
                        dy.transposed(), x.from(tap));
         }
       }
@@ -167,9 +189,9 @@ void weight_grad(const Geometry& g) {
     const Rows<T> filters(g.args.weight, g.depth);
     for (int64_t channel = 0; channel < tile.columns; ++channel) {
       const T* from = sums.data() + channel * g.depth;
-      filters.write(group * g.out + tile.column + channel, [&](T* to) {
+      filters.write(tile.index * g.out + tile.column + channel, [&](T* to) {
         for (int64_t i = 0; i < g.in; ++i) {
-          for (int64_t tap = 0; tap < g.taps; ++tap) to[i * g.taps + tap] = from[tap * g.in + i];
+          for (int64_t tap = 0; tap < taps; ++tap) to[i * taps + tap] = from[tap * g.in + i];
         }
       });
     }
@@ -179,14 +201,17 @@ void weight_grad(const Geometry& g) {
 }  // namespace
 
 void CpuBackend::conv(const ConvArgs& args) {
+  if (is_depthwise(args)) return depthwise(args);
   with_float_type(args.x.dtype, [&]<class T>(T) { forward<T>(Geometry(args)); });
 }
 
 void CpuBackend::conv_input_grad(const ConvArgs& args) {
+  if (is_depthwise(args)) return depthwise_input_grad(args);
   with_float_type(args.x.dtype, [&]<class T>(T) { input_grad<T>(Geometry(args)); });
 }
 
 void CpuBackend::conv_weight_grad(const ConvArgs& args) {
+  if (is_depthwise(args)) return depthwise_weight_grad(args);
   with_float_type(args.x.dtype, [&]<class T>(T) { weight_grad<T>(Geometry(args)); });
 }
 

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <encore/autograd/op.h>
+
+// How the layers above take part in `apply_op`. A thread's `ThreadState` points at these.
+
+namespace encore::internal {
+
+/// Autocast.
+class InputCaster {
+ public:
+  virtual ~InputCaster() = default;
+  /// Replaces inputs with casts of them, which are ops of their own.
+  virtual void cast_inputs(const Op& op, Tensors& inputs) const = 0;
+};
+
+/// Sees each op of a forward pass, with the inputs that it really got.
+class OpObserver {
+ public:
+  virtual ~OpObserver() = default;
+  virtual void on_op(const Op& op, const Tensors& inputs, const Tensors& outputs) = 0;
+};
+
+/// For `DetectAnomaly`. Throws if `value`, which `op` gave as its `role`, is not all finite.
+void check_finite(const Op& op, std::string_view role, size_t index, const Tensor& value);
+
+}  // namespace encore::internal

@@ -1,0 +1,158 @@
+#include <algorithm>
+#include <array>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include <encore/autograd/grad_mode.h>
+#include <encore/autograd/internal/interception.h>
+#include <encore/autograd/internal/node.h>
+#include <encore/core/internal/thread_state.h>
+#include <encore/ops/autocast.h>
+#include <encore/ops/internal/cast.h>
+
+namespace encore {
+
+using namespace internal;
+
+namespace {
+
+enum class Runs {
+  low,       // in the guard's half type
+  fp32,      // in f32
+  narrow,    // in the half type if any input has it, so that a residual stream stays half
+  promoted,  // as its inputs are; the rule of every op that is not in the table
+  as_given,  // the same, and even an island leaves it alone, since it computes nothing
+};
+
+struct Rule {
+  std::string_view op;
+  Runs runs;
+  /// Inputs from this one on are weights.
+  size_t first_weight = SIZE_MAX;
+  /// Inputs from this one on keep their type under `low`.
+  size_t first_kept = SIZE_MAX;
+};
+
+constexpr std::array rules{
+    Rule{"linear", Runs::low, 1},
+    Rule{"conv1d", Runs::low, 1},
+    Rule{"conv2d", Runs::low, 1},
+    Rule{"matmul", Runs::low},
+    Rule{"attention", Runs::low, SIZE_MAX, 5},
+    Rule{"add", Runs::narrow},
+    Rule{"subtract", Runs::narrow},
+    Rule{"exp", Runs::fp32},
+    Rule{"log", Runs::fp32},
+    Rule{"pow", Runs::fp32},
+    Rule{"rsqrt", Runs::fp32},
+    Rule{"softplus", Runs::fp32},
+    Rule{"sum", Runs::fp32},
+    Rule{"mean", Runs::fp32},
+    Rule{"log_softmax", Runs::fp32},
+    Rule{"weight_norm", Runs::fp32},
+    Rule{"cast", Runs::as_given},
+    Rule{"transfer", Runs::as_given},
+    Rule{"reshape", Runs::as_given},
+    Rule{"permute", Runs::as_given},
+    Rule{"expand", Runs::as_given},
+    Rule{"slice", Runs::as_given},
+    Rule{"split", Runs::as_given},
+};
+
+bool is_castable(const Tensor& x) {
+  return x.defined() && is_floating(x.dtype()) && x.dtype() != DType::f64;
+}
+
+/// The casts of parameters that code with grad mode off has made under one outermost guard.
+class CastCache {
+ public:
+  Tensor get(const Tensor& parameter, DType dtype) {
+    const std::lock_guard lock(mutex_);
+    const std::shared_ptr<Storage>& storage = parameter.data().storage;
+    Entry& entry = entries_[{&parameter.data(), dtype}];
+    if (entry.source.lock() != storage || entry.version != storage->version()) {
+      entry = {};
+      entry = {storage, storage->version(), cast(parameter, dtype, true)};
+    }
+    return entry.value;
+  }
+
+ private:
+  struct Entry {
+    std::weak_ptr<Storage> source;
+    uint64_t version = 0;
+    Tensor value;
+  };
+
+  std::mutex mutex_;  // the library's threads inherit the guard
+  std::map<std::pair<const TensorData*, DType>, Entry> entries_;
+};
+
+}  // namespace
+
+class Autocast::Scope final : public InputCaster {
+ public:
+  explicit Scope(std::optional<DType> dtype)
+      : dtype_(dtype), outer_(current()), cache_(outer_ != nullptr ? outer_->cache_ : &own_cache_) {
+    thread_state().caster = this;
+  }
+  ~Scope() override { thread_state().caster = outer_; }
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+
+  static const Scope* current() { return static_cast<const Scope*>(thread_state().caster); }
+  std::optional<DType> dtype() const { return dtype_; }
+
+  void cast_inputs(const Op& op, Tensors& inputs) const override {
+    if (!dtype_) return;
+    const auto* found = std::ranges::find(rules, op.name(), &Rule::op);
+    const Rule rule = found != rules.end() ? *found : Rule{"", Runs::promoted};
+    const std::optional<DType> target = target_of(rule.runs, inputs);
+    for (size_t i = 0; target && i < inputs.size(); ++i) {
+      Tensor& input = inputs[i];
+      if (!is_castable(input) || input.dtype() == *target ||
+          (is_half(*target) && i >= rule.first_kept))
+        continue;
+      const bool parameter = is_parameter(input);
+      // An observer should see every cast.
+      const bool cached = parameter && !grad_enabled() && thread_state().observer == nullptr;
+      input = cached ? cache_->get(input, *target)
+                     : cast(input, *target, parameter || i >= rule.first_weight);
+    }
+  }
+
+ private:
+  std::optional<DType> target_of(Runs runs, const Tensors& inputs) const {
+    if (runs == Runs::as_given) return std::nullopt;
+    if (runs == Runs::fp32 || dtype_ == DType::f32) return DType::f32;
+    const auto is_low = [&](const Tensor& x) { return x.defined() && x.dtype() == dtype_; };
+    const bool low =
+        runs == Runs::low || (runs == Runs::narrow && std::ranges::any_of(inputs, is_low));
+    return low ? dtype_ : std::nullopt;
+  }
+
+  std::optional<DType> dtype_;
+  const Scope* outer_;
+  CastCache own_cache_;
+  CastCache* cache_;
+};
+
+Autocast::Autocast(std::optional<DType> dtype) {
+  if (dtype && !is_half(*dtype) && dtype != DType::f32)
+    fail("autocast takes bf16, f16 or f32, not ", *dtype);
+  scope_ = std::make_unique<Scope>(dtype);
+}
+
+Autocast::~Autocast() = default;
+
+std::optional<DType> autocast_dtype() {
+  const Autocast::Scope* scope = Autocast::Scope::current();
+  return scope != nullptr ? scope->dtype() : std::nullopt;
+}
+
+Tensor autocast(const Tensor& x) {
+  return is_castable(x) ? x.to(autocast_dtype().value_or(x.dtype())) : x;
+}
+
+}  // namespace encore
