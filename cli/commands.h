@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <encore/core/device.h>
+#include <encore/core/dtype.h>
 
 // Each command's arguments, as plain values, and the function that runs it. Only main.cpp knows the
 // command line's syntax.
@@ -18,6 +19,7 @@ struct CommonFlags {
   std::string device = "auto";
   std::optional<int64_t> memory_limit;
   std::optional<int> threads;
+  std::optional<DType> autocast;
   uint64_t seed = 0;
   bool json = false;
   std::vector<std::string> overrides, freeze;
@@ -32,7 +34,7 @@ struct StudyFlags {
   std::vector<std::string> policies;
   std::string mode = "train";
   int steps = 3;
-  bool dry_run = false, input_grad = false;
+  bool dry_run = false, input_grad = false, dtypes = false;
 };
 Status study(const CommonFlags& common, const StudyFlags& flags);
 

@@ -93,7 +93,12 @@ CLI::App& add_command(CLI::App& app, CommonFlags& flags, const std::string& name
   return command;
 }
 
-void add_set(CLI::App& command, CommonFlags& flags) {
+void add_model_flags(CLI::App& command, CommonFlags& flags) {
+  const auto choose = [&](const std::string& name) {
+    if (name != "off") flags.autocast = name == "bf16" ? DType::bf16 : DType::f16;
+  };
+  command.add_option_function<std::string>("--autocast", choose, "Mixed precision; default: off")
+      ->check(CLI::IsMember({"off", "bf16", "fp16"}));
   add_repeatable(command, "--set", flags.overrides, "KEY=VALUE", "Override a config value")
       ->check(accepted_by(check_assignment));
 }
@@ -113,7 +118,7 @@ CLI::App& add_study(CLI::App& app, CommonFlags& common, StudyFlags& flags) {
                   "A model folder, a built-in name such as wav2vec2-base, or a hub name")
       ->required();
   add_count(command, "--batch", flags.batch, "Rows", 1 << 20)->required();
-  command.add_option("--length", flags.length, "Samples in a row")
+  command.add_option("--length", flags.length, "Samples or frames in a row")
       ->transform(whole_number(0, uint64_t{1} << 40))
       ->type_name("N")
       ->required();
@@ -125,9 +130,10 @@ CLI::App& add_study(CLI::App& app, CommonFlags& common, StudyFlags& flags) {
       ->check(CLI::IsMember({"train", "infer"}));
   add_count(command, "--steps", flags.steps, "Timed steps; default: 3", 1 << 20);
   command.add_flag("--dry-run", flags.dry_run, "Predict bytes and FLOPs without running");
+  command.add_flag("--dtypes", flags.dtypes, "Also print the types that each module computes with");
   command.add_flag("--input-grad", flags.input_grad,
                    "Make the audio need a gradient, to see what that wastes");
-  add_set(command, common);
+  add_model_flags(command, common);
   add_freeze(command, common);
   return command;
 }
@@ -146,7 +152,7 @@ CLI::App& add_transcribe(CLI::App& app, CommonFlags& common, TranscribeFlags& fl
       ->check(accepted_by(check_assignment))
       ->needs(data);
   add_count(command, "--batch", flags.batch, "Clips to run at once; default: 1", 1 << 20);
-  add_set(command, common);
+  add_model_flags(command, common);
   command.callback([&] {
     if (flags.files.empty() && flags.manifest.empty())
       throw CLI::RequiredError("An audio file, or --data,");
@@ -166,7 +172,7 @@ CLI::App& add_dump(CLI::App& app, CommonFlags& common, DumpFlags& flags) {
   command.add_option("--checkpoint", flags.policy, "none (default), cheap, layers or sqrt")
       ->check(accepted_by(parse_policy))
       ->type_name("POLICY");
-  add_set(command, common);
+  add_model_flags(command, common);
   add_freeze(command, common);
   return command;
 }

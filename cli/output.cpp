@@ -33,6 +33,10 @@ JsonLine& JsonLine::add(std::string_view key, int64_t number) {
   return add_json(key, as_json(number));
 }
 
+JsonLine& JsonLine::add_list(std::string_view key, const std::vector<std::string>& texts) {
+  return add_json(key, as_json(texts));
+}
+
 JsonLine& JsonLine::add_json(std::string_view key, std::string_view json) {
   members_ += message(members_.empty() ? "" : ", ", as_json(key), ": ", json);
   return *this;

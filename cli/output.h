@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace encore::cli {
 
@@ -16,6 +17,8 @@ class JsonLine {
   JsonLine& add(std::string_view key, std::same_as<bool> auto flag) {
     return add_json(key, flag ? "true" : "false");
   }
+  JsonLine& add_null(std::string_view key) { return add_json(key, "null"); }
+  JsonLine& add_list(std::string_view key, const std::vector<std::string>& texts);
   void print() const;
 
  private:

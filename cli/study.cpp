@@ -4,12 +4,14 @@
 #include <encore/cli/output.h>
 #include <encore/core/parallel.h>
 #include <encore/core/random.h>
+#include <encore/nn/dtype_trace.h>
 #include <encore/nn/internal/weight_files.h>
 #include <encore/nn/io/hub.h>
 #include <encore/nn/models/builtin.h>
 #include <encore/nn/models/load.h>
 #include <encore/nn/study.h>
 #include <encore/ops/arithmetic.h>
+#include <encore/ops/autocast.h>
 #include <encore/ops/reduce.h>
 
 namespace encore::cli {
@@ -32,8 +34,7 @@ std::unique_ptr<nn::Model> open_model(const std::string& name, const nn::LoadOpt
 /// The model and the one batch on which every policy is measured.
 struct Subject {
   Subject(const CommonFlags& common, const StudyFlags& flags, Device device)
-      : training(flags.mode == "train") {
-    nn::LoadReport report;
+      : training(flags.mode == "train"), autocast(common.autocast) {
     model = open_model(flags.model, {.device = device,
                                      .overrides = common.overrides,
                                      .allow_new_head = training,
@@ -50,6 +51,7 @@ struct Subject {
   }
 
   Tensor forward() const {
+    const Autocast precision(autocast);
     const nn::ModelOutput output = (*model)(input);
     if (!training) return output.logits.defined() ? output.logits : output.last_hidden_state;
     if (!output.loss.defined()) return mean(square(output.last_hidden_state));
@@ -57,6 +59,8 @@ struct Subject {
   }
 
   bool training;
+  std::optional<DType> autocast;
+  nn::LoadReport report;
   std::unique_ptr<nn::Model> model;
   nn::ModelInput input;
 };
@@ -67,6 +71,7 @@ void print_json(const std::string& policy, const nn::StudyResult& result) {
   if (result.step_seconds) line.add("step_seconds", *result.step_seconds);
   line.add("parameter_bytes", result.parameter_bytes)
       .add("saved_bytes", result.saved_bytes)
+      .add("weight_cast_bytes", result.weight_cast_bytes)
       .add("peak_bytes", result.peak_bytes)
       .add("forward_flops", result.forward_flops)
       .add("flops", result.flops)
@@ -108,6 +113,28 @@ void print_row(const std::string& policy, const nn::StudyResult& result) {
       result.gradient_digest.value_or("-"));
 }
 
+void print_dtypes(const Subject& subject, bool json) {
+  const std::vector<nn::ModuleDtypes> rows = nn::trace_dtypes(
+      *subject.model, [&] { subject.forward(); }, subject.report.stored_names);
+  size_t width = 0;
+  for (const nn::ModuleDtypes& row : rows) width = std::max(width, row.module.size() + 2);
+  if (!json) print_line("\n" + aligned_left("module", width) + "input   weight  output  casts");
+  for (const nn::ModuleDtypes& row : rows) {
+    JsonLine line;
+    line.add("module", row.module);
+    std::string text = aligned_left(printable(row.module), width);
+    for (const auto& [key, dtype] :
+         {std::pair("input", row.input), {"weight", row.weight}, {"output", row.output}}) {
+      dtype ? line.add(key, to_string(*dtype)) : line.add_null(key);
+      text += aligned_left(dtype ? to_string(*dtype) : "-", 8);
+    }
+    for (const std::string& cast : row.casts)
+      text += (&cast == row.casts.data() ? "" : "; ") + cast;
+    json ? line.add_list("casts", row.casts).print()
+         : print_line(text.erase(text.find_last_not_of(' ') + 1));
+  }
+}
+
 }  // namespace
 
 Status study(const CommonFlags& common, const StudyFlags& flags) {
@@ -135,6 +162,7 @@ Status study(const CommonFlags& common, const StudyFlags& flags) {
                   : print_cells(policy, {}, "does not fit");
     }
   }
+  if (flags.dtypes && subject) print_dtypes(*subject, common.json);
   if (!failure.empty()) throw OutOfMemory(failure);
   return success;
 }

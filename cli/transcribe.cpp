@@ -6,6 +6,7 @@
 #include <encore/nn/io/manifest.h>
 #include <encore/nn/io/transcriber.h>
 #include <encore/nn/io/word_errors.h>
+#include <encore/ops/autocast.h>
 
 namespace encore::cli {
 namespace {
@@ -72,6 +73,7 @@ Status transcribe(const CommonFlags& common, const TranscribeFlags& flags) {
   const io::Transcriber transcriber(io::resolve_model(flags.model),
                                     {.device = device, .overrides = common.overrides});
   Batcher batch(transcriber, common.json, flags.files.size() != 1);
+  const Autocast precision(common.autocast);
   Status status = success;
   for (const io::SpeechRow& row : rows) {
     try {

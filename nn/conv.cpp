@@ -5,30 +5,44 @@
 namespace encore::nn {
 namespace {
 
-Shape weight_shape(int64_t in, int64_t out, int64_t taps, int64_t groups) {
-  if (groups < 1 || in % groups != 0 || out % groups != 0) {
-    fail("Conv1d: ", groups, " groups must divide both ", in, " and ", out, " channels");
+Parameter make_weight(Module* owner, int axes, int64_t in, int64_t out, int64_t taps,
+                      const ConvLayerOptions& options) {
+  if (options.groups < 1 || in % options.groups != 0 || out % options.groups != 0) {
+    fail("a convolution's ", options.groups, " groups must divide both ", in, " and ", out,
+         " channels");
   }
-  return {out, in / groups, taps};
+  Shape shape{out, in / options.groups, taps};
+  if (axes == 2) shape.push_back(taps);
+  return {owner, "weight", shape,
+          options.weight_init ? options.weight_init : init::fan_in(shape.with(0, 1).numel())};
 }
 
 }  // namespace
 
-Conv1d::Conv1d(Module* parent, std::string name, int64_t in, int64_t out, int64_t taps,
-               const Conv1dOptions& options)
+template <int Axes>
+Conv<Axes>::Conv(Module* parent, std::string name, int64_t in, int64_t out, int64_t taps,
+                 const ConvLayerOptions& options)
     : Module(parent, std::move(name)),
-      weight(this, "weight", weight_shape(in, out, taps, options.groups),
-             options.weight_init
-                 ? options.weight_init
-                 : init::fan_in(weight_shape(in, out, taps, options.groups).with(0, 1).numel())),
-      bias(options.bias ? Parameter(this, "bias", {out}, init::fan_in(weight.size(1) * taps))
-                        : Parameter()),
+      weight(make_weight(this, Axes, in, out, taps, options)),
+      bias(options.bias
+               ? Parameter(this, "bias", {out}, init::fan_in(weight.shape().with(0, 1).numel()))
+               : Parameter()),
       options_{options.stride, options.padding, options.dilation, options.groups} {}
 
-Tensor Conv1d::operator()(const Tensor& x) const { return conv1d(x, weight, bias, options_); }
+template <int Axes>
+Tensor Conv<Axes>::operator()(const Tensor& x) const {
+  if (Axes == 1) return conv1d(x, weight, bias, options_);
+  const auto [stride, padding, dilation, groups] = options_;
+  return conv2d(x, weight, bias,
+                {{stride, stride}, {padding, padding}, {dilation, dilation}, groups});
+}
 
-int64_t Conv1d::output_length(int64_t length) const {
+template <int Axes>
+int64_t Conv<Axes>::output_length(int64_t length) const {
   return conv_output_length(length, weight.size(2), options_);
 }
+
+template class Conv<1>;
+template class Conv<2>;
 
 }  // namespace encore::nn

@@ -5,20 +5,21 @@
 
 namespace encore::nn {
 
-struct Conv1dOptions {
+/// In two dimensions, each size holds for both.
+struct ConvLayerOptions {
   int64_t stride = 1, padding = 0, dilation = 1, groups = 1;
   bool bias = true;
   /// By default `init::fan_in`, as the bias always is.
   Init weight_init{};
 };
 
-/// Over [batch, time, channels].
-class Conv1d : public Module {
+template <int Axes>
+class Conv : public Module {
  public:
-  Conv1d(Module* parent, std::string name, int64_t in, int64_t out, int64_t taps,
-         const Conv1dOptions& options = {});
-  Conv1d(int64_t in, int64_t out, int64_t taps, const Conv1dOptions& options = {})
-      : Conv1d(nullptr, "", in, out, taps, options) {}
+  Conv(Module* parent, std::string name, int64_t in, int64_t out, int64_t taps,
+       const ConvLayerOptions& options = {});
+  Conv(int64_t in, int64_t out, int64_t taps, const ConvLayerOptions& options = {})
+      : Conv(nullptr, "", in, out, taps, options) {}
 
   Tensor operator()(const Tensor& x) const;
   int64_t output_length(int64_t length) const;
@@ -28,5 +29,10 @@ class Conv1d : public Module {
  private:
   ConvOptions options_;
 };
+
+/// Over [batch, time, channels].
+using Conv1d = Conv<1>;
+/// Over [batch, time, width, channels].
+using Conv2d = Conv<2>;
 
 }  // namespace encore::nn

@@ -21,13 +21,16 @@
 #include <encore/core/shape.h>
 #include <encore/core/tensor.h>
 #include <encore/nn/attention.h>
+#include <encore/nn/batch_norm.h>
 #include <encore/nn/conv.h>
 #include <encore/nn/dropout.h>
+#include <encore/nn/dtype_trace.h>
 #include <encore/nn/embedding.h>
 #include <encore/nn/init.h>
 #include <encore/nn/linear.h>
 #include <encore/nn/list.h>
 #include <encore/nn/models/builtin.h>
+#include <encore/nn/models/conformer.h>
 #include <encore/nn/models/load.h>
 #include <encore/nn/models/model.h>
 #include <encore/nn/models/reference_case.h>
@@ -36,6 +39,8 @@
 #include <encore/nn/norm.h>
 #include <encore/nn/spec_augment.h>
 #include <encore/nn/study.h>
+#include <encore/nn/train/gradients.h>
+#include <encore/nn/train/loss_scaler.h>
 #include <encore/nn/train/optimizer.h>
 #include <encore/nn/weights/config.h>
 #include <encore/nn/weights/safetensors.h>

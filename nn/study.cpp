@@ -87,6 +87,7 @@ class Study {
     const TapeStats before = tape_stats();
     const Tensor loss = forward_();
     result.saved_bytes = memory_stats(device_).live_bytes - result.parameter_bytes - buffer_bytes;
+    result.weight_cast_bytes = memory_stats(device_).weight_cast_bytes;
     result.tape_nodes = (tape_stats() - before).live_nodes;
     finish(loss);
     const TapeStats step = tape_stats() - before;

@@ -26,6 +26,8 @@ struct StudyResult {
   int64_t parameter_bytes = 0;
   /// Alive after forward, beyond parameters and buffers.
   int64_t saved_bytes = 0;
+  /// The part of `saved_bytes` that is casts of weights.
+  int64_t weight_cast_bytes = 0;
   int64_t peak_bytes = 0;
   int64_t forward_flops = 0;
   /// Forward and backward, without replay.

@@ -7,9 +7,16 @@ namespace encore::nn {
 namespace {
 
 /// What a config leaves out takes transformers' default.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 1> configs{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 2> configs{{
     {"wav2vec2-base", R"({"model_type": "wav2vec2", "architectures": ["Wav2Vec2ForCTC"],
                           "feat_proj_dropout": 0.1, "layerdrop": 0.0})"},
+    // The sizes of NeMo's Conformer-CTC Small, in Parakeet's layout.
+    {"conformer-small", R"({"model_type": "parakeet_ctc", "architectures": ["ParakeetForCTC"],
+                            "encoder_config": {
+                              "hidden_size": 176, "intermediate_size": 704, "layerdrop": 0.0,
+                              "num_hidden_layers": 16, "num_attention_heads": 4,
+                              "conv_kernel_size": 31, "subsampling_factor": 4,
+                              "subsampling_conv_channels": 176}})"},
 }};
 
 }  // namespace

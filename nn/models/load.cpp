@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <encore/nn/models/conformer.h>
 #include <encore/nn/models/load.h>
 #include <encore/nn/models/wav2vec2.h>
 
@@ -38,7 +39,18 @@ std::vector<Family> families() {
              {"Wav2Vec2ForSequenceClassification"},
              make<Wav2Vec2ForSequenceClassification>}},
            {"feature_extractor"},
-           {"masked_spec_embed"}}};
+           {"masked_spec_embed"}},
+          {"parakeet_ctc",
+           "encoder",
+           {{Head::none, {}, make<ConformerEncoder>},
+            {Head::ctc, {"ParakeetForCTC"}, make<ConformerForCTC>}},
+           {},
+           {"num_batches_tracked"}},
+          {"parakeet_encoder",
+           "encoder",
+           {{Head::none, {"ParakeetEncoder"}, make<ConformerEncoder>}},
+           {},
+           {"num_batches_tracked"}}};
 }
 
 Family family_of(const Config& config) {

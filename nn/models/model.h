@@ -16,7 +16,8 @@ namespace encore::nn {
 enum class Head { none, ctc, classification };
 
 struct ModelInput {
-  /// For Wav2Vec2, audio samples: [batch, samples]. It is moved to the model's device.
+  /// For Wav2Vec2, audio: [batch, samples]. For a Conformer, features: [batch, frames, mel bins].
+  /// It is moved to the model's device.
   Tensor values{};
   /// With lengths, each row gives what it gives alone. Without, every position is signal.
   Lengths lengths{};

@@ -3,18 +3,21 @@
 #include <encore/autograd/backward.h>
 #include <encore/autograd/grad_mode.h>
 #include <encore/nn/models/reference_case.h>
+#include <encore/ops/autocast.h>
 #include <encore/ops/sequence.h>
 
 namespace encore::nn {
 namespace {
 
-/// transformers pads CTC labels with negative numbers.
-Targets targets_in(const Tensor& labels) {
+/// transformers pads CTC labels with negative numbers or, for Parakeet, with the blank.
+Targets targets_in(const Tensor& labels, const Config& config) {
+  const bool parakeet = config.text("model_type", "") == "parakeet_ctc";
+  const int64_t padding = parakeet ? config.integer("pad_token_id", 1024, 0) : -1;
   if (labels.rank() != 2) fail("CTC labels must be [batch, labels], got ", labels.shape());
   const std::vector<int64_t> values = labels.to_vector<int64_t>();
   Targets targets(labels.size(0));
   for (size_t i = 0; i < values.size(); ++i) {
-    if (values[i] >= 0) targets[i / labels.size(1)].push_back(values[i]);
+    if (values[i] >= 0 && values[i] != padding) targets[i / labels.size(1)].push_back(values[i]);
   }
   return targets;
 }
@@ -24,7 +27,7 @@ ModelInput read_input(const std::filesystem::path& file, const Model& model) {
   ModelInput input{.output_hidden_states = true, .output_attentions = true};
   Tensor mask;
   for (const auto& [name, value] : load_safetensors(file, cpu())) {
-    if (name == "input_values") {
+    if (name == "input_values" || name == "input_features") {
       input.values = value;
     } else if (name == "attention_mask") {
       mask = value;
@@ -33,12 +36,12 @@ ModelInput read_input(const std::filesystem::path& file, const Model& model) {
     } else if (name != "labels") {
       fail(file.string(), ": the model takes no input named '", name, "'");
     } else if (model.head() == Head::ctc) {
-      input.targets = targets_in(value);
+      input.targets = targets_in(value, model.config());
     } else {
       input.labels = value;
     }
   }
-  if (!input.values.defined()) fail(file.string(), " has no input_values");
+  if (!input.values.defined()) fail(file.string(), " has no input_values or input_features");
   if (mask.defined()) input.lengths = mask_lengths(mask);
   return input;
 }
@@ -76,6 +79,7 @@ TensorMap run_case(const std::filesystem::path& folder, const CaseOptions& optio
 
   const EnableGrad recording;
   const Checkpointing policy(options.policy);
+  const Autocast precision(options.autocast);
   const ModelOutput output = (*model)(read_input(folder / "inputs.safetensors", *model));
   if (output.loss.defined() && output.loss.requires_grad()) backward(output.loss);
 
@@ -88,6 +92,10 @@ TensorMap run_case(const std::filesystem::path& folder, const CaseOptions& optio
   for (const NamedTensor& parameter : model->named_parameters()) {
     if (parameter.tensor.grad().defined())
       results["grad." + stored_name(parameter)] = parameter.tensor.grad();
+  }
+  for (const NamedTensor& entry : model->state()) {
+    if (entry.is_buffer && is_floating(entry.tensor.dtype()))
+      results["buffer." + stored_name(entry)] = entry.tensor;
   }
   return results;
 }

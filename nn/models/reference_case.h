@@ -15,6 +15,7 @@ struct CaseOptions {
   std::vector<std::string> overrides{};
   /// Dotted parts to freeze beyond the case's own. `none` clears those before it.
   std::vector<std::string> freeze{};
+  std::optional<DType> autocast{};
 };
 
 /// Runs forward and backward on a case folder: a model folder with `inputs.safetensors` and

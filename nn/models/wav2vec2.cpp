@@ -1,6 +1,7 @@
 #include <utility>
 
 #include <encore/nn/attention.h>
+#include <encore/nn/models/internal/layer_stack.h>
 #include <encore/nn/models/internal/speech_heads.h>
 #include <encore/nn/models/internal/waveform.h>
 #include <encore/nn/models/wav2vec2.h>
@@ -121,15 +122,7 @@ struct Encoder : Module {
     Tensor x = mask_by_length(std::exchange(frames.values, {}), frames.lengths);
     x = x + positions(x);
     x = dropout(norm_first ? x : norm(x));
-    for (const EncoderLayer& layer : layers) {
-      if (asked.output_hidden_states) output.hidden_states.push_back(x);
-      if (!is_training() || layerdrop == 0 || default_generator().uniform() >= layerdrop) {
-        x = layer(std::move(x), to);
-      } else if (asked.output_attentions) {
-        output.attentions.emplace_back();
-      }
-    }
-    if (asked.output_hidden_states) output.hidden_states.push_back(x);
+    x = run_layers(layers, std::move(x), to, layerdrop, asked, output);
     output.last_hidden_state = norm_first ? norm(x) : x;
     return output;
   }
@@ -196,7 +189,7 @@ ModelOutput Wav2Vec2ForCTC::operator()(const ModelInput& input) const {
 ModelInput Wav2Vec2ForCTC::random_input(int64_t batch, int64_t length,
                                         int64_t target_length) const {
   ModelInput input = wav2vec2.random_input(batch, length, 0);
-  input.targets = head_->random_targets(batch, wav2vec2.frames(length), target_length);
+  input.targets = head_->objective().random_targets(batch, wav2vec2.frames(length), target_length);
   return input;
 }
 

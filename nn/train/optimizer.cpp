@@ -38,6 +38,12 @@ void Optimizer::set_learning_rate(double rate) {
   learning_rate_ = rate;
 }
 
+Tensors Optimizer::parameters() const {
+  Tensors all;
+  for (const Entry& entry : entries_) all.push_back(entry.parameter);
+  return all;
+}
+
 void Optimizer::zero_grad() {
   for (const Entry& entry : entries_) entry.parameter.set_grad({});
 }

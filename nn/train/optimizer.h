@@ -17,6 +17,7 @@ class Optimizer {
   /// Frees the gradients.
   void zero_grad();
 
+  Tensors parameters() const;
   double learning_rate() const { return learning_rate_; }
   void set_learning_rate(double rate);
 

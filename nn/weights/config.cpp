@@ -38,7 +38,7 @@ struct Config::State {
   Json json;
   std::string source;
   std::mutex mutex;
-  std::set<std::string> unread;
+  std::set<std::string> overridden, unread;
 };
 
 namespace {
@@ -88,6 +88,8 @@ Config Config::with(std::string_view assignment) const {
     const std::lock_guard lock(state_->mutex);
     changed->unread = state_->unread;
   }
+  changed->overridden = state_->overridden;
+  changed->overridden.insert(key);
   if (changed->locate(key) == nullptr) changed->unread.insert(key);
   Json* place = &changed->json;
   for (size_t start = 0, dot = 0; dot != std::string::npos; start = dot + 1) {
@@ -98,6 +100,10 @@ Config Config::with(std::string_view assignment) const {
   }
   *place = parse_value(assignment.substr(equals + 1));
   return Config(changed);
+}
+
+bool Config::is_overridden(const std::string& key) const {
+  return state_->overridden.contains(key);
 }
 
 bool Config::has(std::string_view key) const { return state_->find(key) != nullptr; }

@@ -24,6 +24,9 @@ class Config {
   /// A copy with one value changed by `KEY=VALUE`. The value is JSON, or else a string.
   Config with(std::string_view assignment) const;
 
+  /// Whether `with` set the key.
+  bool is_overridden(const std::string& key) const;
+
   bool has(std::string_view key) const;
   bool flag(std::string_view key, bool fallback) const;
   double number(std::string_view key, double fallback) const;

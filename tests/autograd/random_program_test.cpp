@@ -1,4 +1,4 @@
-// Seeded random programs, with views, shared weights, frozen parts and nested regions.
+// Seeded random programs, with views, shared weights, frozen parts, nested regions and autocast.
 
 #include <cstdlib>
 #include <random>
@@ -34,6 +34,7 @@ class Program : public nn::Module {
 
   Tensor run() {
     random_.seed(seed_ + 1);
+    const Autocast precision(one_in(3) ? DType::bf16 : DType::f32);
     Tensors pool(3, linears_[0](input_));
     for (int i = 0; i < 6; ++i) statement(pool, 0);
     return sum(pool[0] * pool[1]) + mean(pool[2]);
@@ -43,7 +44,7 @@ class Program : public nn::Module {
     const auto block = [&] {
       for (int64_t count = 1 + below(4); count > 0; --count) statement(pool, depth + 1);
     };
-    switch (depth < deepest ? below(12) : -1) {
+    switch (depth < deepest ? below(13) : -1) {
       case 0:
       case 1:
         return with_regions_ ? checkpoint(block) : block();
@@ -65,6 +66,11 @@ class Program : public nn::Module {
         block();
         pool[0] = norm_(pool[0]);
         return;
+      }
+      case 6: {
+        const std::optional<DType> dtypes[]{DType::bf16, DType::f16, DType::f32};
+        const Autocast precision(dtypes[below(3)]);
+        return block();
       }
       default:
         const Tensor a = pool[below(3)];

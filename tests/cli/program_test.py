@@ -71,6 +71,19 @@ class ProgramTest(unittest.TestCase):
         self.assertTrue(all(line.pop("step_seconds") > 0 for line in real))
         self.assertEqual(real, dry)
 
+    def test_study_shows_dtypes_also_in_a_dry_run(self):
+        flags = ["study", CASES / "conformer_ctc_train", "--batch", 2, "--length", 40, "--dtypes"]
+        flags += ["--autocast", "bf16", "--checkpoint", "none"]
+        policy, *modules = self.lines(*flags)
+        self.assertEqual(self.lines(*flags, "--dry-run")[1:], modules)
+        self.assertGreater(policy["weight_cast_bytes"], 0)
+        island_off = self.lines(*flags, "--set", "fp32_subsampling=false")[1:]
+        for lines, front in ((modules, "f32"), (island_off, "bf16")):
+            types = {x["module"]: [x["input"], x["weight"], x["output"]] for x in lines}
+            self.assertEqual(types["encoder.subsampling.layers.0"], [front] * 3)
+            self.assertEqual(types["encoder.layers.1.self_attn.q_proj"], ["bf16"] * 3)
+            self.assertEqual(types["encoder.layers.1"], ["bf16", None, "bf16"])
+
     def test_study_follows_the_seed(self):
         digests = [self.lines(*STUDY, "--seed", seed)[0]["gradient_digest"] for seed in (1, 1, 2)]
         self.assertEqual(digests[0], digests[1])

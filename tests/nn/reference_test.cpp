@@ -12,7 +12,7 @@ namespace fs = std::filesystem;
 double largest(const Tensor& x) { return max(abs(x)).item<double>(); }
 
 /// The measure of tests/reference/compare.py.
-void check_matches(const TensorMap& actual, const TensorMap& expected) {
+void check_matches(const TensorMap& actual, const TensorMap& expected, double tolerance) {
   double largest_gradient = 0;
   for (const auto& [key, value] : expected) {
     if (key.starts_with("grad.")) largest_gradient = std::max(largest_gradient, largest(value));
@@ -29,7 +29,7 @@ void check_matches(const TensorMap& actual, const TensorMap& expected) {
     };
     double scale = largest(checked(entry.second));
     if (key.starts_with("grad.") && scale < 1e-6 * largest_gradient) scale = largest_gradient;
-    CHECK(largest(checked(actual.at(key).to(cpu()) - entry.second)) <= 1e-4 * scale);
+    CHECK(largest(checked(actual.at(key).to(cpu()) - entry.second)) <= tolerance * scale);
   }
   for (const auto& entry : actual) {
     CHECK_MESSAGE((expected.contains(entry.first) || !entry.first.starts_with("grad.")),
@@ -37,22 +37,30 @@ void check_matches(const TensorMap& actual, const TensorMap& expected) {
   }
 }
 
-TEST_CASE("the reference cases pass at 1e-4 under each policy, with the same bits") {
+void check_cases(std::optional<DType> autocast, double tolerance) {
   int cases = 0;
   for (const fs::directory_entry& folder : fs::directory_iterator(data_path("reference/cases"))) {
     CAPTURE(folder.path().filename().string());
-    const TensorMap plain = nn::run_case(folder.path());
-    check_matches(plain, load_safetensors(folder.path() / "expected.safetensors", cpu()));
+    const TensorMap plain = nn::run_case(folder.path(), {.autocast = autocast});
+    CHECK(plain.at("logits").dtype() == autocast.value_or(DType::f32));
+    check_matches(plain, load_safetensors(folder.path() / "expected.safetensors", cpu()),
+                  tolerance);
     for (const Policy policy : {Policy::cheap, Policy::layers, Policy::sqrt}) {
-      const TensorMap other = nn::run_case(folder.path(), {.policy = policy});
+      const TensorMap other = nn::run_case(folder.path(), {.policy = policy, .autocast = autocast});
       REQUIRE(other.size() == plain.size());
       for (const auto& entry : plain)
         CHECK_MESSAGE(same_bits(other.at(entry.first), entry.second), entry.first);
     }
     ++cases;
   }
-  CHECK(cases >= 8);
+  CHECK(cases >= 10);
 }
+
+TEST_CASE("the reference cases pass at 1e-4 under each policy, with the same bits") {
+  check_cases({}, 1e-4);
+}
+TEST_CASE("the reference cases stay within 0.2 under bf16") { check_cases(DType::bf16, 0.2); }
+TEST_CASE("the reference cases stay within 0.2 under fp16") { check_cases(DType::f16, 0.2); }
 
 }  // namespace
 }  // namespace encore::test

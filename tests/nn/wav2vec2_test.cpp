@@ -35,6 +35,7 @@ TEST_CASE(
           config, {.head = large ? nn::Head::classification : nn::Head::ctc, .device = device});
       nn::ModelInput input = model->random_input(2, 3000, 2);
       input.lengths = {3000, 2100};
+      const Autocast precision(large ? std::optional(DType::bf16) : std::nullopt);
       return measure(*model, input, policy);
     };
     const nn::StudyResult plain = run(default_device(), Policy::none);
@@ -97,6 +98,17 @@ TEST_CASE("a frozen feature encoder makes no node, keeps nothing and is never re
   const nn::StudyResult forced = measure(*model, input, Policy::layers);
   CHECK(forced.tape_nodes > layers.tape_nodes);
   CHECK(forced.recomputed_flops > layers.recomputed_flops);
+}
+
+TEST_CASE("under bf16, wav2vec2-base saves at most 0.6 of its activation bytes") {
+  const DefaultDevice dry(meta());
+  const auto model = nn::make_model(nn::builtin_config("wav2vec2-base").value());
+  model->freeze("feature_extractor");
+  const nn::ModelInput input = model->random_input(2, 80000, 60);
+  const int64_t wide = measure(*model, input, Policy::none).saved_bytes;
+  const Autocast guard(DType::bf16);
+  const nn::StudyResult low = measure(*model, input, Policy::none);
+  CHECK(10 * (low.saved_bytes - low.weight_cast_bytes) <= 6 * wide);
 }
 
 TEST_CASE("the wide first layer does not grow with the batch") {

@@ -37,6 +37,7 @@ int64_t live_bytes() { return memory_stats(default_device()).live_bytes; }
 void check_predicts(const nn::StudyResult& dry, const nn::StudyResult& real) {
   CHECK(dry.parameter_bytes == real.parameter_bytes);
   CHECK(dry.saved_bytes == real.saved_bytes);
+  CHECK(dry.weight_cast_bytes == real.weight_cast_bytes);
   CHECK(dry.peak_bytes == real.peak_bytes);
   CHECK(dry.forward_flops == real.forward_flops);
   CHECK(dry.flops == real.flops);

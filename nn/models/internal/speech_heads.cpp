@@ -11,8 +11,9 @@
 namespace encore::internal {
 namespace {
 
-Reduction reduction_in(const nn::Config& config) {
-  const std::string name = config.text("ctc_loss_reduction", "sum");
+Reduction reduction_in(const nn::Config& config, Reduction fallback) {
+  if (!config.has("ctc_loss_reduction")) return fallback;
+  const std::string name = config.text("ctc_loss_reduction", "");
   if (name == "sum") return Reduction::sum;
   if (name == "mean") return Reduction::mean;
   if (name != "none") config.reject("ctc_loss_reduction", "it must be sum, mean or none");
@@ -26,26 +27,22 @@ nn::LinearOptions standard_linear(const nn::Config& config) {
           .bias_init = nn::init::constant(0)};
 }
 
-CtcHead::CtcHead(nn::Module* owner, const nn::Config& config, int64_t width)
-    : dropout_(owner, "dropout", config.probability("final_dropout", 0.1)),
-      projection_(owner, "lm_head", width, config.integer("vocab_size", 32),
-                  standard_linear(config)),
-      loss_{.blank = config.integer("pad_token_id", 0, 0),
-            .reduction = reduction_in(config),
-            .warn_infeasible = !config.flag("ctc_zero_infinity", false)} {}
+CtcObjective::CtcObjective(const nn::Config& config, int64_t classes, const CtcOptions& defaults)
+    : classes_(classes),
+      loss_{.blank = config.integer("pad_token_id", defaults.blank, 0),
+            .reduction = reduction_in(config, defaults.reduction),
+            .warn_infeasible = !config.flag("ctc_zero_infinity", !defaults.warn_infeasible)} {}
 
-nn::ModelOutput CtcHead::operator()(nn::ModelOutput output, const nn::ModelInput& input) const {
+void CtcObjective::add_loss(nn::ModelOutput& output, const nn::ModelInput& input) const {
   if (input.labels.defined()) fail("a CTC head takes targets, not labels");
-  output.logits = projection_(dropout_(output.last_hidden_state));
-  if (input.targets.empty()) return output;
+  if (input.targets.empty()) return;
   CtcOptions options = loss_;
   options.lengths = output.lengths;
   output.loss = ctc_loss(output.logits, input.targets, options);
   output.infeasible_rows = ctc_infeasible_rows(input.targets, output.lengths);
-  return output;
 }
 
-Targets CtcHead::random_targets(int64_t batch, int64_t frames, int64_t length) const {
+Targets CtcObjective::random_targets(int64_t batch, int64_t frames, int64_t length) const {
   constexpr int64_t usual_frames_per_label = 4;
   if (length > frames) fail("a row of ", frames, " frames cannot hold ", length, " labels");
   Targets targets(batch,
@@ -53,11 +50,23 @@ Targets CtcHead::random_targets(int64_t batch, int64_t frames, int64_t length) c
                       length > 0 ? length : std::max<int64_t>(frames / usual_frames_per_label, 1)));
   for (std::vector<int64_t>& target : targets) {
     for (int64_t& label : target) {
-      label = default_generator().below(projection_.weight.size(0) - 1);
+      label = default_generator().below(classes_ - 1);
       label += label >= loss_.blank ? 1 : 0;
     }
   }
   return targets;
+}
+
+CtcHead::CtcHead(nn::Module* owner, const nn::Config& config, int64_t width)
+    : dropout_(owner, "dropout", config.probability("final_dropout", 0.1)),
+      projection_(owner, "lm_head", width, config.integer("vocab_size", 32),
+                  standard_linear(config)),
+      objective_(config, projection_.weight.size(0), {.reduction = Reduction::sum}) {}
+
+nn::ModelOutput CtcHead::operator()(nn::ModelOutput output, const nn::ModelInput& input) const {
+  output.logits = projection_(dropout_(output.last_hidden_state));
+  objective_.add_loss(output, input);
+  return output;
 }
 
 UtteranceClassifier::UtteranceClassifier(nn::Module* owner, const nn::Config& config, int64_t width,

@@ -11,18 +11,32 @@ namespace encore::internal {
 /// transformers' way to start a linear layer: small normal weights, and no bias yet.
 nn::LinearOptions standard_linear(const nn::Config& config);
 
+/// A CTC loss as a config sets it up.
+class CtcObjective {
+ public:
+  CtcObjective(const nn::Config& config, int64_t classes, const CtcOptions& defaults);
+
+  /// From the output's logits, if the input has targets.
+  void add_loss(nn::ModelOutput& output, const nn::ModelInput& input) const;
+  Targets random_targets(int64_t batch, int64_t frames, int64_t length) const;
+
+ private:
+  int64_t classes_;
+  CtcOptions loss_;
+};
+
 class CtcHead {
  public:
   CtcHead(nn::Module* owner, const nn::Config& config, int64_t width);
 
   /// Adds logits and, given targets, the loss.
   nn::ModelOutput operator()(nn::ModelOutput output, const nn::ModelInput& input) const;
-  Targets random_targets(int64_t batch, int64_t frames, int64_t length) const;
+  const CtcObjective& objective() const { return objective_; }
 
  private:
   nn::Dropout dropout_;
   nn::Linear projection_;
-  CtcOptions loss_;
+  CtcObjective objective_;
 };
 
 class UtteranceClassifier {

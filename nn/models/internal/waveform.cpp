@@ -33,7 +33,7 @@ nn::SpanOptions spans_in(const Config& config, const std::string& stem,
 }  // namespace
 
 FeatureEncoder::Layer::Layer(Module* parent, std::string name, int64_t in, int64_t out,
-                             int64_t taps, const nn::Conv1dOptions& options, Norm norm)
+                             int64_t taps, const nn::ConvLayerOptions& options, Norm norm)
     : Module(parent, std::move(name)), conv(this, "conv", in, out, taps, options) {
   // Both have the one name, and the default epsilon whatever the config says.
   if (norm == Norm::group) group_norm.emplace(this, "layer_norm", out, out);
@@ -59,9 +59,9 @@ FeatureEncoder::FeatureEncoder(Module* parent, std::string name, const Config& c
   }
   for (size_t i = 0; i < widths.size(); ++i) {
     const int64_t in = i == 0 ? 1 : widths[i - 1];
-    const nn::Conv1dOptions options{.stride = strides[i],
-                                    .bias = config.flag("conv_bias", false),
-                                    .weight_init = init::normal(root(2) / root(in * taps[i]))};
+    const nn::ConvLayerOptions options{.stride = strides[i],
+                                       .bias = config.flag("conv_bias", false),
+                                       .weight_init = init::normal(root(2) / root(in * taps[i]))};
     const Layer::Norm first_only = i == 0 ? Layer::Norm::group : Layer::Norm::none;
     layers_.emplace_back(in, widths[i], taps[i], options,
                          norm == "layer" ? Layer::Norm::layer : first_only);

@@ -31,7 +31,7 @@ class FeatureEncoder : public nn::Module {
   struct Layer : Module {
     enum class Norm { none, group, layer };
     Layer(Module* parent, std::string name, int64_t in, int64_t out, int64_t taps,
-          const nn::Conv1dOptions& options, Norm norm);
+          const nn::ConvLayerOptions& options, Norm norm);
 
     nn::Conv1d conv;
     std::optional<nn::GroupNorm> group_norm;
