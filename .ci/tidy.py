@@ -72,7 +72,7 @@ def main(build: Path, cache: Path, prefixes: list[str]) -> int:
     }
     failed = 0
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for report in pool.map(lambda item: check(*item, settings, cache), sources.items()):
+        for report in pool.map(lambda item: check(item, sources[item], settings, cache), sources):
             print(report, end="", flush=True)
             failed += bool(report)
     print(f"clang-tidy: {failed} of {len(sources)} files have findings")

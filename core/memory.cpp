@@ -23,6 +23,8 @@ std::optional<int64_t> set_memory_limit(Device device, std::optional<int64_t> by
   return device.backend().allocator().set_limit(bytes);
 }
 
+MemoryLimit::~MemoryLimit() { device_.backend().allocator().set_limit(previous_); }
+
 int64_t parse_bytes(std::string_view text) {
   using Unit = std::pair<std::string_view, double>;
   constexpr std::array units{Unit{"", 1},         Unit{"b", 1},        Unit{"kb", 1e3},

@@ -35,7 +35,7 @@ class MemoryLimit {
  public:
   MemoryLimit(Device device, std::optional<int64_t> bytes)
       : device_(device), previous_(set_memory_limit(device, bytes)) {}
-  ~MemoryLimit() { set_memory_limit(device_, previous_); }
+  ~MemoryLimit();
   MemoryLimit(const MemoryLimit&) = delete;
   MemoryLimit& operator=(const MemoryLimit&) = delete;
 
