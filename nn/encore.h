@@ -38,6 +38,7 @@
 #include <encore/nn/train/optimizer.h>
 #include <encore/nn/weights/config.h>
 #include <encore/nn/weights/safetensors.h>
+#include <encore/nn/weights/torch_file.h>
 #include <encore/nn/weights/weights.h>
 #include <encore/ops/activation.h>
 #include <encore/ops/arithmetic.h>

@@ -2,8 +2,10 @@
 #include <set>
 
 #include <encore/nn/internal/json.h>
+#include <encore/nn/internal/torch_container.h>
 #include <encore/nn/internal/weight_files.h>
 #include <encore/nn/weights/safetensors.h>
+#include <encore/nn/weights/torch_file.h>
 
 namespace encore::internal {
 namespace {
@@ -16,8 +18,16 @@ bool is_there(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
-void add_safetensors(const fs::path& path, StoredTensors& all) {
-  const auto file = std::make_shared<const SafetensorsFile>(path);
+/// The extension matters only for a file that is neither format, where it picks the error.
+bool is_safetensors(const fs::path& path) {
+  ByteReader file(path);
+  if (file.size() > 8 && file.text(9).back() == '{') return true;
+  return !starts_as_torch_file(file) && path.extension() == ".safetensors";
+}
+
+template <class File>
+void add_tensors(const fs::path& path, StoredTensors& all) {
+  const auto file = std::make_shared<const File>(path);
   for (const auto& item : file->entries()) {
     const std::string& name = item.first;
     const StoredTensor stored{path.string(), item.second.shape, [=] { return file->dtype(name); },
@@ -26,6 +36,11 @@ void add_safetensors(const fs::path& path, StoredTensors& all) {
       fail("tensor '", name, "' is in both ", all.at(name).file, " and ", path.string());
     }
   }
+}
+
+void add_file(const fs::path& path, StoredTensors& all) {
+  is_safetensors(path) ? add_tensors<SafetensorsFile>(path, all)
+                       : add_tensors<TorchFile>(path, all);
 }
 
 std::set<std::string> shard_names(const fs::path& index) {
@@ -42,21 +57,27 @@ std::set<std::string> shard_names(const fs::path& index) {
   return names;
 }
 
+std::vector<fs::path> files_of(const fs::path& folder) {
+  for (const auto& [whole, index] : weight_names) {
+    if (is_there(folder / whole)) return {folder / whole};
+    if (!is_there(folder / index)) continue;
+    std::vector<fs::path> shards;
+    for (const std::string& name : shard_names(folder / index)) shards.push_back(folder / name);
+    return shards;
+  }
+  fail(folder.string(), " has no model.safetensors or pytorch_model.bin: ",
+       has_weights(folder) ? "save its weights with transformers' save_pretrained"
+                           : "it holds no weights");
+}
+
 }  // namespace
 
 StoredTensors open_weights(const fs::path& path) {
   StoredTensors all;
   std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) {
-    add_safetensors(path, all);
-  } else if (is_there(path / "model.safetensors")) {
-    add_safetensors(path / "model.safetensors", all);
-  } else if (const fs::path index = path / "model.safetensors.index.json"; is_there(index)) {
-    for (const std::string& shard : shard_names(index)) add_safetensors(path / shard, all);
-  } else {
-    fail(path.string(), " has no model.safetensors: ",
-         has_weights(path) ? "save its weights in that format, with transformers' save_pretrained"
-                           : "it holds no weights");
+  for (const fs::path& file :
+       fs::is_directory(path, ignored) ? files_of(path) : std::vector{path}) {
+    add_file(file, all);
   }
   return all;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -19,7 +20,18 @@ struct StoredTensor {
 };
 using StoredTensors = std::map<std::string, StoredTensor>;
 
-/// The tensors of a weights file, or of a model folder's weights, whole or in shards.
+/// The names of a model's weights in one format: a whole file, or else an index of shards.
+struct WeightNames {
+  const char *whole, *index;
+};
+/// In order of preference.
+inline constexpr std::array<WeightNames, 2> weight_names{{
+    {"model.safetensors", "model.safetensors.index.json"},
+    {"pytorch_model.bin", "pytorch_model.bin.index.json"},
+}};
+
+/// The tensors of a weights file, or of a model folder's weights, whole or in shards. A file's
+/// content tells safetensors from a PyTorch checkpoint.
 StoredTensors open_weights(const std::filesystem::path& path);
 
 /// Whether a folder has a weights file in any format, readable here or not.

@@ -32,9 +32,9 @@ struct LoadReport {
   std::vector<std::string> unused;
 };
 
-/// Loads a safetensors file, or a model folder's weights, converting them to the module's dtypes.
-/// Weight norm may be spelt `weight_g` and `weight_v`. Names, shapes and dtypes are checked before
-/// the module is changed.
+/// Loads a safetensors file, a PyTorch checkpoint, or a model folder's weights, converting them to
+/// the module's dtypes. Weight norm may be spelt `weight_g` and `weight_v`. Names, shapes and
+/// dtypes are checked before the module is changed.
 LoadReport load_weights(Module& module, const std::filesystem::path& path,
                         const LoadWeightsOptions& options = {});
 
