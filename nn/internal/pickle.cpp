@@ -51,7 +51,7 @@ class Machine {
   }
 
   void count_step() {
-    if (++steps_ > most_steps) fail_too_large();
+    if (++steps_ > most_steps || file_.position() - start_ > largest_pickle) fail_too_large();
   }
 
   void step(Op op) {

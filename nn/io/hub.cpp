@@ -3,6 +3,7 @@
 #include <set>
 
 #include <encore/core/error.h>
+#include <encore/nn/internal/weight_files.h>
 #include <encore/nn/io/hub.h>
 #include <encore/nn/io/internal/environment.h>
 #include <encore/nn/io/internal/hub_cache.h>
@@ -18,8 +19,6 @@ using detail::HubClient;
 using detail::RemoteFile;
 
 constexpr const char* config_file = "config.json";
-constexpr const char* weights_file = "model.safetensors";
-constexpr const char* index_file = "model.safetensors.index.json";
 constexpr std::array optional_files = {"preprocessor_config.json",
                                        "processor_config.json",
                                        "generation_config.json",
@@ -27,6 +26,7 @@ constexpr std::array optional_files = {"preprocessor_config.json",
                                        "special_tokens_map.json",
                                        "added_tokens.json",
                                        "tokenizer.json",
+                                       "tokenizer.model",
                                        "vocab.json",
                                        "vocab.txt",
                                        "merges.txt",
@@ -42,7 +42,7 @@ bool is_plain_name(std::string_view name) {
          !name.starts_with('.') && name.find("..") == std::string_view::npos;
 }
 
-std::set<std::string> shard_names(const fs::path& snapshot) {
+std::set<std::string> shard_names(const fs::path& snapshot, const char* index_file) {
   const detail::Settings index(snapshot, index_file);
   std::set<std::string> names;
   for (const detail::Json& name : index.get("weight_map", detail::Json::object())) {
@@ -56,20 +56,39 @@ std::set<std::string> shard_names(const fs::path& snapshot) {
   return names;
 }
 
-/// Python fetches only the optional files that its caller needs, so a snapshot that it made may
-/// say nothing of the others.
-bool is_usable(const HubCache& cache, const std::string& commit) {
-  const auto has = [&](const std::string& file) { return cache.has(commit, file); };
-  if (commit.empty() || !has(config_file)) return false;
-  const auto known = [&](const char* file) { return cache.knows(commit, file); };
-  if (cache.unfinished(commit) && !std::ranges::all_of(optional_files, known)) return false;
-  if (has(weights_file)) return true;
-  return has(index_file) && std::ranges::all_of(shard_names(cache.snapshot(commit)), has);
+/// The file that is the whole model in a repository of NeMo's.
+std::string archive_name(const std::string& model) {
+  return fs::path(model).filename().string() + ".nemo";
 }
 
-/// A usable snapshot that could not be checked against the hub.
-fs::path cached_snapshot(const std::string& model, const HubCache& cache,
-                         const std::string& commit) {
+/// Whether the hub said that the model exists but lacks this file.
+bool is_absent(const RemoteFile& file) {
+  const std::string code = file.response.header("x-error-code");
+  return file.response.status == 404 && (code.empty() || code == "EntryNotFound");
+}
+
+/// Python fetches only the optional files that its caller needs, so a snapshot that it made may
+/// say nothing of the others.
+bool has_model_folder(const HubCache& cache, const std::string& commit) {
+  const auto has = [&](const std::string& file) { return cache.has(commit, file); };
+  if (!has(config_file)) return false;
+  const auto known = [&](const char* file) { return cache.knows(commit, file); };
+  if (cache.unfinished(commit) && !std::ranges::all_of(optional_files, known)) return false;
+  for (const auto& [whole, index] : internal::weight_names) {
+    if (has(whole)) return true;
+    if (has(index)) return std::ranges::all_of(shard_names(cache.snapshot(commit), index), has);
+  }
+  return false;
+}
+
+bool is_usable(const std::string& model, const HubCache& cache, const std::string& commit) {
+  return !commit.empty() &&
+         (has_model_folder(cache, commit) || cache.has(commit, archive_name(model)));
+}
+
+/// The model in a usable snapshot that could not be checked against the hub.
+fs::path cached_model(const std::string& model, const HubCache& cache, const std::string& commit) {
+  if (!has_model_folder(cache, commit)) return cache.snapshot(commit) / archive_name(model);
   if (!cache.knows(commit, "preprocessor_config.json") &&
       !cache.knows(commit, "tokenizer_config.json")) {
     warn(message("the cache has no processor or tokenizer settings for ", model,
@@ -92,7 +111,8 @@ fs::path cached_snapshot(const std::string& model, const HubCache& cache,
                               : "; check the connection and HF_ENDPOINT, or give a model folder");
   }
   if (code == "EntryNotFound") {
-    fail(model, " on the hub has no ", config_file, ": pick a model saved by transformers");
+    fail(model, " on the hub has no ", config_file, " or ", archive_name(model),
+         ": pick a model saved by transformers or NeMo");
   }
   fail(model, " is neither a local path nor a model on ", hub.endpoint(), " (", answer.describe(),
        "): check the spelling; a private model needs a valid HF_TOKEN");
@@ -101,31 +121,35 @@ fs::path cached_snapshot(const std::string& model, const HubCache& cache,
 /// Fills in the snapshot of one commit, asking only for what the cache does not know.
 class SnapshotFetch {
  public:
-  SnapshotFetch(const std::string& model, const HubCache& cache, HubClient& hub, RemoteFile config)
-      : model_(model), cache_(cache), hub_(hub), config_(std::move(config)) {}
+  /// `first` is the model's configuration, or its archive if it has none.
+  SnapshotFetch(const std::string& model, const HubCache& cache, HubClient& hub, RemoteFile first)
+      : model_(model), cache_(cache), hub_(hub), first_(std::move(first)) {}
 
-  void run() {
-    fetch(config_file);
-    for (const char* name : optional_files) fetch(name);
-    // The weights come last, so a snapshot that has them has the rest.
-    if (!fetch(weights_file)) fetch_shards();
-    if (changed_) cache_.set_unfinished(config_.commit, false);
-    cache_.set_main_commit(config_.commit);
+  /// Returns the model's folder or archive.
+  fs::path run() {
+    const bool is_folder = first_.name == config_file;
+    fetch(first_.name);
+    if (is_folder) {
+      for (const char* name : optional_files) fetch(name);
+      fetch_weights();  // last, so a snapshot that has them has the rest
+    }
+    if (changed_) cache_.set_unfinished(first_.commit, false);
+    cache_.set_main_commit(first_.commit);
+    const fs::path snapshot = cache_.snapshot(first_.commit);
+    return is_folder ? snapshot : snapshot / first_.name;
   }
 
  private:
   /// Returns false if the model has no such file.
   bool fetch(const std::string& name) {
-    const std::string& commit = config_.commit;
+    const std::string& commit = first_.commit;
+    const bool is_first = name == first_.name;
     if (cache_.has(commit, name)) return true;
-    if (name != config_file && cache_.lacks(commit, name)) return false;
+    if (!is_first && cache_.lacks(commit, name)) return false;
     if (!changed_) cache_.set_unfinished(commit, changed_ = true);
-    const RemoteFile file = name == config_file ? config_ : hub_.look_up(commit, name);
+    const RemoteFile file = is_first && first_.found() ? first_ : hub_.look_up(commit, name);
     if (!file.found()) {
-      const std::string code = file.response.header("x-error-code");
-      if (file.response.status != 404 || !(code.empty() || code == "EntryNotFound")) {
-        fail_to_reach(model_, hub_, file);
-      }
+      if (is_first || !is_absent(file)) fail_to_reach(model_, hub_, file);
       cache_.set_lacks(commit, name);
       return false;
     }
@@ -136,47 +160,55 @@ class SnapshotFetch {
     return true;
   }
 
-  void fetch_shards() {
-    if (!fetch(index_file)) {
-      const bool pickled = hub_.look_up(config_.commit, "pytorch_model.bin").found();
-      fail(model_, " has no ", weights_file,
-           pickled ? ", only pytorch_model.bin, which is not supported" : "",
-           ": load it with transformers, call save_pretrained, and give that folder");
+  void fetch_weights() {
+    for (const auto& [whole, index] : internal::weight_names) {
+      if (fetch(whole)) return;
+      if (!fetch(index)) continue;
+      for (const std::string& name : shard_names(cache_.snapshot(first_.commit), index)) {
+        if (!fetch(name)) fail(model_, " lacks ", name, ", which its index lists: tell its owner");
+      }
+      return;
     }
-    for (const std::string& name : shard_names(cache_.snapshot(config_.commit))) {
-      if (!fetch(name)) fail(model_, " lacks ", name, ", which its index lists: tell its owner");
-    }
+    fail(model_, " has no model.safetensors or pytorch_model.bin: load it with transformers, ",
+         "call save_pretrained, and give that folder");
   }
 
   const std::string& model_;
   const HubCache& cache_;
   HubClient& hub_;
-  RemoteFile config_;
+  RemoteFile first_;
   bool changed_ = false;
 };
 
+/// The answer about the configuration, unless the model lacks one and may have an archive.
+RemoteFile look_up_first(const std::string& model, HubClient& hub, const std::string& cached) {
+  RemoteFile config = hub.look_up("main", config_file, cached);
+  if (!is_absent(config)) return config;
+  RemoteFile archive = hub.look_up("main", archive_name(model), cached);
+  return is_absent(archive) ? config : archive;
+}
+
 fs::path fetch_model(const std::string& model, const HubCache& cache) {
   const std::string cached = cache.main_commit();
-  const bool usable = is_usable(cache, cached);
+  const bool usable = is_usable(model, cache, cached);
   if (detail::environment_flag("HF_HUB_OFFLINE") ||
       detail::environment_flag("TRANSFORMERS_OFFLINE")) {
-    if (usable) return cached_snapshot(model, cache, cached);
+    if (usable) return cached_model(model, cache, cached);
     fail(model, " is neither a local path nor a complete model in ", cache.folder().string(),
          ", and offline mode is on: check the spelling, or unset HF_HUB_OFFLINE and ",
          "TRANSFORMERS_OFFLINE to download it");
   }
   HubClient hub(model);
-  const RemoteFile config = hub.look_up("main", config_file, usable ? cached : "");
-  const bool answered = config.found() || (usable && config.commit == cached);
+  const RemoteFile first = look_up_first(model, hub, usable ? cached : "");
+  const bool answered = first.found() || (usable && first.commit == cached);
   try {
-    if (!answered) fail_to_reach(model, hub, config);
-    SnapshotFetch(model, cache, hub, config).run();
-    return cache.snapshot(config.commit);
+    if (!answered) fail_to_reach(model, hub, first);
+    return SnapshotFetch(model, cache, hub, first).run();
   } catch (const std::runtime_error& error) {
-    if (!usable || !is_usable(cache, cached)) throw;
+    if (!usable || !is_usable(model, cache, cached)) throw;
     warn(message("using the cached copy of ", model, ", which could not be updated: ",
-                 answered ? error.what() : config.response.describe()));
-    return cached_snapshot(model, cache, cached);
+                 answered ? error.what() : first.response.describe()));
+    return cached_model(model, cache, cached);
   }
 }
 

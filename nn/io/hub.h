@@ -10,9 +10,10 @@ namespace encore::io {
 bool is_hub_name(std::string_view text);
 
 /// An existing path is returned as it is. Anything else is taken as a hub name: the model's
-/// configuration, safetensors weights, and tokenizer and processor files are fetched into the
-/// standard Hugging Face cache, and their folder is returned. When the hub cannot be asked, a
-/// complete cached copy is used. Threads and processes may fetch the same model at once.
+/// configuration, weights (safetensors, or else PyTorch's), and tokenizer and processor files are
+/// fetched into the standard Hugging Face cache, and their folder is returned. For `owner/name`
+/// with no `config.json`, its file `name.nemo` is fetched and returned. When the hub cannot be
+/// asked, a complete cached copy is used. Threads and processes may fetch the same model at once.
 std::filesystem::path resolve_model(const std::string& path_or_name);
 
 }  // namespace encore::io

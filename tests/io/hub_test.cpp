@@ -178,10 +178,60 @@ TEST_CASE_FIXTURE(FakeHub, "shards are fetched by their index") {
   }
 }
 
-TEST_CASE_FIXTURE(FakeHub, "a model with only pickled weights is explained") {
+TEST_CASE_FIXTURE(FakeHub, "PyTorch weights are fetched when there are no safetensors") {
   files.erase("model.safetensors");
-  files["pytorch_model.bin"] = "pickle";
-  CHECK_ERROR(resolve_model(model), "only pytorch_model.bin");
+  files["tokenizer.json"] = files["tokenizer.model"] = "tokens";
+  std::string name;
+  SUBCASE("whole") { name = "pytorch_model.bin"; }
+  SUBCASE("in shards") {
+    name = "1.bin";
+    files["pytorch_model.bin.index.json"] = R"({"weight_map": {"a": "1.bin"}})";
+  }
+  files[name] = "pickle";
+  CHECK(read_file(resolve_model(model) / name) == "pickle");
+  CHECK(read_file(snapshot() / "tokenizer.json") == "tokens");
+  CHECK(read_file(snapshot() / "tokenizer.model") == "tokens");
+  const int64_t before = hub.count();
+  CHECK(resolve_model(model) == snapshot());
+  CHECK(hub.count() == before + 1);
+  CHECK(works_offline());
+  fs::remove(snapshot() / name);
+  CHECK(!works_offline());
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a model without weights is explained") {
+  files.erase("model.safetensors");
+  CHECK_ERROR(resolve_model(model), "has no model.safetensors or pytorch_model.bin");
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a model without a configuration is its NeMo archive") {
+  files = {{"model.nemo", "archive"}};
+  const fs::path archive = snapshot() / "model.nemo";
+  const test::Warnings warnings;
+  CHECK(resolve_model(model) == archive);
+  CHECK(read_file(archive) == "archive");
+  size_t warning_count = 0;
+  SUBCASE("on a warm start") {}
+  SUBCASE("offline") { environment.set("HF_HUB_OFFLINE", "1"); }
+  SUBCASE("when the hub fails") {
+    refuse(*this, "", 503);
+    warning_count = 1;
+  }
+  CHECK(resolve_model(model) == archive);
+  CHECK(hub.count("GET /small/model.nemo") == 1);
+  CHECK(test::Warnings::all().size() == warning_count);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a configuration is preferred to a NeMo archive") {
+  files["model.nemo"] = "archive";
+  SUBCASE("with an empty cache") {}
+  SUBCASE("when Python has cached the archive") {
+    home.write(cache() / "refs/main", commit);
+    home.write(snapshot() / "model.nemo", "archive");
+  }
+  CHECK(resolve_model(model) == snapshot());
+  CHECK(read_file(snapshot() / "config.json") == "{}");
+  CHECK(hub.count("model.nemo") == 0);
 }
 
 TEST_CASE_FIXTURE(FakeHub, "a complete cache is used when the hub fails") {
