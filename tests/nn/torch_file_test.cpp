@@ -60,7 +60,8 @@ TEST_CASE("a PyTorch file's views and dtypes are obeyed, in each container and p
       const Tensor& actual = tensors.at(name);
       const bool same = actual.shape() == value.shape() && actual.dtype() == value.dtype() &&
                         same_bits(actual, value);
-      CHECK_MESSAGE(same, message(file, ": ", name));
+      const std::string place = message(file, ": ", name);
+      CHECK_MESSAGE(same, place);
     }
     CHECK(&tensors.at("tied").data() == &tensors.at("base").data());
   }
