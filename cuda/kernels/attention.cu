@@ -34,7 +34,7 @@ __global__ void attention_kernel(const __grid_constant__ Attention p) {
         sum += exponential;
         weights[j] = exponential * factors[j];
       }
-      add_weighted<false>(p, tiles, weights, p.key_tile(p.v, at), task.feature, out);
+      add_weighted<Along::keys>(p, tiles, weights, p.key_tile(p.v, at), task.feature, out);
     }
     sum = across_lanes<row_threads>(sum, Sum{});
     store_slice(p, task, out, sum == 0 ? 0 : 1 / sum, p.out, p.queries);

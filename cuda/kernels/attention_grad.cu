@@ -2,17 +2,10 @@
 // write and find the probabilities again, so nothing is added atomically.
 
 #include <encore/cuda/kernels.h>
-#include <encore/cuda/kernels/attention_tiles.cuh>
+#include <encore/cuda/kernels/attention_grad.cuh>
 
 namespace encore::internal::gpu {
 namespace {
-
-struct Backward : Attention {
-  Strided dout;
-  /// `dout · out` for each query, laid out as `logsumexp`: the mean of the probabilities'
-  /// gradients.
-  float* deltas;
-};
 
 __global__ void attention_delta_kernel(const __grid_constant__ Backward p) {
   const int64_t count = p.batch * p.queries * p.heads;
@@ -31,36 +24,25 @@ __global__ void attention_delta_kernel(const __grid_constant__ Backward p) {
   }
 }
 
-/// The tile's probabilities after dropout, and the gradients of its scores.
-__device__ inline void find_grads(const Backward& p, Tiles& tiles, const Place& at,
-                                  TileValues& weights, TileValues& dscores) {
-  find_scores(p, tiles, at, weights);
-  dot_products(p, tiles, p.query_tile(p.dout, at), p.key_tile(p.v, at), dscores);
-  TileValues factors;
-  dropout_factors(p, at, factors);
-  const bool is_query = at.query + own_row() < p.queries;
-  const float logsumexp = is_query ? p.logsumexp[p.own_query(at)] : 0;
-  const float delta = is_query ? global(p.deltas + p.own_query(at)) : 0;
-  ENCORE_UNROLL
-  for (int j = 0; j < dropout_lanes; ++j) {
-    const bool is_seen = weights[j] != minus_infinity;
-    const float probability = is_seen ? expf(weights[j] - logsumexp) : 0;
-    weights[j] = probability * factors[j];
-    dscores[j] = is_seen ? probability * (dscores[j] * factors[j] - delta) : 0;
-  }
-}
-
-__global__ void attention_query_grad_kernel(const __grid_constant__ Backward p, const Strided dq) {
+__global__ void attention_query_grad_kernel(const __grid_constant__ Backward p, const Strided dq,
+                                            const Strided dposition_q) {
   ENCORE_SHARED(Tiles, tiles);
   for (int64_t index = blockIdx.x; index < p.tasks(p.queries); index += gridDim.x) {
     const Attention::Task task = p.task(index, p.queries);
-    SliceValues sums{};
+    SliceValues sums{}, position_sums{};
     for (Place at{task.row, task.head, task.position, 0}; p.sees_any(at); at.key += tile) {
       TileValues weights, dscores;
       find_grads(p, tiles, at, weights, dscores);
-      add_weighted<false>(p, tiles, dscores, p.key_tile(p.k, at), task.feature, sums);
+      if (dq.array) {
+        add_weighted<Along::keys>(p, tiles, dscores, p.key_tile(p.k, at), task.feature, sums);
+      }
+      if (dposition_q.array) {
+        add_weighted<Along::diagonals>(p, tiles, dscores, p.position_window(at), task.feature,
+                                       position_sums);
+      }
     }
-    store_slice(p, task, sums, p.scale, dq, p.queries);
+    if (dq.array) store_slice(p, task, sums, p.scale, dq, p.queries);
+    if (dposition_q.array) store_slice(p, task, position_sums, p.scale, dposition_q, p.queries);
   }
 }
 
@@ -75,10 +57,12 @@ __global__ void attention_key_grad_kernel(const __grid_constant__ Backward p, co
       TileValues weights, dscores;
       find_grads(p, tiles, at, weights, dscores);
       if (dk.array) {
-        add_weighted<true>(p, tiles, dscores, p.query_tile(p.q, at), task.feature, key_sums);
+        add_weighted<Along::queries>(p, tiles, dscores, p.query_tile(p.q, at), task.feature,
+                                     key_sums);
       }
       if (dv.array) {
-        add_weighted<true>(p, tiles, weights, p.query_tile(p.dout, at), task.feature, value_sums);
+        add_weighted<Along::queries>(p, tiles, weights, p.query_tile(p.dout, at), task.feature,
+                                     value_sums);
       }
     }
     const float counts = task.position + own_row() < global(p.key_lengths + task.row) ? 1 : 0;
@@ -102,8 +86,7 @@ struct TileCounts {
 /// Adds the block's tile of sums to `dbias`, folding it first where that is broadcast.
 __device__ inline void add_bias_tile(const Backward& p, Tiles& tiles, const Place& at,
                                      const TileValues& sums, const Strided& dbias) {
-  ENCORE_UNROLL
-  for (int j = 0; j < dropout_lanes; ++j) tiles.weights[own_row()][own_column() + j] = sums[j];
+  share_weights(tiles, sums);
   __syncthreads();
   const int rows = dbias.strides[2] == 0 ? tile : 1, columns = dbias.strides[3] == 0 ? tile : 1;
   for (int cell = thread_index(); cell < tile * tile; cell += attention_threads) {
@@ -157,15 +140,16 @@ void attention_grad(Context& context, const AttentionArgs& args) {
   const Backward p{Attention(context, args), args.dout, context.scratch<float>(count)};
   launch(context, "attention_grad", attention_delta_kernel,
          {ceil_div(count, tile), attention_threads}, p);
-  if (args.dq) {
+  if (args.dq || args.dposition_q) {
     launch(context, "attention_grad", attention_query_grad_kernel,
-           {p.tasks(p.queries), attention_threads}, p, args.dq);
+           {p.tasks(p.queries), attention_threads}, p, args.dq, args.dposition_q);
   }
   if (args.dk || args.dv) {
     launch(context, "attention_grad", attention_key_grad_kernel,
            {p.tasks(p.keys), attention_threads}, p, args.dk, args.dv);
   }
   if (args.dbias) add_bias_grad(context, p, args.dbias);
+  if (args.dposition_k) add_position_key_grad(context, p, args.dposition_k);
 }
 
 }  // namespace encore::internal::gpu

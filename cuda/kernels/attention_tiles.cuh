@@ -9,10 +9,14 @@
 // Heads pass through shared memory in slices of 64 features, and a block writes one slice of its
 // result. So registers and shared memory do not grow with the head size; a wider head pays by
 // finding its scores once per slice.
+//
+// The relative positions of a tile lie in a window of 64 rows of `position_k`. Row `i` and column
+// `j` of the tile use row `j - i + 32` of the window.
 
 namespace encore::internal::gpu {
 
 constexpr int tile = 32;
+constexpr int window = 2 * tile;
 constexpr int slice = 64;
 constexpr int row_threads = tile / dropout_lanes;
 constexpr int attention_threads = tile * row_threads;
@@ -28,7 +32,7 @@ __device__ inline int own_column() { return own_part() * dropout_lanes; }
 
 /// The odd row lengths spread a column over the banks.
 struct Tiles {
-  float left[tile][slice + 1], right[tile][slice + 1];
+  float left[tile][slice + 1], right[window][slice + 1];
   float weights[tile][tile + 1];
 };
 
@@ -45,11 +49,12 @@ struct Strided {
   }
 };
 
-/// The positions of one head that a tile covers. Those from `count` on read as zero.
+/// The positions of one head that a tile or a window covers. Those before `first`, and from `count`
+/// on, read as zero.
 struct Positions {
   Array array;
   int64_t start, stride;
-  int count;
+  int count, first = 0;
 };
 
 /// A head of a row of the batch, and the tile's first query and key.
@@ -58,8 +63,8 @@ struct Place {
 };
 
 struct Attention {
-  Strided q, k, v, bias, out;
-  Array logsumexp;
+  Strided q, k, v, bias, out, position_q;
+  Array position_k, logsumexp;
   const int64_t* key_lengths;
   int64_t batch, heads, queries, keys;
   int size;
@@ -73,6 +78,8 @@ struct Attention {
         v(args.v),
         bias(args.bias),
         out(args.out),
+        position_q(args.position_q),
+        position_k(args.position_k),
         logsumexp(args.logsumexp),
         key_lengths(context.stage(args.key_lengths)),
         batch(args.q.shape[0]),
@@ -121,35 +128,61 @@ struct Attention {
     return {x.array, x.offset(at.row, at.key, at.head, 0), x.strides[1],
             static_cast<int>(smaller(tile, global(key_lengths + at.row) - at.key))};
   }
+  /// Ends at the position of the tile's first query and the row's last key.
+  __device__ Positions position_window(const Place& at) const {
+    const int64_t start = at.key - at.query + queries - 1 - tile;
+    return {position_k, (start * heads + at.head) * size, heads * size,
+            static_cast<int>(tile + smaller(tile, global(key_lengths + at.row) - at.key)),
+            static_cast<int>(start < 0 ? -start : 0)};
+  }
   __device__ int slice_width(int feature) const {
     return static_cast<int>(smaller(slice, size - feature));
   }
 };
 
 /// Fills whole groups of `row_threads` features, with zeros beyond `width`.
-__device__ inline void load_slice(float (&to)[tile][slice + 1], const Positions& from, int feature,
-                                  int width) {
+__device__ inline void load_slice(float (*to)[slice + 1], int rows, const Positions& from,
+                                  int feature, int width) {
   const int filled = static_cast<int>(round_up(width, row_threads));
-  for (int i = thread_index() / warp_size; i < tile; i += attention_threads / warp_size) {
+  for (int i = thread_index() / warp_size; i < rows; i += attention_threads / warp_size) {
     const int64_t start = from.start + i * from.stride + feature;
+    const bool exists = i >= from.first && i < from.count;
     for (int d = thread_index() % warp_size; d < filled; d += warp_size) {
-      to[i][d] = i < from.count && d < width ? from.array[start + d] : 0;
+      to[i][d] = exists && d < width ? from.array[start + d] : 0;
     }
   }
 }
 
-// The whole block calls each function that takes `Tiles`, and they are free again on return.
-
-/// `dots = left · rightᵀ`, over the whole head.
-__device__ inline void dot_products(const Attention& p, Tiles& tiles, const Positions& left,
-                                    const Positions& right, TileValues& dots) {
+/// `sums += weight * features`, for the thread's part of a loaded slice.
+__device__ inline void add_scaled(float weight, const float* features, int width,
+                                  SliceValues& sums) {
   ENCORE_UNROLL
-  for (float& dot : dots) dot = 0;
-  const int row = own_row(), column = own_column();
+  for (int i = 0; i < slice / row_threads; ++i) {
+    if (i * row_threads < width) sums[i] += weight * features[i * row_threads + own_part()];
+  }
+}
+
+/// Puts the thread's values in `tiles.weights`, for the block to read after its next barrier.
+__device__ inline void share_weights(Tiles& tiles, const TileValues& weights) {
+  ENCORE_UNROLL
+  for (int j = 0; j < dropout_lanes; ++j) tiles.weights[own_row()][own_column() + j] = weights[j];
+}
+
+/// Which of a tile's elements go with a position on the right of a product.
+enum class Along { keys, queries, diagonals };
+
+// The whole block calls each function below that takes `Tiles`, and they are free again on return.
+
+/// `dots += left · rightᵀ`, over the whole head. Along diagonals, `right` is a window.
+template <Along Right>
+__device__ void add_dot_products(const Attention& p, Tiles& tiles, const Positions& left,
+                                 const Positions& right, TileValues& dots) {
+  constexpr bool is_window = Right == Along::diagonals;
+  const int row = own_row(), column = own_column() + (is_window ? tile - row : 0);
   for (int feature = 0; feature < p.size; feature += slice) {
     const int width = p.slice_width(feature);
-    load_slice(tiles.left, left, feature, width);
-    load_slice(tiles.right, right, feature, width);
+    load_slice(tiles.left, tile, left, feature, width);
+    load_slice(tiles.right, is_window ? window : tile, right, feature, width);
     __syncthreads();
     for (int d = 0; d < width && row < left.count; ++d) {
       const float value = tiles.left[row][d];
@@ -160,21 +193,20 @@ __device__ inline void dot_products(const Attention& p, Tiles& tiles, const Posi
   }
 }
 
-/// `sums += weights · right`, or `weightsᵀ · right`, for the slice that starts at `feature`.
-template <bool Transposed>
+/// `sums += weights · right`, for the slice that starts at `feature`. Along queries, the weights
+/// are transposed; along diagonals, `right` is a window.
+template <Along Right>
 __device__ void add_weighted(const Attention& p, Tiles& tiles, const TileValues& weights,
                              const Positions& right, int feature, SliceValues& sums) {
-  const int row = own_row(), part = own_part(), width = p.slice_width(feature);
-  ENCORE_UNROLL
-  for (int j = 0; j < dropout_lanes; ++j) tiles.weights[row][own_column() + j] = weights[j];
-  load_slice(tiles.right, right, feature, width);
+  constexpr bool is_window = Right == Along::diagonals;
+  const int row = own_row(), width = p.slice_width(feature);
+  share_weights(tiles, weights);
+  load_slice(tiles.right, is_window ? window : tile, right, feature, width);
   __syncthreads();
-  for (int j = 0; j < right.count; ++j) {
-    const float weight = Transposed ? tiles.weights[j][row] : tiles.weights[row][j];
-    ENCORE_UNROLL
-    for (int i = 0; i < slice / row_threads; ++i) {
-      if (i * row_threads < width) sums[i] += weight * tiles.right[j][i * row_threads + part];
-    }
+  const int count = right.count - (is_window ? tile : 0), shift = is_window ? tile - row : 0;
+  for (int j = 0; j < count; ++j) {
+    const float weight = Right == Along::queries ? tiles.weights[j][row] : tiles.weights[row][j];
+    add_scaled(weight, tiles.right[j + shift], width, sums);
   }
   __syncthreads();
 }
@@ -182,7 +214,13 @@ __device__ void add_weighted(const Attention& p, Tiles& tiles, const TileValues&
 /// The tile's scores, which are -inf where a query does not see a key.
 __device__ inline void find_scores(const Attention& p, Tiles& tiles, const Place& at,
                                    TileValues& scores) {
-  dot_products(p, tiles, p.query_tile(p.q, at), p.key_tile(p.k, at), scores);
+  ENCORE_UNROLL
+  for (float& score : scores) score = 0;
+  add_dot_products<Along::keys>(p, tiles, p.query_tile(p.q, at), p.key_tile(p.k, at), scores);
+  if (p.position_k) {
+    add_dot_products<Along::diagonals>(p, tiles, p.query_tile(p.position_q, at),
+                                       p.position_window(at), scores);
+  }
   const int64_t query = at.query + own_row(), key = at.key + own_column();
   const int64_t visible = query < p.queries ? p.visible_keys(at.row, query) : 0;
   const int64_t bias_start = p.bias.offset(at.row, at.head, query, key);

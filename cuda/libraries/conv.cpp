@@ -9,21 +9,25 @@ namespace encore::internal::gpu {
 namespace {
 
 ConvProblem problem_of(const ConvArgs& args, ConvResult result) {
-  ConvProblem problem{result,
-                      args.x.dtype,
-                      args.x.shape[0],
-                      args.x.shape[1],
-                      args.y.shape[1],
-                      args.x.shape[2],
-                      args.y.shape[2],
-                      args.weight.shape[2],
-                      args.stride,
-                      args.padding,
-                      args.dilation,
-                      args.groups,
-                      0};
-  problem.alignment = std::min(alignment_of(args.x.data), alignment_of(args.y.data));
-  return problem;
+  const auto axis = [&](int dim, const ConvArgs::Axis& steps) {
+    return ConvAxis{args.x.shape[dim], args.y.shape[dim], args.weight.shape[dim + 1],
+                    steps.stride,      steps.padding,     steps.dilation};
+  };
+  return {.result = result,
+          .dtype = args.x.dtype,
+          .batch = args.x.shape[0],
+          .in_channels = args.x.shape[3],
+          .out_channels = args.y.shape[3],
+          .groups = args.groups,
+          .time = axis(1, args.time),
+          .width = axis(2, args.width),
+          .alignment = std::min(alignment_of(args.x.data), alignment_of(args.y.data))};
+}
+
+/// A weight as [out_channels, in_channels / groups, all taps].
+View with_taps_merged(const View& weight) {
+  const Shape& shape = weight.shape;
+  return dense_view(weight.data, weight.dtype, {shape[0], shape[1], shape[2] * shape[3]});
 }
 
 /// Working space for a weight with its channels last. cuDNN's quick engines want the weight laid
@@ -82,17 +86,19 @@ Conv::~Conv() = default;
 
 void Conv::operator()(Context& context, const ConvArgs& args, ConvResult result) {
   const ConvProblem problem = problem_of(args, result);
-  if (problem.reach() <= 0) {
+  const ConvAxis &time = problem.time, &width = problem.width;
+  if (time.reach() <= 0 || width.reach() <= 0) {
     const std::array written{&args.y, &args.x, &args.weight};
     return copy(context, {}, *written.at(static_cast<size_t>(result)));
   }
-  if (result == ConvResult::x && problem.used_time() < problem.time) copy(context, {}, args.x);
+  const bool uses_all = time.used_size() == time.size && width.used_size() == width.size;
+  if (result == ConvResult::x && !uses_all) copy(context, {}, args.x);
 
   if (!planner_) planner_ = std::make_unique<Planner>(context);
-  const View weight = channels_last_like(context, args.weight);
-  if (result != ConvResult::weight) copy(context, args.weight, weight);
+  const View given = with_taps_merged(args.weight), weight = channels_last_like(context, given);
+  if (result != ConvResult::weight) copy(context, given, weight);
   planner_->run(context, problem, args.x.data, weight.data, args.y.data);
-  if (result == ConvResult::weight) copy(context, weight, args.weight);
+  if (result == ConvResult::weight) copy(context, weight, given);
 }
 
 }  // namespace encore::internal::gpu

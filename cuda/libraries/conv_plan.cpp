@@ -7,29 +7,42 @@
 namespace encore::internal::gpu {
 namespace {
 
-/// cuDNN has no convolution in one dimension, so time is the width of an image one pixel high.
-CudnnDescriptor tensor_of(const ConvProblem& problem, int64_t id, int64_t count, int64_t width,
-                          int64_t channels, int64_t stored_width) {
+/// The axes of cuDNN's image.
+struct Image {
+  ConvAxis rows, columns;
+};
+
+/// A convolution over time alone is an image one pixel high, the form in which cuDNN usually meets
+/// it. That has the same layout as an image one pixel wide.
+Image image_of(const ConvProblem& problem) {
+  if (problem.width == ConvAxis{}) return {problem.width, problem.time};
+  return {problem.time, problem.width};
+}
+
+/// The first `used` rows and columns of a dense array of [count, rows, columns, channels].
+CudnnDescriptor tensor_of(const ConvProblem& problem, int64_t id, const Shape& stored,
+                          const std::array<int64_t, 2>& used) {
+  const Shape strides = dense_strides(stored);
   CudnnDescriptor tensor(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
   tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
              float_type(problem.dtype, CUDNN_DATA_FLOAT, CUDNN_DATA_BFLOAT16, CUDNN_DATA_HALF));
-  tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, {count, channels, 1, width});
-  tensor.set(CUDNN_ATTR_TENSOR_STRIDES, {stored_width * channels, 1, width * channels, channels});
+  tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, {stored[0], stored[3], used[0], used[1]});
+  tensor.set(CUDNN_ATTR_TENSOR_STRIDES, {strides[0], strides[3], strides[1], strides[2]});
   tensor.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id});
   tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {problem.alignment});
   tensor.finalize();
   return tensor;
 }
 
-CudnnDescriptor convolution_of(const ConvProblem& problem) {
+CudnnDescriptor convolution_of(const ConvAxis& rows, const ConvAxis& columns) {
   CudnnDescriptor conv(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
   conv.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
   conv.set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION);
   conv.set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {2});
-  conv.set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, {0, problem.padding});
-  conv.set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, {0, problem.padding_after()});
-  conv.set(CUDNN_ATTR_CONVOLUTION_DILATIONS, {1, problem.dilation});
-  conv.set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, {1, problem.stride});
+  conv.set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, {rows.padding, columns.padding});
+  conv.set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, {rows.padding_after(), columns.padding_after()});
+  conv.set(CUDNN_ATTR_CONVOLUTION_DILATIONS, {rows.dilation, columns.dilation});
+  conv.set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, {rows.stride, columns.stride});
   conv.finalize();
   return conv;
 }
@@ -67,11 +80,14 @@ std::vector<CudnnDescriptor> graph_of(const ConvProblem& p, const NameDevice& na
   const auto attach = [&](cudnnBackendAttributeName_t name, CudnnDescriptor part) {
     operation.set(name, parts.emplace_back(std::move(part)));
   };
-  attach(names.x, tensor_of(p, conv_x_id, p.batch, p.used_time(), p.in_channels, p.time));
-  attach(names.weight,
-         tensor_of(p, conv_weight_id, p.out_channels, p.taps, p.in_channels / p.groups, p.taps));
-  attach(names.y, tensor_of(p, conv_y_id, p.batch, p.out_time, p.out_channels, p.out_time));
-  attach(names.convolution, convolution_of(p));
+  const auto [rows, columns] = image_of(p);
+  const Shape x{p.batch, rows.size, columns.size, p.in_channels};
+  const Shape weight{p.out_channels, rows.taps, columns.taps, p.in_channels / p.groups};
+  const Shape y{p.batch, rows.out_size, columns.out_size, p.out_channels};
+  attach(names.x, tensor_of(p, conv_x_id, x, {rows.used_size(), columns.used_size()}));
+  attach(names.weight, tensor_of(p, conv_weight_id, weight, {weight[1], weight[2]}));
+  attach(names.y, tensor_of(p, conv_y_id, y, {y[1], y[2]}));
+  attach(names.convolution, convolution_of(rows, columns));
   operation.set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F);
   operation.set(names.beta, CUDNN_TYPE_FLOAT, 0.0F);
   operation.finalize();
@@ -146,8 +162,10 @@ ConvPlan plan_conv(const ConvProblem& problem, const NameDevice& name_device) {
   }
   fail("conv: cuDNN has no deterministic plan within ", max_conv_workspace >> 20,
        " MiB of working space for ", problem.dtype, " input ",
-       Shape{problem.batch, problem.time, problem.in_channels}, " and weight ",
-       Shape{problem.out_channels, problem.in_channels / problem.groups, problem.taps},
+       Shape{problem.batch, problem.time.size, problem.width.size, problem.in_channels},
+       " and weight ",
+       Shape{problem.out_channels, problem.in_channels / problem.groups, problem.time.taps,
+             problem.width.taps},
        "; use a smaller batch");
 }
 

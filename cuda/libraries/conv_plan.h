@@ -9,24 +9,32 @@
 
 namespace encore::internal::gpu {
 
+/// Time or width.
+struct ConvAxis {
+  int64_t size = 1, out_size = 1, taps = 1;
+  int64_t stride = 1, padding = 0, dilation = 1;
+
+  /// Where the last window ends in `x`. Not positive if it ends in the padding before.
+  int64_t reach() const { return (out_size - 1) * stride + dilation * (taps - 1) + 1 - padding; }
+  // cuDNN always makes every possible output. So for a `y` that stops short, it is told of less
+  // padding after `x`, and if that is not enough, of a smaller `x`.
+  int64_t padding_after() const {
+    return size + padding - reach() < stride ? padding : std::max<int64_t>(0, reach() - size);
+  }
+  int64_t used_size() const { return size - reach() < stride ? size : reach(); }
+
+  auto operator<=>(const ConvAxis& other) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
 /// All that the choice of an engine depends on. `x` and `y` are dense and channels last, and so is
-/// the weight: [out_channels, taps, in_channels / groups].
+/// the weight: [out_channels, time.taps, width.taps, in_channels / groups].
 struct ConvProblem {
   ConvResult result;
   DType dtype;
-  int64_t batch, time, out_time, in_channels, out_channels, taps;
-  int64_t stride, padding, dilation, groups;
+  int64_t batch, in_channels, out_channels, groups;
+  ConvAxis time, width;
   /// Of all three operands, in bytes.
   int64_t alignment;
-
-  /// Where the last window ends, in frames of `x`. Not positive if it ends in the padding before.
-  int64_t reach() const { return (out_time - 1) * stride + dilation * (taps - 1) + 1 - padding; }
-  // cuDNN always makes every possible frame. So for a `y` that stops short, it is told of less
-  // padding after `x`, and if that is not enough, of fewer frames.
-  int64_t padding_after() const {
-    return time + padding - reach() < stride ? padding : std::max<int64_t>(0, reach() - time);
-  }
-  int64_t used_time() const { return time - reach() < stride ? time : reach(); }
 
   auto operator<=>(const ConvProblem& other) const = default;  // NOLINT(modernize-use-nullptr)
 };

@@ -61,31 +61,22 @@ NameDevice naming(const CudnnDescriptor& properties) {
 constexpr Gpu a100{"A100", 800, 108, 166912}, h100{"H100", 900, 132, 232448};
 
 struct Layer {
-  int64_t time, out_time, in_channels, out_channels, taps, stride, padding = 0, groups = 1;
+  int64_t in_channels, out_channels, groups;
+  ConvAxis time, width{};
   bool aligned = true;
 };
 
-void check_plans(const std::vector<Layer>& layers) {
+void check_plans(int64_t batch, const std::vector<Layer>& layers) {
   for (const Gpu& gpu : {a100, h100}) {
     const CudnnDescriptor properties = describe(gpu);
     for (const Layer& x : layers) {
       for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
         for (const ConvResult result : {ConvResult::y, ConvResult::x, ConvResult::weight}) {
-          INFO(message(gpu.name, ", ", x.time, " frames, ", dtype, ", result ",
-                       static_cast<int>(result)));
-          const ConvProblem problem{result,
-                                    dtype,
-                                    8,
-                                    x.time,
-                                    x.out_time,
-                                    x.in_channels,
-                                    x.out_channels,
-                                    x.taps,
-                                    x.stride,
-                                    x.padding,
-                                    1,
-                                    x.groups,
-                                    x.aligned ? 16 : size_of(dtype)};
+          INFO(message(gpu.name, ", ", x.time.size, " frames, ", x.groups, " groups, ", dtype,
+                       ", result ", static_cast<int>(result)));
+          const int64_t alignment = x.aligned ? 16 : size_of(dtype);
+          const ConvProblem problem{result,   dtype,  batch,   x.in_channels, x.out_channels,
+                                    x.groups, x.time, x.width, alignment};
           CHECK_NOTHROW(plan_conv(problem, naming(properties)));
         }
       }
@@ -94,26 +85,34 @@ void check_plans(const std::vector<Layer>& layers) {
 }
 
 TEST_CASE("cuda libraries: cuDNN plans wav2vec2-base for ten seconds of speech") {
-  check_plans({{160000, 31999, 1, 512, 10, 5},
-               {31999, 15999, 512, 512, 3, 2},
-               {15999, 7999, 512, 512, 3, 2},
-               {7999, 3999, 512, 512, 3, 2},
-               {3999, 1999, 512, 512, 3, 2},
-               {1999, 999, 512, 512, 2, 2},
-               {999, 499, 512, 512, 2, 2},
-               {499, 499, 768, 768, 128, 1, 64, 16}});
+  check_plans(8, {{1, 512, 1, {160000, 31999, 10, 5}},
+                  {512, 512, 1, {31999, 15999, 3, 2}},
+                  {512, 512, 1, {15999, 7999, 3, 2}},
+                  {512, 512, 1, {7999, 3999, 3, 2}},
+                  {512, 512, 1, {3999, 1999, 3, 2}},
+                  {512, 512, 1, {1999, 999, 2, 2}},
+                  {512, 512, 1, {999, 499, 2, 2}},
+                  {768, 768, 16, {499, 499, 128, 1, 64}}});
+}
+
+TEST_CASE("cuda libraries: cuDNN plans conformer-small for ten seconds of speech") {
+  check_plans(4, {{1, 176, 1, {1000, 500, 3, 2, 1}, {80, 40, 3, 2, 1}},
+                  {176, 176, 176, {500, 250, 3, 2, 1}, {40, 20, 3, 2, 1}},
+                  {176, 176, 1, {500, 250, 3, 2, 1}, {40, 20, 3, 2, 1}},
+                  {176, 176, 176, {250, 250, 31, 1, 15}}});
 }
 
 TEST_CASE("cuda libraries: cuDNN plans depthwise, causal, cropped and unaligned convolutions") {
-  check_plans({{499, 499, 256, 256, 31, 1, 15, 256},
-               {499, 499, 256, 256, 31, 1, 30, 256},
-               {499, 400, 256, 256, 3, 1},
-               {11, 6, 3, 5, 3, 2, 1, 1, false}});
+  check_plans(8, {{256, 256, 256, {499, 499, 31, 1, 15}},
+                  {256, 256, 256, {499, 499, 31, 1, 30}},
+                  {256, 256, 1, {499, 400, 3}},
+                  {3, 5, 1, {11, 6, 3, 2, 1}, {}, false},
+                  {4, 6, 2, {20, 5, 3, 2, 5, 2}, {9, 2, 2, 3, 1}, false}});
 }
 
 TEST_CASE("cuda libraries: cuDNN's refusal is an error") {
   const CudnnDescriptor properties = describe(a100);
-  const ConvProblem too_long{ConvResult::y, DType::f32, 1, 10, 9, 4, 4, 3, 1, 0, 1, 1, 16};
+  const ConvProblem too_long{ConvResult::y, DType::f32, 1, 4, 4, 1, {10, 9, 3}, {}, 16};
   const std::string error = error_of([&] { plan_conv(too_long, naming(properties)); });
   CHECK_MESSAGE(error.starts_with("conv: cuDNN: CUDNN_STATUS_BAD_PARAM"), error);
 }

@@ -28,12 +28,12 @@ struct Layout : cublasLtMatrixLayoutOpaque_t {
   int32_t batch = 1;
   int64_t batch_stride = 0;
 
-  /// [batch, columns, rows], or with the last two exchanged.
+  /// [batch, columns, rows, 1], or with the middle two exchanged.
   Elements elements(bool transposed = false) const {
     const DType half = type == CUDA_R_16BF ? DType::bf16 : DType::f16;
     const DType dtype = type == CUDA_R_32F ? DType::f32 : half;
-    if (transposed) return {dtype, {batch, rows, columns}, {batch_stride, 1, leading}};
-    return {dtype, {batch, columns, rows}, {batch_stride, leading, 1}};
+    if (transposed) return {dtype, {batch, rows, columns, 1}, {batch_stride, 1, leading, 1}};
+    return {dtype, {batch, columns, rows, 1}, {batch_stride, leading, 1, 1}};
   }
 };
 
@@ -80,7 +80,7 @@ struct Product {
         d(layouts[3].elements()) {}
 
   bool adds_bias() const { return operation.epilogue == CUBLASLT_EPILOGUE_BIAS; }
-  Elements bias() const { return {d.dtype, {1, 1, d.sizes[2]}, {0, 0, 1}}; }
+  Elements bias() const { return {d.dtype, {1, 1, d.sizes[2], 1}, {0, 0, 1, 1}}; }
 
   cublasStatus_t validate() const {
     for (const Layout& x : layouts) {
@@ -102,7 +102,7 @@ struct Product {
   }
 
   void run(const std::array<const void*, 3>& inputs, void* out, float alpha, float beta) const {
-    const auto [batch, n, m] = d.sizes;
+    const int64_t batch = d.sizes[0], n = d.sizes[1], m = d.sizes[2];
     const int64_t k = a.sizes[1];
     const std::vector<float> left = a.read(inputs[0]), right = b.read(inputs[1]);
     const std::vector<float> shift =
@@ -238,7 +238,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
   Algorithm algorithm{};
   std::memcpy(&algorithm, algo, sizeof algorithm);
   const auto& alignments = algorithm.alignments;
-  const Elements space{DType::u8, {1, 1, static_cast<int64_t>(workspaceSizeInBytes)}, {0, 0, 1}};
+  const Elements space{
+      DType::u8, {1, 1, static_cast<int64_t>(workspaceSizeInBytes), 1}, {0, 0, 1, 1}};
   if (lightHandle->device != current_device() || !p.a.fits(A, alignments[0]) ||
       !p.b.fits(B, alignments[1]) || !p.c.fits(C, alignments[2]) || !p.d.fits(D, alignments[3]) ||
       (C == D && p.c.strides != p.d.strides) ||

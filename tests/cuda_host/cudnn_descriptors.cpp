@@ -26,7 +26,6 @@ Elements elements_of(const Descriptor& tensor) {
   const auto& strides = tensor.values(CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, 4);
   require(std::ranges::min(sizes) > 0 && std::ranges::min(strides) > 0,
           "a size or a stride is not positive");
-  require_supported(sizes[2] == 1, "an image is more than one pixel high");
   const int64_t type = value(tensor, CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE);
   const DType half = type == CUDNN_DATA_HALF ? DType::f16 : DType::bf16;
   require_supported(
@@ -35,7 +34,9 @@ Elements elements_of(const Descriptor& tensor) {
   const DType dtype = type == CUDNN_DATA_FLOAT ? DType::f32 : half;
   const int64_t alignment = value(tensor, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT);
   require(alignment > 0 && alignment % size_of(dtype) == 0, "an alignment is below an element's");
-  return {dtype, {sizes[0], sizes[3], sizes[1]}, {strides[0], strides[3], strides[1]}};
+  return {dtype,
+          {sizes[0], sizes[2], sizes[3], sizes[1]},
+          {strides[0], strides[2], strides[3], strides[1]}};
 }
 
 /// `names` are of x, the weight, y, the convolution, alpha and beta.
@@ -50,15 +51,15 @@ void finalize_operation(Descriptor& operation, Convolution::Operand result,
     operation.alignments[i] = value(tensor, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT);
   }
   const Descriptor& settings = part(operation, names[3]);
-  const auto along_width = [&](Name name, int64_t along_height) {
-    const auto& values = settings.values(name, CUDNN_TYPE_INT64, 2);
-    require_supported(values[0] == along_height, "the convolution works along the height");
-    return values[1];
-  };
-  conv.stride = along_width(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, 1);
-  conv.dilation = along_width(CUDNN_ATTR_CONVOLUTION_DILATIONS, 1);
-  conv.padding_before = along_width(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, 0);
-  conv.padding_after = along_width(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, 0);
+  for (size_t axis = 0; axis < 2; ++axis) {
+    const auto setting = [&](Name name) {
+      return settings.values(name, CUDNN_TYPE_INT64, 2)[axis];
+    };
+    conv.axes[axis] = {setting(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES),
+                       setting(CUDNN_ATTR_CONVOLUTION_DILATIONS),
+                       setting(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS),
+                       setting(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS)};
+  }
   require(conv.flaw() == nullptr, conv.flaw());
   require_supported(value(settings, CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS) == 2 &&
                         value(settings, CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE) ==
@@ -75,7 +76,7 @@ void finalize_operation(Descriptor& operation, Convolution::Operand result,
 /// has nothing for some grouped convolutions.
 std::vector<Engine> engines_for(const Convolution& conv, int64_t mode) {
   const Elements& x = conv.operands[Convolution::x];
-  const bool grouped = x.sizes[2] != conv.operands[Convolution::weight].sizes[2];
+  const bool grouped = x.sizes[3] != conv.operands[Convolution::weight].sizes[3];
   if (mode == CUDNN_HEUR_MODE_A && grouped) return {};
   return {{CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC},
           {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS},
@@ -140,7 +141,8 @@ void Descriptor::finalize() {
     case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR: {
       require(value(*this, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE) != 0, "no handle");
       const Descriptor& operation = part(*this, CUDNN_ATTR_OPERATIONGRAPH_OPS);
-      require(operation.convolution.stride > 0, "the graph's operation is not a convolution");
+      require(operation.convolution.axes[0].stride > 0,
+              "the graph's operation is not a convolution");
       inherit(*this, operation, operation.type);
       break;
     }

@@ -14,8 +14,10 @@ void for_each(const Elements& elements, void* data, Visit visit) {
     const auto& [dtype, sizes, strides] = elements;
     for (int64_t i = 0; i < sizes[0]; ++i) {
       for (int64_t j = 0; j < sizes[1]; ++j) {
-        auto* row = typed + i * strides[0] + j * strides[1];
-        for (int64_t k = 0; k < sizes[2]; ++k) visit(row[k * strides[2]]);
+        for (int64_t k = 0; k < sizes[2]; ++k) {
+          auto* row = typed + i * strides[0] + j * strides[1] + k * strides[2];
+          for (int64_t l = 0; l < sizes[3]; ++l) visit(row[l * strides[3]]);
+        }
       }
     }
   };
@@ -28,7 +30,7 @@ void for_each(const Elements& elements, void* data, Visit visit) {
 
 int64_t Elements::bytes() const {
   int64_t last = 0;
-  for (size_t dim = 0; dim < 3; ++dim) last += (sizes[dim] - 1) * strides[dim];
+  for (size_t dim = 0; dim < sizes.size(); ++dim) last += (sizes[dim] - 1) * strides[dim];
   return (last + 1) * size_of(dtype);
 }
 
@@ -37,7 +39,7 @@ bool Elements::fits(const void* data, int64_t alignment) const {
 }
 
 std::vector<float> Elements::read(const void* data) const {
-  std::vector<float> values(sizes[0] * sizes[1] * sizes[2]);
+  std::vector<float> values(count());
   float* next = values.data();
   for_each(*this, const_cast<void*>(data), [&](const auto& element) { *next++ = element; });
   return values;

@@ -8,11 +8,12 @@
 
 namespace encore::cuda_host {
 
-/// An operand of a library's stand-in: three dimensions of floats, with any strides.
+/// An operand of a library's stand-in: four dimensions of floats, with any strides.
 struct Elements {
   DType dtype;
-  std::array<int64_t, 3> sizes, strides;
+  std::array<int64_t, 4> sizes, strides;
 
+  int64_t count() const { return sizes[0] * sizes[1] * sizes[2] * sizes[3]; }
   /// From the first element to the end of the last.
   int64_t bytes() const;
   /// Whether `data` has that alignment and that many bytes of the current device's memory.

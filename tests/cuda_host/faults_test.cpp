@@ -187,9 +187,13 @@ TEST_CASE("host-built device: the libraries refuse host memory and wrong sizes")
   const internal::View good = internal::view_of(here), bad = internal::view_of(there);
   internal::Backend& backend = cuda().backend();
   CHECK_ERROR(backend.matmul({good, bad, {}, good}), "cuBLAS: an invalid value");
-  const internal::View weight = internal::view_of(here, {4, 4, 1});
-  CHECK_ERROR(backend.conv({bad, weight, good, 1, 0, 1, 1}), "not within an allocation");
-  CHECK_ERROR(backend.conv({good, weight, good, 1, -1, 1, 1}), "out of range");
+  const internal::View image = internal::view_of(here, {1, 2, 2, 4}),
+                       on_host = internal::view_of(there, {1, 2, 2, 4});
+  const internal::View weight = internal::view_of(here, {4, 4, 1, 1});
+  CHECK_ERROR(backend.conv({on_host, weight, image, {}, {}, 1}), "not within an allocation");
+  CHECK_ERROR(backend.conv({image, weight, image, {.padding = -1}, {}, 1}), "out of range");
+  CHECK_ERROR(backend.conv({image, weight, image, {}, {.padding = -1}, 1}), "out of range");
+  CHECK_ERROR(backend.conv({image, weight, image, {}, {.stride = 2}, 1}), "the wrong size");
 }
 
 }  // namespace

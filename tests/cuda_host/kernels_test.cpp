@@ -194,26 +194,49 @@ TEST_CASE("cuda kernels: products in each layout, with each way to add a bias") 
   });
 }
 
-TEST_CASE("cuda kernels: convolutions, whole and stopping short") {
+struct ConvCase {
+  Shape x, weight, y;
+  ConvArgs::Axis time, width;
+};
+
+void check_conv(const ConvCase& c) {
   for (const DType dtype : float_dtypes) {
-    for (const int64_t out_time : {13, 12, 5, 1}) {
-      check_against_cpu(dtype, [&](Trial& on) {
-        for (const int64_t groups : {1, 2}) {
-          const Shape x{2, 20, 4}, weight{6, 4 / groups, 3}, y{2, out_time, 6};
-          const ConvArgs given{
-              on.input(x, dtype), on.input(weight, dtype), on.input(y, dtype), 2, 5, 2, groups};
-          const auto writing = [&](View ConvArgs::*result) {
-            ConvArgs args = given;
-            args.*result = on.output((given.*result).shape, dtype);
-            return args;
-          };
-          on->conv(writing(&ConvArgs::y));
-          on->conv_input_grad(writing(&ConvArgs::x));
-          on->conv_weight_grad(writing(&ConvArgs::weight));
-        }
-      });
+    check_against_cpu(dtype, [&](Trial& on) {
+      const ConvArgs given{
+          on.input(c.x, dtype), on.input(c.weight, dtype), on.input(c.y, dtype), c.time, c.width,
+          c.x[3] / c.weight[1]};
+      const auto writing = [&](View ConvArgs::*result) {
+        ConvArgs args = given;
+        args.*result = on.output((given.*result).shape, dtype);
+        return args;
+      };
+      on->conv(writing(&ConvArgs::y));
+      on->conv_input_grad(writing(&ConvArgs::x));
+      on->conv_weight_grad(writing(&ConvArgs::weight));
+    });
+  }
+}
+
+TEST_CASE("cuda kernels: convolutions over time, whole and stopping short") {
+  for (const int64_t out_time : {13, 12, 5, 1}) {
+    for (const int64_t groups : {1, 2}) {
+      check_conv({{2, 20, 1, 4}, {6, 4 / groups, 3, 1}, {2, out_time, 1, 6}, {2, 5, 2}, {}});
     }
   }
+}
+
+TEST_CASE("cuda kernels: convolutions over time and width") {
+  const ConvArgs::Axis halving{2, 1, 1};
+  check_conv({{2, 21, 16, 1}, {8, 1, 3, 3}, {2, 11, 8, 8}, halving, halving});
+  check_conv({{2, 20, 9, 8}, {8, 1, 3, 3}, {2, 10, 5, 8}, halving, halving});
+  check_conv({{2, 20, 9, 8}, {5, 8, 3, 3}, {2, 10, 5, 5}, halving, halving});
+  for (const int64_t out_time : {13, 5}) {
+    check_conv({{2, 20, 9, 4}, {6, 2, 3, 2}, {2, out_time, 4, 6}, {2, 5, 2}, {3, 1, 1}});
+  }
+  // Each differs from the one before only along the width, and so needs a plan of its own.
+  check_conv({{2, 7, 1, 4}, {6, 4, 3, 1}, {2, 5, 1, 6}, {}, {}});
+  check_conv({{2, 7, 1, 4}, {6, 4, 3, 3}, {2, 5, 1, 6}, {}, {1, 1, 1}});
+  check_conv({{2, 7, 1, 4}, {6, 4, 3, 3}, {2, 5, 1, 6}, {}, {1, 2, 2}});
 }
 
 struct AttentionCase {
@@ -223,7 +246,16 @@ struct AttentionCase {
   std::array<bool, 4> shared;
 };
 
-void run_attention(Trial& on, const AttentionCase& c, DType dtype) {
+void add_positions(Trial& on, AttentionArgs& args) {
+  const Shape q = args.q.shape, positions{q[1] + args.k.shape[1] - 1, q[2], q[3]};
+  const DType dtype = args.q.dtype;
+  args.position_q = on.strided_input(q, {q[3], q[0] * q[2] * q[3], q[0] * q[3], 1}, dtype);
+  args.position_k = on.input(positions, dtype);
+  args.dposition_q = on.output(q, dtype);
+  args.dposition_k = on.updated(on.input(positions, f32));
+}
+
+void run_attention(Trial& on, const AttentionCase& c, DType dtype, bool with_positions) {
   const Shape q{3, c.queries, 2, c.size}, k{3, c.keys, 2, c.size}, scores{3, 2, c.queries, c.keys};
   const Lengths lengths{c.keys, 0, c.keys / 2};
   const auto with_nan_padding = [&] {
@@ -237,7 +269,7 @@ void run_attention(Trial& on, const AttentionCase& c, DType dtype) {
   Shape strides = dense_strides(stored);
   for (int dim = 0; dim < 4; ++dim) strides[dim] = c.shared.at(dim) ? 0 : strides[dim];
 
-  const AttentionArgs args{
+  AttentionArgs args{
       on.strided_input(q, {c.queries * c.size * 2, c.size, c.queries * c.size, 1}, dtype),
       with_nan_padding(),
       with_nan_padding(),
@@ -253,6 +285,7 @@ void run_attention(Trial& on, const AttentionCase& c, DType dtype) {
       c.causal,
       1 / std::sqrt(static_cast<double>(c.size)),
       {{1, 2}, 10000, 1.25}};
+  if (with_positions) add_positions(on, args);
   on->attention(args);
   on->attention_grad(args);
 }
@@ -263,9 +296,41 @@ TEST_CASE("cuda kernels: attention over several tiles and slices") {
                                  {33, 70, 70, true, {false, false, false, false}},
                                  {1, 35, max_head_size, false, {true, true, false, true}}}) {
     for (const DType dtype : {f32, DType::bf16}) {
-      check_against_cpu(dtype, [&](Trial& on) { run_attention(on, c, dtype); });
+      check_against_cpu(dtype, [&](Trial& on) { run_attention(on, c, dtype, false); });
     }
   }
+}
+
+TEST_CASE("cuda kernels: attention with positions over several tiles and slices") {
+  for (const AttentionCase& c : {AttentionCase{70, 75, 10, false, {true, false, false, false}},
+                                 {70, 40, 7, true, {false, true, true, false}},
+                                 {33, 70, 70, true, {false, false, false, false}},
+                                 {64, 64, 44, false, {true, true, true, false}},
+                                 {40, 2, 5, false, {false, false, false, false}},
+                                 {1, 35, max_head_size, false, {true, true, false, false}}}) {
+    for (const DType dtype : {f32, DType::bf16}) {
+      check_against_cpu(dtype, [&](Trial& on) { run_attention(on, c, dtype, true); });
+    }
+  }
+}
+
+TEST_CASE("cuda kernels: the positions' gradients alone, with several rows to a block") {
+  check_against_cpu(f32, [](Trial& on) {
+    const Shape shape{70, 5, 8, 3};
+    const std::vector<int64_t> lengths = on.integers(shape[0], 0, shape[1]);
+    AttentionArgs args{.q = on.input(shape, f32),
+                       .k = on.input(shape, f32),
+                       .v = on.input(shape, f32),
+                       .out = on.output(shape, f32),
+                       .logsumexp = on.output({shape[0], shape[2], shape[1]}, f32),
+                       .dout = on.input(shape, f32),
+                       .key_lengths = lengths,
+                       .scale = 0.5,
+                       .dropout = {{}, 0, 1}};
+    add_positions(on, args);
+    on->attention(args);
+    on->attention_grad(args);
+  });
 }
 
 TEST_CASE("cuda kernels: CTC with states across several warps") {

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <encore/cuda/kernels/attention_tiles.cuh>
+
+// What the kernels of attention's backward pass share.
+
+namespace encore::internal::gpu {
+
+struct Backward : Attention {
+  Strided dout;
+  /// `dout · out` for each query, laid out as `logsumexp`: the mean of the probabilities'
+  /// gradients.
+  float* deltas;
+};
+
+/// The tile's probabilities after dropout, and the gradients of its scores.
+__device__ inline void find_grads(const Backward& p, Tiles& tiles, const Place& at,
+                                  TileValues& weights, TileValues& dscores) {
+  find_scores(p, tiles, at, weights);
+  ENCORE_UNROLL
+  for (float& dscore : dscores) dscore = 0;
+  add_dot_products<Along::keys>(p, tiles, p.query_tile(p.dout, at), p.key_tile(p.v, at), dscores);
+  TileValues factors;
+  dropout_factors(p, at, factors);
+  const bool is_query = at.query + own_row() < p.queries;
+  const float logsumexp = is_query ? p.logsumexp[p.own_query(at)] : 0;
+  const float delta = is_query ? global(p.deltas + p.own_query(at)) : 0;
+  ENCORE_UNROLL
+  for (int j = 0; j < dropout_lanes; ++j) {
+    const bool is_seen = weights[j] != minus_infinity;
+    const float probability = is_seen ? expf(weights[j] - logsumexp) : 0;
+    weights[j] = probability * factors[j];
+    dscores[j] = is_seen ? probability * (dscores[j] * factors[j] - delta) : 0;
+  }
+}
+
+/// The deltas must be queued already.
+void add_position_key_grad(Context& context, const Backward& p, const View& dposition_k);
+
+}  // namespace encore::internal::gpu
