@@ -14,7 +14,7 @@ namespace {
 using namespace internal;
 
 struct Settings {
-  explicit Settings(const Config& from) : config(from) {
+  explicit Settings(Config from) : config(std::move(from)) {
     if (width % heads != 0) config.reject("num_attention_heads", "it must divide hidden_size");
     if (epsilon < 0) config.reject("layer_norm_eps", "it cannot be negative");
     if (layers > 10'000) config.reject("num_hidden_layers", "it must be at most 10000");

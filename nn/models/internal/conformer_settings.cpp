@@ -1,4 +1,5 @@
 #include <bit>
+#include <utility>
 
 #include <encore/nn/models/internal/conformer_settings.h>
 
@@ -10,7 +11,7 @@ std::string ConformerSettings::key(const std::string& name) const {
   return nested ? "encoder_config." + name : name;
 }
 
-ConformerSettings::ConformerSettings(const nn::Config& from) : config(from) {
+ConformerSettings::ConformerSettings(nn::Config from) : config(std::move(from)) {
   const auto require = [&](bool holds, const std::string& name, std::string_view reason) {
     if (!holds) config.reject(key(name), reason);
   };

@@ -9,7 +9,7 @@ namespace encore::internal {
 
 /// A Conformer's config, checked. The defaults are those of transformers' Parakeet.
 struct ConformerSettings {
-  explicit ConformerSettings(const nn::Config& from);
+  explicit ConformerSettings(nn::Config from);
 
   /// Under a head, the encoder's keys are in `encoder_config`; an override may leave that out.
   std::string key(const std::string& name) const;

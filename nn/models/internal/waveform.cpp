@@ -71,12 +71,13 @@ FeatureEncoder::FeatureEncoder(Module* parent, std::string name, const Config& c
 int64_t FeatureEncoder::channels() const { return layers_[layers_.size() - 1].conv.weight.size(0); }
 
 int64_t FeatureEncoder::frames(int64_t samples) const {
-  for (int64_t i = 0; i < layers_.size(); ++i) samples = layers_[i].conv.output_length(samples);
+  for (const Layer& layer : layers_) samples = layer.conv.output_length(samples);
   return samples;
 }
 
 Tensor FeatureEncoder::encode_row(Tensor x) const {
   const LayerScope front_end;
+  // NOLINTNEXTLINE(modernize-loop-convert): a range-for would nest a region for each convolution
   for (int64_t i = 0; i < layers_.size(); ++i) {
     const Layer& layer = layers_[i];
     x = layer.conv(x);
