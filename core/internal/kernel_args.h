@@ -98,7 +98,7 @@ struct ConvArgs {
   };
   View x;       // [batch, time, width, in_channels]
   View weight;  // [out_channels, in_channels / groups, taps, width_taps]
-  View y;       // [batch, out_time, out_width, out_channels]
+  View y;       // [batch, out_time, out_width, out_channels]; may stop short in time
   Axis time, width;
   int64_t groups;
 };
