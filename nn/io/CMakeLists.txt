@@ -3,7 +3,7 @@
 add_library(encore_io_objects OBJECT)
 file(GLOB_RECURSE io_sources CONFIGURE_DEPENDS *.cpp)
 target_sources(encore_io_objects PRIVATE ${io_sources})
-target_link_libraries(encore_io_objects PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(encore_io_objects PRIVATE nlohmann_json::nlohmann_json Eigen3::Eigen)
 
 set(io_libraries "")
 function(encore_io_find library header package)
@@ -22,5 +22,8 @@ encore_io_find(soxr soxr.h libsoxr-dev)
 encore_io_find(curl curl/curl.h libcurl4-openssl-dev)
 encore_io_find(crypto openssl/evp.h libssl-dev)
 encore_io_find(unistring unicase.h libunistring-dev)
+encore_io_find(archive archive.h libarchive-dev)
+encore_io_find(yaml-cpp yaml-cpp/yaml.h libyaml-cpp-dev)
+encore_io_find(sentencepiece sentencepiece_processor.h libsentencepiece-dev)
 
 set(ENCORE_IO_LIBRARIES ${io_libraries} PARENT_SCOPE)

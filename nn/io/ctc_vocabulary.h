@@ -2,30 +2,34 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string>
-#include <unordered_map>
 
 namespace encore::io {
+namespace detail {
+class CtcDecoder;
+class NemoFile;
+}  // namespace detail
 
-/// Turns a CTC model's choices into text, as transformers' `Wav2Vec2CTCTokenizer` does.
+/// Turns a CTC model's choices into text, as transformers' `Wav2Vec2CTCTokenizer` or
+/// `ParakeetTokenizer` does, or NeMo's greedy decoding.
 class CtcVocabulary {
  public:
-  /// Reads `vocab.json` and, where present, `tokenizer_config.json`, `special_tokens_map.json` and
-  /// `added_tokens.json`.
-  explicit CtcVocabulary(const std::filesystem::path& model_folder);
+  /// Reads Wav2Vec2's `vocab.json` or Parakeet's `tokenizer.json`, with the settings beside it, or
+  /// a `.nemo` file's SentencePiece model or labels.
+  explicit CtcVocabulary(const std::filesystem::path& folder_or_nemo);
+  explicit CtcVocabulary(const detail::NemoFile& file);
 
-  /// The number of tokens, added ones included. A model may have fewer outputs.
-  int64_t size() const { return std::ssize(tokens_); }
+  /// The number of tokens, the blank and added ones included. A model may have fewer outputs.
+  int64_t size() const;
 
   /// Takes the best id of each frame of one clip; merges repeats, then drops blanks. An id outside
-  /// the vocabulary is the unknown token.
+  /// the vocabulary is Wav2Vec2's unknown token, nothing for Parakeet, and an error for NeMo.
   std::string decode(std::span<const int64_t> frame_ids) const;
 
  private:
-  std::unordered_map<int64_t, std::string> tokens_;
-  std::string blank_, unknown_, word_delimiter_, space_;
-  bool lower_case_, clean_up_spaces_;
+  std::shared_ptr<const detail::CtcDecoder> decoder_;
 };
 
 }  // namespace encore::io

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include <encore/nn/io/audio.h>
+#include <encore/nn/io/internal/nemo_file.h>
 #include <encore/nn/io/internal/settings.h>
 #include <encore/nn/io/speech_processor.h>
 
@@ -21,18 +22,32 @@ Settings extractor_settings(const std::filesystem::path& folder) {
   return {folder, "preprocessor_config.json"};
 }
 
+LogMel parakeet_log_mel(const Settings& settings, int64_t sample_rate) {
+  const nn::Config config = nn::Config::parse(settings.values.dump(), settings.source);
+  const bool has_preemphasis = settings.values.contains("preemphasis");  // null turns it off
+  return LogMel({.sample_rate = sample_rate,
+                 .mel_bins = config.integer("feature_size", 80),
+                 .fft_size = config.integer("n_fft", 512),
+                 .window_size = config.integer("win_length", 400),
+                 .hop = config.integer("hop_length", 160),
+                 .preemphasis = config.number("preemphasis", has_preemphasis ? 0 : 0.97)},
+                settings.source);
+}
+
 }  // namespace
 
-SpeechProcessor::SpeechProcessor(const std::filesystem::path& model_folder) {
-  const Settings settings = extractor_settings(model_folder);
+SpeechProcessor::SpeechProcessor(const std::filesystem::path& folder_or_nemo) {
+  if (detail::is_nemo(folder_or_nemo)) {
+    *this = SpeechProcessor(detail::NemoFile(folder_or_nemo));
+    return;
+  }
+  const Settings settings = extractor_settings(folder_or_nemo);
   const auto require = [&](const char* key, const Json& supported) {
     const Json value = settings.get(key, supported);
     if (value == supported) return;
     fail(settings.source, ": ", key, " ", value.dump(), " is not implemented, only ",
-         supported.dump(), "; use a model that takes raw waveforms");
+         supported.dump(), "; use a model with Wav2Vec2's or Parakeet's own input");
   };
-  require("feature_extractor_type", "Wav2Vec2FeatureExtractor");
-  require("feature_size", 1);
   require("padding_side", "right");
   require("padding_value", 0);
 
@@ -41,8 +56,19 @@ SpeechProcessor::SpeechProcessor(const std::filesystem::path& model_folder) {
     fail(settings.source, ": sampling_rate must be a positive whole number of Hz, not ", rate);
   }
   sample_rate_ = static_cast<int64_t>(rate);
+
+  const std::string kind = settings.get("feature_extractor_type", std::string());
+  if (kind == "ParakeetFeatureExtractor" || (kind.empty() && detail::is_parakeet(folder_or_nemo))) {
+    log_mel_ = parakeet_log_mel(settings, sample_rate_);
+    return;
+  }
+  require("feature_extractor_type", "Wav2Vec2FeatureExtractor");
+  require("feature_size", 1);
   do_normalize_ = settings.get("do_normalize", true);
 }
+
+SpeechProcessor::SpeechProcessor(const detail::NemoFile& file)
+    : log_mel_(file.log_mel()), sample_rate_(log_mel_->options().sample_rate) {}
 
 void SpeechProcessor::normalize(std::span<float> samples) const {
   if (!do_normalize_ || samples.empty()) return;
@@ -58,6 +84,14 @@ std::vector<float> SpeechProcessor::read(const std::filesystem::path& audio_file
   std::vector<float> samples = read_audio(audio_file, sample_rate_);
   normalize(samples);
   return samples;
+}
+
+Tensor SpeechProcessor::features(std::span<const float> samples, Device device) const {
+  return log_mel_ ? (*log_mel_)(samples, device) : tensor(samples, device);
+}
+
+int64_t SpeechProcessor::samples_for(int64_t length) const {
+  return log_mel_ ? log_mel_->samples_for(length) : length;
 }
 
 }  // namespace encore::io

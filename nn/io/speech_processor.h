@@ -2,17 +2,25 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <vector>
 
-namespace encore::io {
+#include <encore/nn/io/log_mel.h>
 
-/// Prepares waveforms for a model, as transformers' `Wav2Vec2FeatureExtractor` does.
+namespace encore::io {
+namespace detail {
+class NemoFile;
+}
+
+/// Prepares waveforms for a model, as transformers' `Wav2Vec2FeatureExtractor` or
+/// `ParakeetFeatureExtractor` does, or NeMo's `AudioToMelSpectrogramPreprocessor`.
 class SpeechProcessor {
  public:
-  /// Reads the settings nested in `processor_config.json`, or else `preprocessor_config.json`.
-  /// What is absent takes transformers' defaults.
-  explicit SpeechProcessor(const std::filesystem::path& model_folder);
+  /// A folder's settings are nested in `processor_config.json`, or else are in
+  /// `preprocessor_config.json`. What is absent takes transformers' or NeMo's defaults.
+  explicit SpeechProcessor(const std::filesystem::path& folder_or_nemo);
+  explicit SpeechProcessor(const detail::NemoFile& file);
 
   int64_t sample_rate() const { return sample_rate_; }
   /// Gives one unpadded clip zero mean and unit variance, if the model has `do_normalize`.
@@ -20,9 +28,16 @@ class SpeechProcessor {
   /// `read_audio` at the model's rate, then `normalize`.
   std::vector<float> read(const std::filesystem::path& audio_file) const;
 
+  /// One row of `ModelInput::values`, from a clip as `read` gives it: [samples], or log-mel
+  /// [frames, bins].
+  Tensor features(std::span<const float> samples, Device device = default_device()) const;
+  /// The fewest samples whose features have that length.
+  int64_t samples_for(int64_t length) const;
+
  private:
-  int64_t sample_rate_;
-  bool do_normalize_;
+  std::optional<LogMel> log_mel_;
+  int64_t sample_rate_ = 0;
+  bool do_normalize_ = false;
 };
 
 }  // namespace encore::io

@@ -1,6 +1,7 @@
 #include <utility>
 
 #include <encore/autograd/grad_mode.h>
+#include <encore/nn/io/internal/nemo_file.h>
 #include <encore/nn/io/transcriber.h>
 #include <encore/ops/reduce.h>
 #include <encore/ops/sequence.h>
@@ -15,17 +16,26 @@ nn::LoadOptions with_ctc_head(nn::LoadOptions options) {
 
 }  // namespace
 
-Transcriber::Transcriber(const std::filesystem::path& model_folder, nn::LoadOptions options)
-    : model_(nn::load_model(model_folder, with_ctc_head(std::move(options)))),
-      processor_(model_folder),
-      vocabulary_(model_folder) {}
+Transcriber::Transcriber(const std::filesystem::path& folder_or_nemo, nn::LoadOptions options)
+    : Transcriber(folder_or_nemo,
+                  detail::is_nemo(folder_or_nemo)
+                      ? std::make_unique<detail::NemoFile>(folder_or_nemo)
+                      : nullptr,
+                  with_ctc_head(std::move(options))) {}
+
+Transcriber::Transcriber(const std::filesystem::path& folder,
+                         const std::unique_ptr<detail::NemoFile>& nemo,
+                         const nn::LoadOptions& options)
+    : model_(nemo ? nemo->model(options) : nn::load_model(folder, options)),
+      processor_(nemo ? SpeechProcessor(*nemo) : SpeechProcessor(folder)),
+      vocabulary_(nemo ? CtcVocabulary(*nemo) : CtcVocabulary(folder)) {}
 
 std::vector<float> Transcriber::read(const std::filesystem::path& audio_file) const {
   std::vector<float> samples = processor_.read(audio_file);
-  if (std::ssize(samples) < model_->shortest_input()) {
+  const int64_t fewest = processor_.samples_for(model_->shortest_input());
+  if (std::ssize(samples) < fewest) {
     fail(audio_file.string(), " has ", samples.size(), " samples at ", processor_.sample_rate(),
-         " Hz, but the model needs at least ", model_->shortest_input(),
-         ": leave it out, or add silence");
+         " Hz, but the model needs at least ", fewest, ": leave it out, or add silence");
   }
   return samples;
 }
@@ -34,7 +44,10 @@ std::vector<std::string> Transcriber::operator()(
     const std::vector<std::vector<float>>& clips) const {
   if (clips.empty()) return {};
   const NoGrad no_grad;
-  const Padded audio = pad_rows(clips, 0, model_->device());
+  Tensors rows;
+  rows.reserve(clips.size());
+  for (const std::vector<float>& clip : clips) rows.push_back(processor_.features(clip, cpu()));
+  const Padded audio = pad_rows(rows);
   const nn::ModelOutput output = (*model_)({.values = audio.values, .lengths = audio.lengths});
   const std::vector<int64_t> best = argmax(output.logits, -1).to_vector<int64_t>();
   std::vector<std::string> texts;

@@ -11,10 +11,11 @@
 
 namespace encore::io {
 
-/// Speech to text with a CTC model folder, by taking each frame's best token.
+/// Speech to text with a CTC model, from a folder or a `.nemo` file, by taking each frame's best
+/// token.
 class Transcriber {
  public:
-  explicit Transcriber(const std::filesystem::path& model_folder, nn::LoadOptions options = {});
+  explicit Transcriber(const std::filesystem::path& folder_or_nemo, nn::LoadOptions options = {});
 
   /// A file's samples, mono, at the model's rate and normalised. Too short a clip is an error.
   std::vector<float> read(const std::filesystem::path& audio_file) const;
@@ -26,6 +27,10 @@ class Transcriber {
   const SpeechProcessor& processor() const { return processor_; }
 
  private:
+  /// `nemo` is null for a folder. It lets the three parts share one reading of the archive.
+  Transcriber(const std::filesystem::path& folder, const std::unique_ptr<detail::NemoFile>& nemo,
+              const nn::LoadOptions& options);
+
   std::unique_ptr<nn::Model> model_;
   SpeechProcessor processor_;
   CtcVocabulary vocabulary_;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <encore/nn/internal/weight_source.h>
 #include <encore/nn/models/load.h>
 #include <encore/nn/models/wav2vec2.h>
 
@@ -79,30 +80,9 @@ std::unique_ptr<Model> load_model(const std::filesystem::path& folder, const Loa
   if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored)) {
     fail(folder.string(), " is not a folder: give the model's folder, which holds config.json");
   }
-  std::unique_ptr<Model> model =
-      make_model(Config::read(folder / "config.json"),
-                 {.head = options.head, .device = meta(), .overrides = options.overrides});
-  const Family family = family_of(model->config());
-  const auto in_head = [&](const std::string& name) {
-    return model->head() != Head::none && !name.starts_with(family.prefix + ".");
-  };
-  const auto may_be_missing = [&](const std::string& name) {
-    if (in_head(name) && !options.allow_new_head) {
-      fail(folder.string(), " has no trained head for this task: it lacks ", name,
-           "; use a model that was fine-tuned for it, or train one");
-    }
-    const auto is_it = [&](std::string_view parts) { return has_dotted_parts(name, parts); };
-    return in_head(name) || std::ranges::any_of(family.optional_tensors, is_it);
-  };
-  const LoadReport report =
-      load_weights(*model, folder, {family.prefix, may_be_missing, options.device});
-  if (const auto fresh = std::ranges::find_if(report.missing, in_head);
-      fresh != report.missing.end()) {
-    warn(message(folder.string(), " lacks ", *fresh, ", so the head is new: train it before use"));
-  }
-  if (options.report != nullptr) *options.report = report;
-  model->eval();
-  return model;
+  return internal::load_model_from(
+      Config::read(folder / "config.json"),
+      {folder.string(), [&] { return internal::open_weights(folder); }}, options);
 }
 
 std::vector<std::string> usually_frozen(const Model& model) {
@@ -110,3 +90,35 @@ std::vector<std::string> usually_frozen(const Model& model) {
 }
 
 }  // namespace encore::nn
+
+namespace encore::internal {
+
+std::unique_ptr<nn::Model> load_model_from(const nn::Config& config, const WeightSource& source,
+                                           const nn::LoadOptions& options) {
+  using namespace nn;
+  std::unique_ptr<Model> model =
+      make_model(config, {.head = options.head, .device = meta(), .overrides = options.overrides});
+  const Family family = family_of(model->config());
+  const auto in_head = [&](const std::string& name) {
+    return model->head() != Head::none && !name.starts_with(family.prefix + ".");
+  };
+  const auto may_be_missing = [&](const std::string& name) {
+    if (in_head(name) && !options.allow_new_head) {
+      fail(source.name, " has no trained head for this task: it lacks ", name,
+           "; use a model that was fine-tuned for it, or train one");
+    }
+    const auto is_it = [&](std::string_view parts) { return has_dotted_parts(name, parts); };
+    return in_head(name) || std::ranges::any_of(family.optional_tensors, is_it);
+  };
+  const LoadReport report =
+      load_weights_from(*model, source, {family.prefix, may_be_missing, options.device});
+  if (const auto fresh = std::ranges::find_if(report.missing, in_head);
+      fresh != report.missing.end()) {
+    warn(message(source.name, " lacks ", *fresh, ", so the head is new: train it before use"));
+  }
+  if (options.report != nullptr) *options.report = report;
+  model->eval();
+  return model;
+}
+
+}  // namespace encore::internal

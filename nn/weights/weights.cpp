@@ -5,7 +5,7 @@
 
 #include <encore/autograd/grad_mode.h>
 #include <encore/nn/internal/replace.h>
-#include <encore/nn/internal/weight_files.h>
+#include <encore/nn/internal/weight_source.h>
 #include <encore/nn/weights/safetensors.h>
 #include <encore/nn/weights/weights.h>
 
@@ -60,14 +60,16 @@ struct Match {
 };
 
 std::vector<Match> match_names(const Module& module, const StoredTensors& stored,
-                               const std::string& prefix, LoadReport& report) {
+                               const internal::WeightSource& source, const std::string& prefix,
+                               LoadReport& report) {
   std::vector<Match> matches;
   std::map<const void*, size_t> positions;
   std::set<std::string> used;
   for (const NamedTensor& entry : module.state()) {
     const auto [position, is_new] = positions.emplace(&entry.tensor.data(), matches.size());
     if (is_new) matches.push_back({entry});
-    for (const std::string& name : spellings(entry.name, prefix)) {
+    for (const std::string& spelling : spellings(entry.name, prefix)) {
+      const std::string name = source.stored_name ? source.stored_name(spelling) : spelling;
       if (!stored.contains(name)) continue;
       check_fits(name, stored.at(name), entry.tensor);
       if (Match& match = matches[position->second]; match.stored.empty()) match.stored = name;
@@ -119,22 +121,8 @@ void save_weights(const Module& module, const std::filesystem::path& file) {
 
 LoadReport load_weights(Module& module, const std::filesystem::path& path,
                         const LoadWeightsOptions& options) {
-  const StoredTensors stored = internal::open_weights(path);
-  LoadReport report;
-  const std::vector<Match> matches = match_names(module, stored, options.optional_prefix, report);
-  std::vector<std::string> required = report.missing;
-  if (options.may_be_missing) std::erase_if(required, options.may_be_missing);
-  if (!required.empty()) {
-    fail(path.string(), " lacks weights that the model needs: ", some_of(required));
-  }
-
-  const NoGrad no_grad;
-  for (const Match& match : matches) load_one(match, stored, options.device);
-  if (!report.unused.empty()) {
-    warn(message(path.string(),
-                 " holds tensors that the model does not use: ", some_of(report.unused)));
-  }
-  return report;
+  return internal::load_weights_from(
+      module, {path.string(), [&] { return internal::open_weights(path); }}, options);
 }
 
 void freeze_by_stored_names(Module& module, const std::vector<std::string>& names,
@@ -156,3 +144,28 @@ void freeze_by_stored_names(Module& module, const std::vector<std::string>& name
 }
 
 }  // namespace encore::nn
+
+namespace encore::internal {
+
+nn::LoadReport load_weights_from(nn::Module& module, const WeightSource& source,
+                                 const nn::LoadWeightsOptions& options) {
+  const StoredTensors stored = source.open();
+  nn::LoadReport report;
+  const std::vector<nn::Match> matches =
+      nn::match_names(module, stored, source, options.optional_prefix, report);
+  std::vector<std::string> required = report.missing;
+  if (options.may_be_missing) std::erase_if(required, options.may_be_missing);
+  if (!required.empty()) {
+    fail(source.name, " lacks weights that the model needs: ", nn::some_of(required));
+  }
+
+  const NoGrad no_grad;
+  for (const nn::Match& match : matches) nn::load_one(match, stored, options.device);
+  if (!report.unused.empty()) {
+    warn(message(source.name,
+                 " holds tensors that the model does not use: ", nn::some_of(report.unused)));
+  }
+  return report;
+}
+
+}  // namespace encore::internal

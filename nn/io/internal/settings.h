@@ -39,4 +39,9 @@ struct Settings {
   }
 };
 
+/// Picks the processor and the tokenizer where a folder's files name none.
+inline bool is_parakeet(const std::filesystem::path& folder) {
+  return Settings(folder, "config.json").get("model_type", std::string()).starts_with("parakeet");
+}
+
 }  // namespace encore::io::detail
