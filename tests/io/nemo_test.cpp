@@ -1,0 +1,192 @@
+// Other forms of a .nemo file, and bad ones, made by changing the reference's.
+
+#include <archive.h>
+#include <archive_entry.h>
+
+#include <map>
+
+#include <encore/nn/internal/files.h>
+#include <encore/nn/io/internal/text.h>
+#include <encore/nn/io/load.h>
+#include <encore/nn/io/transcriber.h>
+#include <encore/tests/support/tensors.h>
+
+namespace encore::io {
+namespace {
+
+namespace fs = std::filesystem;
+using Members = std::map<std::string, std::string>;
+
+fs::path original() { return test::data_path("reference/nemo/striding.nemo"); }
+
+Members unpack(const fs::path& file) {
+  const std::unique_ptr<archive, int (*)(archive*)> tar(archive_read_new(), archive_read_free);
+  archive_read_support_format_tar(tar.get());
+  REQUIRE(archive_read_open_filename(tar.get(), file.c_str(), 4096) == ARCHIVE_OK);
+  Members members;
+  for (archive_entry* entry = nullptr; archive_read_next_header(tar.get(), &entry) == ARCHIVE_OK;) {
+    if (archive_entry_filetype(entry) != AE_IFREG) continue;
+    std::string& bytes = members[fs::path(archive_entry_pathname(entry)).filename()];
+    bytes.resize(archive_entry_size(entry));
+    archive_read_data(tar.get(), bytes.data(), bytes.size());
+  }
+  return members;
+}
+
+/// The reference's members, to change and pack again.
+struct Repacker {
+  test::TemporaryFolder folder;
+  Members members = unpack(original());
+  std::string& config = members.at("model_config.yaml");
+
+  fs::path pack() const {
+    fs::path file = folder / "changed.nemo";
+    const std::unique_ptr<archive, int (*)(archive*)> tar(archive_write_new(), archive_write_free);
+    archive_write_add_filter_gzip(tar.get());
+    archive_write_set_format_pax_restricted(tar.get());
+    REQUIRE(archive_write_open_filename(tar.get(), file.c_str()) == ARCHIVE_OK);
+    for (const auto& [name, bytes] : members) {
+      archive_entry* entry = archive_entry_new();
+      archive_entry_set_pathname(entry, name.c_str());
+      archive_entry_set_filetype(entry, AE_IFREG);
+      archive_entry_set_size(entry, std::ssize(bytes));
+      archive_write_header(tar.get(), entry);
+      archive_write_data(tar.get(), bytes.data(), bytes.size());
+      archive_entry_free(entry);
+    }
+    return file;
+  }
+
+  void replace(const std::string& from, const std::string& to) {
+    REQUIRE(config.find(from) != std::string::npos);
+    config = detail::replace_all(config, from, to);
+  }
+
+  std::string tokenizer() const {
+    for (const auto& member : members) {
+      if (member.first.ends_with("_tokenizer.model")) return member.first;
+    }
+    return {};
+  }
+
+  void rename(const std::string& from, const std::string& to) {
+    members[to] = members.at(from);
+    members.erase(from);
+  }
+};
+
+std::string text_of(const fs::path& model) {
+  const Transcriber transcriber(model);
+  return transcriber({transcriber.read(original().parent_path() / "a.wav")}).at(0);
+}
+
+TEST_CASE_FIXTURE(Repacker,
+                  "an older .nemo file, gzipped and with plain names, gives the same text") {
+  replace("nemo:" + tokenizer(), "/somewhere/else/tokenizer.model");
+  rename(tokenizer(), "tokenizer.model");
+  CHECK(text_of(pack()) == text_of(original()));
+}
+
+TEST_CASE_FIXTURE(Repacker, "no name in a .nemo file reaches outside it") {
+  const fs::path outside = folder.write("outside.model", members.at(tokenizer()));
+  members[folder / "escaped"] = "x";
+  replace("nemo:" + tokenizer(), outside);
+  CHECK_ERROR(text_of(pack()), "changed.nemo does not hold outside.model");
+  CHECK(!fs::exists(folder / "escaped"));
+}
+
+TEST_CASE("NeMo's settings that are not implemented are errors that name the key") {
+  const std::pair<std::string, std::string> settings[]{
+      {"encoder", "self_attention_model: abs_pos"},
+      {"encoder", "att_context_size: [70, 13]"},
+      {"encoder", "conv_context_size: causal"},
+      {"encoder", "causal_downsampling: true"},
+      {"encoder", "subsampling: stacking"},
+      {"encoder", "subsampling_factor: 6"},
+      {"encoder", "conv_norm_type: group_norm4"},
+      {"encoder", "untie_biases: false"},
+      {"encoder", "feat_out: 7"},
+      {"encoder", "reduction: pooling"},
+      {"encoder", "newly_invented: 1"},
+      {"encoder", "xscaling: 3"},
+      {"decoder", "add_blank: false"},
+      {"preprocessor", "frame_splicing: 3"},
+      {"preprocessor", "exact_pad: true"},
+      {"preprocessor", "normalize: {fixed_mean: 0}"},
+      {"tokenizer", "custom_tokenizer: {_target_: Other}"}};
+  for (const auto& [section, line] : settings) {
+    Repacker model;
+    model.replace(message("\n", section, ":\n"), message("\n", section, ":\n  ", line, "\n"));
+    const std::string key = message(section, ".", line.substr(0, line.find(':')));
+    CHECK_ERROR(text_of(model.pack()), "changed.nemo: model_config.yaml: " + key);
+  }
+}
+
+TEST_CASE_FIXTURE(Repacker, "a bad .nemo file is an error that names it and the cause") {
+  std::string cause;
+  SUBCASE("a transducer") {
+    replace("ConvASRDecoder", "RNNTDecoder");
+    cause = ": model_config.yaml: decoder._target_";
+  }
+  SUBCASE("WordPiece") {
+    replace("type: bpe", "type: wpe");
+    cause = ": model_config.yaml: tokenizer.type";
+  }
+  SUBCASE("weights of another size") {
+    replace("d_model: 12", "d_model: 16");
+    cause = ": model_weights.ckpt: tensor 'encoder.pre_encode.";
+  }
+  SUBCASE("filters of another size") {
+    replace("n_fft: 512", "n_fft: 1024");
+    cause = ": model_config.yaml: preprocessor: the settings need";
+  }
+  SUBCASE("no weights") {
+    members.erase("model_weights.ckpt");
+    cause = " does not hold model_weights.ckpt";
+  }
+  SUBCASE("broken weights") {
+    members["model_weights.ckpt"].resize(1000);
+    cause = ": model_weights.ckpt";
+  }
+  SUBCASE("a broken tokenizer") {
+    members[tokenizer()] = "nonsense";
+    cause = message(": ", tokenizer(), " is not a SentencePiece model");
+  }
+  SUBCASE("broken YAML") {
+    config = "a: 1\nb: [}";
+    cause = ": model_config.yaml, line 2";
+  }
+  SUBCASE("YAML that holds itself") {
+    config = "a: &a [*a, *a]";
+    cause = ": model_config.yaml is too deep";
+  }
+  SUBCASE("a member that expands too far") {
+    members["zeros"].resize(80 << 20);
+    cause = " claims to hold far more";
+  }
+  CHECK_ERROR(text_of(pack()), "changed.nemo" + cause);
+}
+
+TEST_CASE("a .nemo file that is absent, cut short or no archive is an error") {
+  const test::TemporaryFolder folder;
+  CHECK_ERROR(io::load_model(folder / "absent.nemo"), "absent.nemo");
+  CHECK_ERROR(io::load_model(folder.write("empty.nemo", "")), "empty.nemo");
+  CHECK_ERROR(io::load_model(folder.write("page.nemo", "<html>")), "page.nemo is not a whole tar");
+  const std::string half = internal::read_file(original()).substr(0, fs::file_size(original()) / 2);
+  CHECK_ERROR(io::load_model(folder.write("half.nemo", half)), "half.nemo is not a whole tar");
+}
+
+TEST_CASE("a .nemo model takes overrides, freezes by NeMo's names, and loads without data") {
+  nn::LoadReport report;
+  const auto model = io::load_model(
+      original(),
+      {.device = meta(), .overrides = {"encoder_config.dropout=0.5"}, .report = &report});
+  CHECK(model->config().number("encoder_config.dropout", 0) == 0.5);
+  nn::freeze_by_stored_names(*model, {"pre_encode"}, report);
+  for (const nn::NamedTensor& parameter : model->named_parameters()) {
+    CHECK(parameter.tensor.requires_grad() != parameter.name.starts_with("encoder.subsampling."));
+  }
+}
+
+}  // namespace
+}  // namespace encore::io
