@@ -13,6 +13,8 @@ struct MemoryStats {
   int64_t live_bytes = 0;
   /// The most that was live since `reset_peak_memory`.
   int64_t peak_bytes = 0;
+  /// The part of the live bytes that is autocast's copies of weights.
+  int64_t weight_cast_bytes = 0;
   /// Taken from the system for tensors, the cache included.
   int64_t reserved_bytes = 0;
   /// The kernels' own working space, which is outside the ledger and the limit.
@@ -35,7 +37,7 @@ class MemoryLimit {
  public:
   MemoryLimit(Device device, std::optional<int64_t> bytes)
       : device_(device), previous_(set_memory_limit(device, bytes)) {}
-  ~MemoryLimit() { set_memory_limit(device_, previous_); }
+  ~MemoryLimit();
   MemoryLimit(const MemoryLimit&) = delete;
   MemoryLimit& operator=(const MemoryLimit&) = delete;
 
