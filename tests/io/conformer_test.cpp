@@ -71,7 +71,7 @@ TEST_CASE("a .nemo model agrees with NeMo from waveform to gradients, under each
       const TensorMap expected = expected_for(archive, clip);
       const Tensor features = features_of(archive, clip);
       for (const Policy policy : test::all_policies) {
-        INFO(archive, " ", clip, " policy ", static_cast<int>(policy));
+        INFO(archive, " ", clip, " policy ", to_string(policy));
         const test::Warnings warnings;
         nn::LoadReport report;
         const auto model = io::load_model(reference(archive), {.report = &report});

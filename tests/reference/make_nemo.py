@@ -22,7 +22,7 @@ import torch
 import transformers
 from nemo.collections.asr.models import EncDecCTCModel, EncDecCTCModelBPE
 from nemo.collections.asr.parts.utils.rnnt_utils import Hypothesis
-from omegaconf import OmegaConf
+from omegaconf import OmegaConf, open_dict
 from safetensors.torch import save_file
 from transformers.convert_slow_tokenizer import ParakeetConverter
 
@@ -200,6 +200,8 @@ def write_nemo(name: str, settings: Json, compress: bool) -> Json:
             run_nemo(kind.restore_from(str(file), map_location="cpu"), clip),
             OUT / f"{name}.{clip}.safetensors",
         )
+    with open_dict(model.cfg):
+        model.cfg.validation_ds = {}  # transcribe looks there
     rows = frame_ids(model.decoder.num_classes_with_blank)
     hypotheses = [Hypothesis(score=0.0, y_sequence=row) for row in rows]
     texts = [one.text for one in model.decoding.decode_hypothesis(hypotheses, True)]
