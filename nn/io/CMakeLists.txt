@@ -24,6 +24,12 @@ encore_io_find(crypto openssl/evp.h libssl-dev)
 encore_io_find(unistring unicase.h libunistring-dev)
 encore_io_find(archive archive.h libarchive-dev)
 encore_io_find(yaml-cpp yaml-cpp/yaml.h libyaml-cpp-dev)
-encore_io_find(sentencepiece sentencepiece_processor.h libsentencepiece-dev)
+
+find_path(ENCORE_protozero_INCLUDE protozero/pbf_reader.hpp)  # it is only headers
+if(NOT ENCORE_protozero_INCLUDE)
+  message(FATAL_ERROR "encore::io needs protozero: install libprotozero-dev (its name on Debian "
+                      "and Ubuntu), or configure with -DENCORE_IO=OFF")
+endif()
+target_include_directories(encore_io_objects SYSTEM PRIVATE ${ENCORE_protozero_INCLUDE})
 
 set(ENCORE_IO_LIBRARIES ${io_libraries} PARENT_SCOPE)

@@ -1,9 +1,11 @@
 // From waveform to gradients and text, against what NeMo and transformers computed. The files come
-// from tests/reference/make_nemo.py.
+// from tests/reference/make_nemo.py and tests/io/make_sentencepiece.py.
 
 #include <algorithm>
 
+#include <encore/nn/internal/files.h>
 #include <encore/nn/internal/json.h>
+#include <encore/nn/io/internal/sentencepiece.h>
 #include <encore/nn/io/load.h>
 #include <encore/nn/io/transcriber.h>
 #include <encore/tests/support/tensors.h>
@@ -100,6 +102,19 @@ TEST_CASE("a Conformer's vocabulary gives the text of NeMo or transformers") {
     CHECK(vocabulary.size() == pairs[0][0][0].get<int64_t>() + 1);  // the first row is the blank
     for (const internal::Json& pair : pairs) {
       CHECK(vocabulary.decode(pair[0].get<std::vector<int64_t>>()) == pair[1].get<std::string>());
+    }
+  }
+}
+
+TEST_CASE("SentencePiece models of each kind decode as SentencePiece does") {
+  const fs::path folder = test::data_path("reference/nemo/sentencepiece");
+  const internal::Json expected = internal::read_json_object(folder / "texts.json");
+  REQUIRE(!expected.empty());
+  for (const auto& item : expected.items()) {
+    CAPTURE(item.key());
+    const detail::SentencePiece model(internal::read_file(folder / (item.key() + ".model")), "");
+    for (const internal::Json& pair : item.value()) {
+      CHECK(model.decode(pair[0].get<std::vector<int64_t>>()) == pair[1].get<std::string>());
     }
   }
 }

@@ -10,7 +10,6 @@ import gzip
 import io
 import json
 import random
-import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -249,8 +248,7 @@ def write_parakeet(sentencepiece_model: Path) -> Json:
 
 
 def main() -> None:
-    shutil.rmtree(OUT, ignore_errors=True)
-    OUT.mkdir()
+    OUT.mkdir(exist_ok=True)
     write_clips()
     # NeMo records the tokenizer's folder in the archive, so it is given a relative one.
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):

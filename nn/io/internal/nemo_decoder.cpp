@@ -1,4 +1,3 @@
-#include <sentencepiece_processor.h>
 #include <unictype.h>
 #include <unistr.h>
 
@@ -8,6 +7,7 @@
 
 #include <encore/core/error.h>
 #include <encore/nn/io/internal/ctc_decoders.h>
+#include <encore/nn/io/internal/sentencepiece.h>
 #include <encore/nn/io/internal/text.h>
 
 namespace encore::io::detail {
@@ -40,7 +40,7 @@ std::set<ucs4_t> punctuation_in(const std::vector<std::string>& tokens) {
 
 class NemoDecoder : public CtcDecoder {
  public:
-  using Join = std::function<std::string(const std::vector<int>&)>;
+  using Join = std::function<std::string(const std::vector<int64_t>&)>;
 
   NemoDecoder(const std::vector<std::string>& tokens, Join join)
       : blank_(std::ssize(tokens)), punctuation_(punctuation_in(tokens)), join_(std::move(join)) {}
@@ -48,10 +48,9 @@ class NemoDecoder : public CtcDecoder {
   int64_t size() const override { return blank_ + 1; }
 
   std::string decode(std::span<const int64_t> frame_ids) const override {
-    std::vector<int> ids;
-    for (const int64_t id : collapse(frame_ids, blank_)) {
+    const std::vector<int64_t> ids = collapse(frame_ids, blank_);
+    for (const int64_t id : ids) {
       if (id < 0 || id > blank_) fail("cannot decode id ", id, ": the ids are 0 to ", blank_);
-      ids.push_back(static_cast<int>(id));
     }
     return without_space_before_punctuation(join_(ids));
   }
@@ -78,25 +77,16 @@ class NemoDecoder : public CtcDecoder {
 
 std::shared_ptr<const CtcDecoder> sentencepiece_decoder(const std::string& model,
                                                         const std::string& source) {
-  const auto processor = std::make_shared<sentencepiece::SentencePieceProcessor>();
-  if (!processor->LoadFromSerializedProto(model).ok()) {
-    fail(source, " is not a SentencePiece model: download or save the model again");
-  }
-  std::vector<std::string> pieces(processor->GetPieceSize());
-  for (int id = 0; id < std::ssize(pieces); ++id) pieces[id] = processor->IdToPiece(id);
-  return std::make_shared<NemoDecoder>(pieces, [processor, source](const std::vector<int>& ids) {
-    std::string text;
-    if (const auto status = processor->Decode(ids, &text); !status.ok()) {
-      fail(source, " cannot decode: ", status.ToString());
-    }
-    return text;
-  });
+  const SentencePiece tokenizer(model, source);
+  return std::make_shared<NemoDecoder>(
+      tokenizer.pieces(),
+      [tokenizer](const std::vector<int64_t>& ids) { return tokenizer.decode(ids); });
 }
 
 std::shared_ptr<const CtcDecoder> label_decoder(const std::vector<std::string>& labels) {
-  return std::make_shared<NemoDecoder>(labels, [labels](const std::vector<int>& ids) {
+  return std::make_shared<NemoDecoder>(labels, [labels](const std::vector<int64_t>& ids) {
     std::string text;
-    for (const int id : ids) text += labels[id];
+    for (const int64_t id : ids) text += labels[id];
     return text;
   });
 }
