@@ -7,6 +7,7 @@
 #include <encore/nn/dtype_trace.h>
 #include <encore/nn/internal/weight_files.h>
 #include <encore/nn/io/hub.h>
+#include <encore/nn/io/load.h>
 #include <encore/nn/models/builtin.h>
 #include <encore/nn/models/load.h>
 #include <encore/nn/study.h>
@@ -28,7 +29,7 @@ std::unique_ptr<nn::Model> open_model(const std::string& name, const nn::LoadOpt
   if (fs::is_directory(folder, ignored) && !internal::has_weights(folder)) {
     return nn::make_model(nn::Config::read(folder / "config.json"), options);
   }
-  return nn::load_model(folder, options);
+  return io::load_model(folder, options);
 }
 
 /// The model and the one batch on which every policy is measured.
