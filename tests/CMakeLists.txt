@@ -70,9 +70,11 @@ endif()
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
 file(GLOB io_suites CONFIGURE_DEPENDS io/*.cpp)
-encore_test_program(encore-tests-io ${io_suites})
-target_link_libraries(encore-tests-io PRIVATE encore::io ${ENCORE_IO_LIBRARIES}
+add_library(encore_io_suites OBJECT ${io_suites})
+target_link_libraries(encore_io_suites PUBLIC encore_doctest ${ENCORE_IO_LIBRARIES}
                                               nlohmann_json::nlohmann_json PkgConfig::httplib)
+encore_test_program(encore-tests-io)
+target_link_libraries(encore-tests-io PRIVATE encore_io_suites encore::io)
 encore_test(io COMMAND encore-tests-io)
 
 set(scripts ${CMAKE_CURRENT_SOURCE_DIR}/cli)
@@ -85,6 +87,10 @@ if(ENCORE_HAS_CUDA_HEADERS)
   set_target_properties(encore-cuda-host PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   encore_test(program.cuda-host COMMAND Python3::Interpreter ${scripts}/program_test.py
               ENVIRONMENT ENCORE=$<TARGET_FILE:encore-cuda-host> ENCORE_TEST_DEVICE=cuda)
+  encore_test_program(encore-tests-io-cuda-host $<TARGET_OBJECTS:encore_io_objects>)
+  target_link_libraries(encore-tests-io-cuda-host PRIVATE encore_io_suites encore_cuda_host)
+  encore_test(io.cuda-host COMMAND encore-tests-io-cuda-host --source-file=*nemo*,*parakeet*,*conformer*
+              ENVIRONMENT ENCORE_TEST_DEVICE=cuda)
 endif()
 
 if(NOT ENCORE_SANITIZE)
