@@ -144,8 +144,9 @@ struct DropoutArgs {
 /// A query that sees nothing, or only scores of -inf, gives zeros and a `logsumexp` of -inf.
 /// The dropout mask is that of a [batch * heads * queries, keys] tensor.
 ///
-/// Forward writes `out` and `logsumexp`. Backward reads them and `dout`, writes those of `dq`, `dk`,
-/// `dv` and `dposition_q` that are present, and adds to `dbias` and `dposition_k` if they are.
+/// Forward writes `out` and `logsumexp`. Backward reads them and `dout`, writes those of `dq`,
+/// `dk`, `dv` and `dposition_q` that are present, and adds to `dbias` and `dposition_k` if they
+/// are.
 struct AttentionArgs {
   View q;          // [batch, queries, heads, size]; the last stride is 1, the others anything
   View k, v;       // [batch, keys, heads, size]; likewise

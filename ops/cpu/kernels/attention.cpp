@@ -68,7 +68,7 @@ class Head {
 
   void backward() const {
     const Scratch<T> expected(queries_);
-    find_expected(expected.data());
+    if (!has_one_key_tile()) find_expected(expected.data());
     const Scratch<T> weights(query_tile * key_tile);
     const Scratch<T> dscores(query_tile * key_tile);
     const Accumulator<T> dq = accumulator(args_.dq, 0, queries_);
@@ -204,6 +204,10 @@ class Head {
     }
   }
 
+  /// Then a tile has all that a query's mean gradient needs. That is more exact than going through
+  /// `out`, which was rounded when it was stored.
+  bool has_one_key_tile() const { return args_.key_lengths[row_] <= key_tile; }
+
   /// For each query, `dout · out`: the mean of its weights' gradients, which softmax takes off.
   void find_expected(T* expected) const {
     T out[max_head_size];
@@ -226,18 +230,16 @@ class Head {
       T* ds = dscores + i * key_tile;
       const T logsumexp = *data_if<T>(args_.logsumexp, first_query_ + tile.query + i);
       const T shift = logsumexp == minus_infinity<T> ? T(0) : logsumexp;
-      const T mean = expected[tile.query + i];
       transform(
           tile.keys, p, [=](auto s) { return exp(s - shift); }, p);
-      if (T factors[key_tile]; dropout_line(tile, i, factors)) {
-        transform(
-            tile.keys, ds, [=](auto w, auto g, auto f) { return w * (g * f - mean); }, p, ds,
-            factors);
-        transform(tile.keys, p, product, p, factors);
-      } else {
-        transform(
-            tile.keys, ds, [=](auto w, auto g) { return w * (g - mean); }, p, ds);
-      }
+      T factors[key_tile];
+      const bool drops = dropout_line(tile, i, factors);
+      if (drops) transform(tile.keys, ds, product, ds, factors);
+      const T mean =
+          has_one_key_tile() ? sum_of(tile.keys, product, p, ds) : expected[tile.query + i];
+      transform(
+          tile.keys, ds, [=](auto w, auto g) { return w * (g - mean); }, p, ds);
+      if (drops) transform(tile.keys, p, product, p, factors);
       if (!args_.dbias) continue;
       T* dbias = data_if<T>(args_.dbias, bias_offset(args_.dbias, tile.query + i, tile.key));
       for (int64_t j = 0; j < tile.keys; ++j) dbias[j * args_.dbias.strides[3]] += ds[j];
