@@ -13,7 +13,7 @@ struct CaseOptions {
   Device device = default_device();
   /// `KEY=VALUE` changes to the config.
   std::vector<std::string> overrides{};
-  /// Dotted parts to freeze beyond the case's own. `none` clears those before it.
+  /// Dotted parts to freeze beyond the case's own. `none` clears the case's.
   std::vector<std::string> freeze{};
   std::optional<DType> autocast{};
 };

@@ -93,8 +93,9 @@ std::vector<Match> match_names(const Module& module, const StoredTensors& stored
 void load_one(const Match& match, const StoredTensors& stored, std::optional<Device> device) {
   const Tensor& target = match.entry.tensor;
   const bool replaces = device && target.device() == meta();
+  if (replaces && *device == meta()) return;
   if (match.stored.empty()) {
-    if (!replaces || *device == meta()) return;
+    if (!replaces) return;
     if (!match.entry.init) fail("'", match.entry.name, "' is missing and has no initialiser");
     internal::replace_value(target, match.entry.init(target.shape(), *device).to(target.dtype()));
     return;
@@ -127,9 +128,10 @@ LoadReport load_weights(Module& module, const std::filesystem::path& path,
 
 void freeze_by_stored_names(Module& module, const std::vector<std::string>& names,
                             const LoadReport& report) {
+  if (std::ranges::count(names, "none") > 0) module.unfreeze();
   for (const std::string& parts : names) {
-    bool found = parts == "none";
-    if (found) module.unfreeze();
+    if (parts == "none") continue;
+    bool found = false;
     for (const NamedTensor& entry : module.named_parameters()) {
       const auto stored = report.stored_names.find(entry.name);
       if (stored == report.stored_names.end() || !has_dotted_parts(stored->second, parts)) continue;

@@ -38,8 +38,8 @@ struct LoadReport {
 LoadReport load_weights(Module& module, const std::filesystem::path& path,
                         const LoadWeightsOptions& options = {});
 
-/// `Module::freeze` for each of `names` in turn, which may be spelt as the module or as the loaded
-/// file spells them. The name `none` unfreezes everything.
+/// `Module::freeze` for each of `names`, which may be spelt as the module or as the loaded file
+/// spells them. If `none` is among them, everything is unfrozen first.
 void freeze_by_stored_names(Module& module, const std::vector<std::string>& names,
                             const LoadReport& report);
 

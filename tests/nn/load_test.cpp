@@ -42,7 +42,8 @@ TEST_CASE_FIXTURE(Folder, "WF1: both spellings of weight norm give identical log
   nn::LoadReport report;
   const auto model = load({.report = &report});
   CHECK(same_bits(run(*model).logits, logits));
-  nn::freeze_by_stored_names(*model, {"conv.weight_g"}, report);
+  model->freeze("lm_head");
+  nn::freeze_by_stored_names(*model, {"conv.weight_g", "none"}, report);
   for (const nn::NamedTensor& parameter : model->named_parameters()) {
     CHECK(parameter.tensor.requires_grad() == (parameter.name != gain));
   }
