@@ -101,12 +101,12 @@ TEST_CASE("each policy keeps and redoes what arithmetic says it should") {
   Stack stack;
   // A block keeps its input, both wide values and its sum. The first input is not the tape's.
   const nn::StudyResult none = stack.measure(Policy::none);
-  CHECK(none.saved_bytes == (16 * 10 - 1) * activation_bytes);
+  CHECK(none.saved_bytes == 16 * (10 * activation_bytes) - activation_bytes);
   CHECK(none.forward_flops == 32 * product_flops);
   CHECK(none.flops == (3 * 32 - 1) * product_flops);
 
   const nn::StudyResult cheap = stack.measure(Policy::cheap);
-  CHECK(cheap.saved_bytes == 16 * 5 * activation_bytes);
+  CHECK(cheap.saved_bytes == 16 * (5 * activation_bytes));
   CHECK(cheap.recomputed_flops == 0);
 
   // The last norm's input stands in for the result, so `down` is not redone.
@@ -119,7 +119,7 @@ TEST_CASE("each policy keeps and redoes what arithmetic says it should") {
   CHECK(root.recomputed_flops == (32 - 4) * product_flops);
 
   const nn::StudyResult selective = stack.measure_regions(keep::matmuls);
-  CHECK(selective.saved_bytes == 16 * 6 * activation_bytes);
+  CHECK(selective.saved_bytes == 16 * (6 * activation_bytes));
   CHECK(selective.recomputed_flops == 0);
 
   for (const nn::StudyResult& other : {cheap, layers, root, selective}) {

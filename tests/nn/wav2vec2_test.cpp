@@ -83,7 +83,8 @@ TEST_CASE("a frozen feature encoder makes no node, keeps nothing and is never re
   const nn::StudyResult layers = measure(*model, input, Policy::layers);
   // Per layer: four projections and the first feed-forward product, and attention.
   constexpr int64_t frames = 249;
-  CHECK(layers.recomputed_flops == 12 * (2 * frames) * 768 * (2 * (4 * 768 + 3072) + 4 * frames));
+  CHECK(layers.recomputed_flops ==
+        12 * (2 * frames) * 768 * (int64_t{2} * (4 * 768 + 3072) + 4 * frames));
 
   // One convolution of the same span makes the same frames. It is all the same to the tape.
   const int64_t others = memory_stats(meta()).live_bytes;
