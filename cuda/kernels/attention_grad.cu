@@ -7,20 +7,32 @@
 namespace encore::internal::gpu {
 namespace {
 
+/// Up to this many keys, as on the CPU, a delta is summed over the keys. Beyond, it is `dout ·
+/// out`, which spares a pass but has the rounding of `out`.
+constexpr int64_t most_summed_keys = 256;
+
 __global__ void attention_delta_kernel(const __grid_constant__ Backward p) {
-  const int64_t count = p.batch * p.queries * p.heads;
-  for (int64_t first = int64_t{blockIdx.x} * tile; first < count;
-       first += int64_t{gridDim.x} * tile) {
-    const int64_t i = first + own_row();
+  ENCORE_SHARED(Tiles, tiles);
+  const int64_t strips = ceil_div(p.queries, tile);
+  for (int64_t index = blockIdx.x; index < p.batch * p.heads * strips; index += gridDim.x) {
+    Place at{index / strips / p.heads, index / strips % p.heads, index % strips * tile, 0};
+    const int64_t query = at.query + own_row();
     float sum = 0;
-    for (int d = own_part(); d < p.size && i < count; d += row_threads) {
-      sum += p.dout.array[i * p.size + d] * p.out.array[i * p.size + d];
+    if (global(p.key_lengths + at.row) <= most_summed_keys) {
+      for (; p.sees_any(at); at.key += tile) {
+        TileValues weights, terms;
+        find_grads(p, tiles, at, weights, terms, false);
+        ENCORE_UNROLL
+        for (const float term : terms) sum += term;
+      }
+    } else {
+      const int64_t first = ((at.row * p.queries + query) * p.heads + at.head) * p.size;
+      for (int d = own_part(); d < p.size && query < p.queries; d += row_threads) {
+        sum += p.dout.array[first + d] * p.out.array[first + d];
+      }
     }
     sum = across_lanes<row_threads>(sum, Sum{});
-    if (i >= count || own_part() != 0) continue;
-    const int64_t head = i % p.heads, query = i / p.heads % p.queries,
-                  row = i / p.heads / p.queries;
-    global(p.deltas + (row * p.heads + head) * p.queries + query) = sum;
+    if (query < p.queries && own_part() == 0) global(p.deltas + p.own_query(at)) = sum;
   }
 }
 
@@ -139,7 +151,7 @@ void attention_grad(Context& context, const AttentionArgs& args) {
   const int64_t count = args.logsumexp.shape.numel();
   const Backward p{Attention(context, args), args.dout, context.scratch<float>(count)};
   launch(context, "attention_grad", attention_delta_kernel,
-         {ceil_div(count, tile), attention_threads}, p);
+         {p.batch * p.heads * ceil_div(p.queries, tile), attention_threads}, p);
   if (args.dq || args.dposition_q) {
     launch(context, "attention_grad", attention_query_grad_kernel,
            {p.tasks(p.queries), attention_threads}, p, args.dq, args.dposition_q);

@@ -8,14 +8,15 @@ namespace encore::internal::gpu {
 
 struct Backward : Attention {
   Strided dout;
-  /// `dout · out` for each query, laid out as `logsumexp`: the mean of the probabilities'
-  /// gradients.
+  /// For each query, the mean of its probabilities' gradients, laid out as `logsumexp`.
   float* deltas;
 };
 
-/// The tile's probabilities after dropout, and the gradients of its scores.
+/// The tile's probabilities after dropout, and the gradients of its scores. Without the deltas
+/// taken off, a query's gradients add up to its delta.
 __device__ inline void find_grads(const Backward& p, Tiles& tiles, const Place& at,
-                                  TileValues& weights, TileValues& dscores) {
+                                  TileValues& weights, TileValues& dscores,
+                                  bool less_deltas = true) {
   find_scores(p, tiles, at, weights);
   ENCORE_UNROLL
   for (float& dscore : dscores) dscore = 0;
@@ -24,7 +25,7 @@ __device__ inline void find_grads(const Backward& p, Tiles& tiles, const Place& 
   dropout_factors(p, at, factors);
   const bool is_query = at.query + own_row() < p.queries;
   const float logsumexp = is_query ? p.logsumexp[p.own_query(at)] : 0;
-  const float delta = is_query ? global(p.deltas + p.own_query(at)) : 0;
+  const float delta = is_query && less_deltas ? global(p.deltas + p.own_query(at)) : 0;
   ENCORE_UNROLL
   for (int j = 0; j < dropout_lanes; ++j) {
     const bool is_seen = weights[j] != minus_infinity;
