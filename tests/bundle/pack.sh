@@ -26,6 +26,8 @@ for program in encore encore-tests encore-tests-cuda encore-bench; do
     xargs cp -L -t "$bundle/lib"
 done
 
+tar -C "$bundle" -czf "$bundle/files.tar.gz" --remove-files bin lib tests
+
 tree_bytes=$(cd "$tests/.." && git ls-files -z -co --exclude-standard | xargs -0 cat | wc -c)
 mib=$((($(du -sb "$bundle" | cut -f1) + tree_bytes) / 1048576 + 1))
 echo "$bundle is ready; with the working tree it takes $mib MiB"

@@ -4,7 +4,12 @@
 # The log also goes to $OUT, if that names a folder. ENCORE_TEST_DEVICE=cpu rehearses without a GPU.
 set -euo pipefail
 
-cd "$(dirname "$0")"
+here=$(cd "$(dirname "$0")" && pwd)
+logs=$(realpath "${OUT:-$here}")
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+tar -xzf "$here/files.tar.gz"
 export ENCORE=$PWD/bin/encore ENCORE_TEST_DATA=$PWD/tests
 export ENCORE_TEST_DEVICE=${ENCORE_TEST_DEVICE:-cuda}
 
@@ -48,11 +53,11 @@ stage() {
         --workload "$workload" --rounds 2
       ;;
     *)
-      sed -n '2,4s/^# //p' run >&2
+      sed -n '2,4s/^# //p' "$here/run" >&2
       return 2
       ;;
   esac
   return "$failed"
 }
 
-stage "$@" 2>&1 | tee "${OUT:-.}/${1:-usage}.log"
+stage "$@" 2>&1 | tee "$logs/${1:-usage}.log"
