@@ -14,7 +14,7 @@ fi
 rm -rf "$bundle"
 mkdir -p "$bundle"/{bin,lib,tests}
 cp "$tests/bundle/run.sh" "$bundle/run"
-cp -r "$tests"/{reference,bench,cli} "$bundle/tests"
+(cd "$tests" && cp -r --parents reference bench cli nn/torch_files "$bundle/tests")
 
 for program in encore encore-tests encore-tests-cuda encore-bench; do
   strip -o "$bundle/bin/$program" "$1/$program"
