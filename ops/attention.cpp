@@ -29,7 +29,7 @@ enum Input : size_t { query, key, value, position_query, position_key, bias, inp
 
 Tensors inputs_of(const Tensor& q, const Tensor& k, const Tensor& v,
                   const AttentionOptions& options) {
-  return {q, k, v, options.position_q, options.position_k, options.bias};
+  return {q, k, v, options.q_for_positions, options.position_k, options.bias};
 }
 
 /// Its outputs are the result, and each query's log-sum-exp.
@@ -91,7 +91,7 @@ class Attention final : public Op {
     args.dq = by_head(grads[query]);
     args.dk = by_head(grads[key]);
     args.dv = by_head(grads[value]);
-    args.dposition_q = by_head(grads[position_query]);
+    args.dq_for_positions = by_head(grads[position_query]);
     args.dposition_k = positions_by_head(grads[position_key]);
     args.dbias = as_scores(grads[bias]);
     backend_of(dout).attention_grad(args);
@@ -147,12 +147,12 @@ class Attention final : public Op {
       }
     }
     const Tensor& positions = options.position_k;
-    if (options.position_q.defined() != positions.defined() ||
+    if (options.q_for_positions.defined() != positions.defined() ||
         (positions.defined() &&
-         (options.position_q.shape() != q.shape() ||
+         (options.q_for_positions.shape() != q.shape() ||
           positions.shape() != Shape{q.size(1) + k.size(1) - 1, q.size(2)}))) {
-      fail("attention: give both position_q, of shape ", q.shape(), ", and position_k, of shape ",
-           Shape{q.size(1) + k.size(1) - 1, q.size(2)});
+      fail("attention: give both q_for_positions, of shape ", q.shape(),
+           ", and position_k, of shape ", Shape{q.size(1) + k.size(1) - 1, q.size(2)});
     }
     return scores;
   }
@@ -197,7 +197,7 @@ class Attention final : public Op {
             .causal = causal_,
             .scale = scale_,
             .dropout = dropout_,
-            .position_q = by_head(inputs[position_query]),
+            .q_for_positions = by_head(inputs[position_query]),
             .position_k = positions_by_head(inputs[position_key])};
   }
 

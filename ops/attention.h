@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include <encore/core/tensor.h>
 
@@ -19,10 +20,21 @@ struct AttentionOptions {
   std::optional<double> scale{};
   /// Added to the scaled scores; broadcasts to [batch, heads, queries, keys]; differentiable.
   Tensor bias{};
-  /// Relative positions, as in Transformer-XL and the Conformer: query `i` and key `j` also score
-  /// `position_q[i] · position_k[j - i + queries - 1]`, head by head and before scaling.
-  /// `position_q` has the shape of `q`, and `position_k` is [queries + keys - 1, width].
-  Tensor position_q{}, position_k{};
+
+  // Relative positions. Query `i` and key `j` are at distance `d = j - i + queries - 1`, from 0 to
+  // `queries + keys - 2`. Each term is optional, differentiable, and taken head by head.
+
+  /// [rows, width]. Adds `q[i] · position_k[row]` before scaling: content to position.
+  Tensor position_k{};
+  /// [rows, width]. Adds `position_q[row] · k[j]` before scaling: position to content.
+  Tensor position_q{};
+  /// The row of those two tables for each distance, never rising or never falling, as with
+  /// DeBERTa's buckets. By default, the distance itself.
+  std::vector<int64_t> position_rows{};
+  /// Meets `position_k` in place of `q`, as in Transformer-XL and the Conformer.
+  Tensor q_for_positions{};
+  /// [heads, queries + keys - 1]. Adds `position_bias[d]` after scaling, as in T5.
+  Tensor position_bias{};
 };
 
 /// Multi-head attention of `q` [batch, queries, width] over `k` and `v` [batch, keys, width], where

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <encore/autograd/op.h>
 #include <encore/core/internal/map.h>
 #include <encore/core/internal/tensor_data.h>
@@ -120,6 +122,11 @@ Tensor nll_loss(const Tensor& log_probs, const Tensor& labels, Reduction reducti
   const Tensor checked = checked_labels("nll_loss", log_probs, labels);
   const Tensor picked = squeeze(gather(log_probs, -1, unsqueeze(maximum(checked, 0), -1)), -1);
   return reduced_by_label(where(checked >= 0, -widened(picked), 0), checked, reduction);
+}
+
+int64_t count_labels(const Tensor& labels) {
+  if (labels.device() == meta()) return labels.numel();
+  return labels.numel() - std::ranges::count(labels.to_vector<int64_t>(), ignore_label);
 }
 
 }  // namespace encore

@@ -29,4 +29,8 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels,
 Tensor nll_loss(const Tensor& log_probs, const Tensor& labels,
                 Reduction reduction = Reduction::mean);
 
+/// How many of `labels` are not `ignore_label`: what those two take their mean over. On `meta()`,
+/// all of them.
+int64_t count_labels(const Tensor& labels);
+
 }  // namespace encore

@@ -136,8 +136,10 @@ struct DropoutArgs {
 
 /// `out = dropout(softmax(scale * q · kᵀ + bias)) · v`, for each row and head, in tiles.
 ///
-/// With positions, query `i` and key `j` also score `scale * position_q[i] · position_k[r]`, where
-/// `r = j - i + queries - 1`: Transformer-XL's relative term, as the Conformer has it.
+/// Query `i` and key `j` are at distance `d = j - i + queries - 1`, and read row
+/// `r = position_rows[d]` of the position tables. Each of these that is present adds to their
+/// score: `scale * q_for_positions[i] · position_k[r]`, `scale * position_q[r] · k[j]`,
+/// `position_bias[d]`.
 ///
 /// Query `i` sees key `j` if `j < key_lengths[row]` and, when causal, `j <= i + keys - queries`.
 /// Keys and values beyond a row's length may hold anything, NaN included; their gradients are zero.
@@ -145,8 +147,7 @@ struct DropoutArgs {
 /// The dropout mask is that of a [batch * heads * queries, keys] tensor.
 ///
 /// Forward writes `out` and `logsumexp`. Backward reads them and `dout`, writes those of `dq`,
-/// `dk`, `dv` and `dposition_q` that are present, and adds to `dbias` and `dposition_k` if they
-/// are.
+/// `dk`, `dv` and `dq_for_positions` that are present, and adds to the other gradients that are.
 struct AttentionArgs {
   View q;          // [batch, queries, heads, size]; the last stride is 1, the others anything
   View k, v;       // [batch, keys, heads, size]; likewise
@@ -159,10 +160,14 @@ struct AttentionArgs {
   bool causal;
   double scale;
   DropoutMask dropout;
-  View position_q;   // as q; optional, together with position_k
-  View position_k;   // [queries + keys - 1, heads, size]
-  View dposition_q;  // as q, dense
-  View dposition_k;  // as position_k; compute type; initialised; sums over the batch
+  /// One per distance; never rising or never falling. Given with either table.
+  std::span<const int64_t> position_rows;
+  View q_for_positions;           // as q; given with position_k
+  View position_k, position_q;    // [rows, heads, size], each optional
+  View position_bias;             // [heads, queries + keys - 1], optional; compute type
+  View dq_for_positions;          // as q, dense
+  View dposition_k, dposition_q;  // as the tables; compute type; initialised
+  View dposition_bias;            // as position_bias; initialised
 };
 
 /// Every back end serves head sizes up to this.

@@ -37,7 +37,7 @@ __global__ void attention_delta_kernel(const __grid_constant__ Backward p) {
 }
 
 __global__ void attention_query_grad_kernel(const __grid_constant__ Backward p, const Strided dq,
-                                            const Strided dposition_q) {
+                                            const Strided dq_for_positions) {
   ENCORE_SHARED(Tiles, tiles);
   for (int64_t index = blockIdx.x; index < p.tasks(p.queries); index += gridDim.x) {
     const Attention::Task task = p.task(index, p.queries);
@@ -48,13 +48,14 @@ __global__ void attention_query_grad_kernel(const __grid_constant__ Backward p, 
       if (dq.array) {
         add_weighted<Along::keys>(p, tiles, dscores, p.key_tile(p.k, at), task.feature, sums);
       }
-      if (dposition_q.array) {
+      if (dq_for_positions.array) {
         add_weighted<Along::diagonals>(p, tiles, dscores, p.position_window(at), task.feature,
                                        position_sums);
       }
     }
     if (dq.array) store_slice(p, task, sums, p.scale, dq, p.queries);
-    if (dposition_q.array) store_slice(p, task, position_sums, p.scale, dposition_q, p.queries);
+    if (dq_for_positions.array)
+      store_slice(p, task, position_sums, p.scale, dq_for_positions, p.queries);
   }
 }
 
@@ -152,9 +153,9 @@ void attention_grad(Context& context, const AttentionArgs& args) {
   const Backward p{Attention(context, args), args.dout, context.scratch<float>(count)};
   launch(context, "attention_grad", attention_delta_kernel,
          {p.batch * p.heads * ceil_div(p.queries, tile), attention_threads}, p);
-  if (args.dq || args.dposition_q) {
+  if (args.dq || args.dq_for_positions) {
     launch(context, "attention_grad", attention_query_grad_kernel,
-           {p.tasks(p.queries), attention_threads}, p, args.dq, args.dposition_q);
+           {p.tasks(p.queries), attention_threads}, p, args.dq, args.dq_for_positions);
   }
   if (args.dk || args.dv) {
     launch(context, "attention_grad", attention_key_grad_kernel,

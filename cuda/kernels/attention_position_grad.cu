@@ -61,7 +61,7 @@ __global__ void attention_window_grad_kernel(const __grid_constant__ Backward p,
         if (!p.sees_any(at)) continue;
         TileValues weights, dscores;
         find_grads(p, tiles, at, weights, dscores);
-        add_to_window(p, tiles, dscores, p.query_tile(p.position_q, at), feature, low, high);
+        add_to_window(p, tiles, dscores, p.query_tile(p.q_for_positions, at), feature, low, high);
       }
     }
     ENCORE_UNROLL

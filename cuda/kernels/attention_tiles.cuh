@@ -63,7 +63,7 @@ struct Place {
 };
 
 struct Attention {
-  Strided q, k, v, bias, out, position_q;
+  Strided q, k, v, bias, out, q_for_positions;
   Array position_k, logsumexp;
   const int64_t* key_lengths;
   int64_t batch, heads, queries, keys;
@@ -78,7 +78,7 @@ struct Attention {
         v(args.v),
         bias(args.bias),
         out(args.out),
-        position_q(args.position_q),
+        q_for_positions(args.q_for_positions),
         position_k(args.position_k),
         logsumexp(args.logsumexp),
         key_lengths(context.stage(args.key_lengths)),
@@ -218,7 +218,7 @@ __device__ inline void find_scores(const Attention& p, Tiles& tiles, const Place
   for (float& score : scores) score = 0;
   add_dot_products<Along::keys>(p, tiles, p.query_tile(p.q, at), p.key_tile(p.k, at), scores);
   if (p.position_k) {
-    add_dot_products<Along::diagonals>(p, tiles, p.query_tile(p.position_q, at),
+    add_dot_products<Along::diagonals>(p, tiles, p.query_tile(p.q_for_positions, at),
                                        p.position_window(at), scores);
   }
   const int64_t query = at.query + own_row(), key = at.key + own_column();

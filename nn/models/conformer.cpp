@@ -84,7 +84,7 @@ struct RelativeAttention : Module {
     const AttentionOptions options{.heads = content_bias.size(0),
                                    .key_lengths = frames.lengths,
                                    .dropout = dropout.probability(),
-                                   .position_q = q + flatten(position_bias),
+                                   .q_for_positions = q + flatten(position_bias),
                                    .position_k = position_proj(frames.positions)};
     if (frames.weights == nullptr) return o_proj(attention(content_q, k, v, options));
     const AttentionResult result = attention_with_weights(content_q, k, v, options);

@@ -13,18 +13,33 @@
 namespace encore::nn {
 
 /// What a model puts on top of its encoder.
-enum class Head { none, ctc, classification };
+enum class Head {
+  none,
+  ctc,
+  /// Of a whole row; with one label, or by the config's `problem_type`, regression.
+  classification,
+  token_classification,
+  question_answering,
+  masked_lm,
+  /// A decoder that writes text.
+  generation
+};
 
 struct ModelInput {
-  /// For Wav2Vec2, audio: [batch, samples]. For a Conformer, features: [batch, frames, mel bins].
-  /// It is moved to the model's device.
+  /// For Wav2Vec2 and SEW-D, audio: [batch, samples]. For a Conformer, features:
+  /// [batch, frames, mel bins]. For a text model, token ids: [batch, tokens]. Like the other
+  /// tensors, it is moved to the model's device.
   Tensor values{};
   /// With lengths, each row gives what it gives alone. Without, every position is signal.
   Lengths lengths{};
-  /// For a CTC head's loss.
+  /// For the loss of a CTC or generation head: what each row should produce.
   Targets targets{};
-  /// For a classification head's loss: [batch].
+  /// For the loss of the other heads. Classification: class ids [batch], or floats for regression
+  /// and for several labels at once. Token classification and masked tokens: ids [batch, tokens].
+  /// Question answering: each answer's first and last token, [batch, 2].
   Tensor labels{};
+  /// [batch, tokens]: which text of a pair each token is from. By default, the first.
+  Tensor token_types{};
   /// [batch, frames] bools: the frames to mask, in place of those that SpecAugment would draw.
   Tensor time_mask{};
   bool output_hidden_states = false;
@@ -34,7 +49,9 @@ struct ModelInput {
 struct ModelOutput {
   /// Defined if the input has targets or labels.
   Tensor loss;
-  /// Defined if the model has a head.
+  /// What `loss` is a mean over: rows, or labelled tokens. Zero if it is a sum.
+  int64_t loss_count = 0;
+  /// Defined if the model has a head. For question answering [batch, tokens, 2]: start, then end.
   Tensor logits;
   /// The encoder's result: [batch, frames, width].
   Tensor last_hidden_state;
@@ -45,6 +62,8 @@ struct ModelOutput {
   /// If asked for: each layer's [batch, heads, frames, frames]; undefined where layerdrop skipped
   /// it.
   Tensors attentions;
+  /// If asked for, and there is a decoder: the same for it.
+  Tensors decoder_hidden_states, decoder_attentions, cross_attentions;
   /// The rows whose targets cannot fit their frames. They add nothing to the loss.
   std::vector<int64_t> infeasible_rows;
 };

@@ -231,7 +231,7 @@ OpCase relative_case(const char* name, const Shape& q, int64_t keys,
                      const AttentionOptions& options) {
   const auto with_positions = [=](const Tensors& x) {
     AttentionOptions all = options;
-    all.position_q = x[3];
+    all.q_for_positions = x[3];
     all.position_k = x[4];
     return all;
   };

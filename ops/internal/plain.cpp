@@ -90,7 +90,7 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
   Tensor scores = encore::matmul(heads(q), transpose(heads(k))) * scale;
   if (options.bias.defined()) scores += options.bias;
   if (options.position_k.defined()) {
-    Tensors lines = unbind(encore::matmul(heads(options.position_q),
+    Tensors lines = unbind(encore::matmul(heads(options.q_for_positions),
                                           transpose(heads(unsqueeze(options.position_k, 0)))),
                            2);
     for (int64_t i = 0; i < q.size(1); ++i)

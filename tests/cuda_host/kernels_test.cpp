@@ -249,9 +249,9 @@ struct AttentionCase {
 void add_positions(Trial& on, AttentionArgs& args) {
   const Shape q = args.q.shape, positions{q[1] + args.k.shape[1] - 1, q[2], q[3]};
   const DType dtype = args.q.dtype;
-  args.position_q = on.strided_input(q, {q[3], q[0] * q[2] * q[3], q[0] * q[3], 1}, dtype);
+  args.q_for_positions = on.strided_input(q, {q[3], q[0] * q[2] * q[3], q[0] * q[3], 1}, dtype);
   args.position_k = on.input(positions, dtype);
-  args.dposition_q = on.output(q, dtype);
+  args.dq_for_positions = on.output(q, dtype);
   args.dposition_k = on.updated(on.input(positions, f32));
 }
 

@@ -39,6 +39,7 @@ void CtcObjective::add_loss(nn::ModelOutput& output, const nn::ModelInput& input
   CtcOptions options = loss_;
   options.lengths = output.lengths;
   output.loss = ctc_loss(output.logits, input.targets, options);
+  output.loss_count = loss_.reduction == Reduction::mean ? std::ssize(input.targets) : 0;
   output.infeasible_rows = ctc_infeasible_rows(input.targets, output.lengths);
 }
 
@@ -96,7 +97,10 @@ nn::ModelOutput UtteranceClassifier::operator()(nn::ModelOutput output,
   }
   if (!input.output_hidden_states) output.hidden_states.clear();
   output.logits = classifier_(projector_(pooled));
-  if (input.labels.defined()) output.loss = cross_entropy(output.logits, flatten(input.labels));
+  if (input.labels.defined()) {
+    output.loss = cross_entropy(output.logits, flatten(input.labels));
+    output.loss_count = count_labels(input.labels);
+  }
   return output;
 }
 

@@ -72,7 +72,7 @@ class Head {
     const Scratch<T> weights(query_tile * key_tile);
     const Scratch<T> dscores(query_tile * key_tile);
     const Accumulator<T> dq = accumulator(args_.dq, 0, queries_);
-    const Accumulator<T> dposition_q = accumulator(args_.dposition_q, 0, queries_);
+    const Accumulator<T> dq_for_positions = accumulator(args_.dq_for_positions, 0, queries_);
     const auto scale = static_cast<T>(args_.scale);
     for (int64_t key = 0; key < keys_; key += key_tile) {
       const Accumulator<T> dk = accumulator(args_.dk, key, std::min(key_tile, keys_ - key));
@@ -83,8 +83,8 @@ class Head {
                         std::min(key_tile, seen_by(query + queries - 1) - key)};
         if (tile.keys <= 0) continue;
         differentiate(tile, expected.data(), weights.data(), dscores.data());
-        if (args_.dposition_q || args_.dposition_k)
-          differentiate_positions(tile, dscores.data(), dposition_q);
+        if (args_.dq_for_positions || args_.dposition_k)
+          differentiate_positions(tile, dscores.data(), dq_for_positions);
         const Matrix ds(dscores.data(), key_tile);
         if (args_.dq) {
           multiply_add(dq.data() + query * dq.stride(), dq.stride(), queries, size_, tile.keys, ds,
@@ -103,7 +103,7 @@ class Head {
       dv.store();
     }
     dq.store();
-    dposition_q.store();
+    dq_for_positions.store();
   }
 
  private:
@@ -178,14 +178,14 @@ class Head {
     const Scratch<T> band(tile.queries * band_tile);
     std::fill_n(band.data(), tile.queries * band_tile, T(0));
     multiply_add(band.data(), band_tile, tile.queries, tile.queries + tile.keys - 1, size_,
-                 matrix(args_.position_q, tile.query), band_positions(tile).transposed(),
+                 matrix(args_.q_for_positions, tile.query), band_positions(tile).transposed(),
                  static_cast<T>(args_.scale));
     for (int64_t i = 0; i < tile.queries; ++i)
       add_to(tile.keys, scores + i * key_tile, &band[band_line(tile, i)]);
   }
 
   void differentiate_positions(const Tile& tile, const T* dscores,
-                               const Accumulator<T>& dposition_q) const {
+                               const Accumulator<T>& dq_for_positions) const {
     const Scratch<T> band(tile.queries * band_tile);
     std::fill_n(band.data(), tile.queries * band_tile, T(0));
     for (int64_t i = 0; i < tile.queries; ++i)
@@ -193,14 +193,15 @@ class Head {
     const Matrix dband(band.data(), band_tile);
     const int64_t positions = tile.queries + tile.keys - 1;
     const auto scale = static_cast<T>(args_.scale);
-    if (args_.dposition_q) {
-      multiply_add(dposition_q.data() + tile.query * dposition_q.stride(), dposition_q.stride(),
-                   tile.queries, size_, positions, dband, band_positions(tile), scale);
+    if (args_.dq_for_positions) {
+      multiply_add(dq_for_positions.data() + tile.query * dq_for_positions.stride(),
+                   dq_for_positions.stride(), tile.queries, size_, positions, dband,
+                   band_positions(tile), scale);
     }
     if (args_.dposition_k) {
       multiply_add(data_if<T>(args_.dposition_k, band_offset(tile)), args_.dposition_k.strides[0],
                    positions, size_, tile.queries, dband.transposed(),
-                   matrix(args_.position_q, tile.query), scale);
+                   matrix(args_.q_for_positions, tile.query), scale);
     }
   }
 
