@@ -19,6 +19,8 @@ struct ValueInfo {
   std::string_view op;
   int64_t flops;
   int64_t bytes;
+  /// The dotted name of the module that it belongs to. Known only in the scope of an `Observing`.
+  std::string_view module{};
 };
 
 /// Says which values a region keeps although it could rebuild them.

@@ -1,8 +1,10 @@
 #include <array>
 #include <utility>
 
+#include <encore/autograd/internal/budget.h>
 #include <encore/autograd/policy.h>
 #include <encore/core/error.h>
+#include <encore/core/memory.h>
 
 namespace encore {
 namespace {
@@ -11,9 +13,20 @@ using Named = std::pair<std::string_view, Policy>;
 constexpr std::array policies{Named{"none", Policy::none}, Named{"cheap", Policy::cheap},
                               Named{"layers", Policy::layers}, Named{"sqrt", Policy::sqrt}};
 
+constexpr std::string_view budget_prefix = "budget:";
+
 thread_local constinit Policy chosen = Policy::none;
 
 }  // namespace
+
+Policy Policy::budget(int64_t bytes) {
+  if (bytes < 0) fail("a budget cannot be negative, got ", bytes);
+  return Policy(Kind::budget, bytes);
+}
+
+std::optional<int64_t> Policy::budget_bytes() const {
+  return kind_ == Kind::budget ? std::optional(bytes_) : std::nullopt;
+}
 
 int64_t Policy::group_size(int64_t count) const {
   if (kind_ != Kind::layers && kind_ != Kind::sqrt) return 0;
@@ -26,10 +39,13 @@ Policy parse_policy(std::string_view name) {
   for (const auto& [known, policy] : policies) {
     if (known == name) return policy;
   }
-  fail("unknown checkpoint policy '", name, "': use none, cheap, layers or sqrt");
+  if (name.starts_with(budget_prefix))
+    return Policy::budget(parse_bytes(name.substr(budget_prefix.size())));
+  fail("unknown checkpoint policy '", name, "': use none, cheap, layers, sqrt or budget:SIZE");
 }
 
 std::string to_string(const Policy& policy) {
+  if (const auto bytes = policy.budget_bytes()) return message(budget_prefix, *bytes);
   std::string_view name;
   for (const auto& [known, candidate] : policies) name = candidate == policy ? known : name;
   return std::string(name);
@@ -37,7 +53,12 @@ std::string to_string(const Policy& policy) {
 
 Policy current_policy() { return chosen; }
 
-Checkpointing::Checkpointing(Policy policy) : previous_(std::exchange(chosen, policy)) {}
+Checkpointing::Checkpointing(Policy policy) : previous_(chosen) {
+  if (const auto bytes = policy.budget_bytes())
+    budget_ = std::make_unique<internal::BudgetScope>(*bytes);
+  chosen = policy;
+}
+
 Checkpointing::~Checkpointing() { chosen = previous_; }
 
 LayerScope::LayerScope() {

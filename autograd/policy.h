@@ -2,12 +2,17 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include <encore/autograd/checkpoint.h>
 
 namespace encore {
+
+namespace internal {
+class BudgetScope;
+}
 
 /// Which values a whole model keeps for backward. Every policy gives the same gradient bits.
 class Policy {
@@ -20,17 +25,24 @@ class Policy {
   static const Policy layers;
   /// Makes a region of every ⌈√n⌉ elements of an `nn::List`, and of each front end.
   static const Policy sqrt;
+  /// Keeps all that fits, and drops what is cheapest to rebuild, so that the live tensor bytes of
+  /// the model's device stay within `bytes` in forward and in backward. It needs no regions, and
+  /// drops nothing for the sake of one. Where it cannot be met, the pass throws `OutOfMemory`.
+  static Policy budget(int64_t bytes);
 
+  /// Absent unless it is a budget.
+  std::optional<int64_t> budget_bytes() const;
   /// How many neighbours in a stack of `count` share a region. Zero if they get none.
   int64_t group_size(int64_t count) const;
 
   bool operator==(const Policy& other) const = default;
 
  private:
-  enum class Kind { none, cheap, layers, sqrt };
-  constexpr explicit Policy(Kind kind) : kind_(kind) {}
+  enum class Kind { none, cheap, layers, sqrt, budget };
+  constexpr explicit Policy(Kind kind, int64_t bytes = 0) : kind_(kind), bytes_(bytes) {}
 
   Kind kind_;
+  int64_t bytes_;
 };
 
 inline constexpr Policy Policy::none{Kind::none};
@@ -38,6 +50,7 @@ inline constexpr Policy Policy::cheap{Kind::cheap};
 inline constexpr Policy Policy::layers{Kind::layers};
 inline constexpr Policy Policy::sqrt{Kind::sqrt};
 
+/// Reads `none`, `cheap`, `layers`, `sqrt`, or `budget:` and a size as `parse_bytes` takes it.
 Policy parse_policy(std::string_view name);
 std::string to_string(const Policy& policy);
 
@@ -53,6 +66,7 @@ class Checkpointing {
   Checkpointing& operator=(const Checkpointing&) = delete;
 
  private:
+  std::unique_ptr<internal::BudgetScope> budget_;
   Policy previous_;
 };
 

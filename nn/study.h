@@ -8,6 +8,10 @@
 #include <encore/autograd/policy.h>
 #include <encore/nn/module.h>
 
+namespace encore {
+class Observer;
+}
+
 namespace encore::nn {
 
 struct StudyOptions {
@@ -19,12 +23,19 @@ struct StudyOptions {
   uint64_t seed = 0;
   /// Leaves outside the module whose gradients are cleared between steps, such as an input.
   Tensors other_leaves{};
+  /// The state that an optimizer would hold throughout, in tensors like each trainable parameter.
+  /// AdamW has two.
+  int optimizer_moments = 0;
+  /// These go to an `Observing` around forward and backward. Only the measured step is observed.
+  Observer* observer = nullptr;
+  KeepRule keep{};
 };
 
 /// Bytes count every tensor on the module's device. FLOPs are as in `TapeStats`.
 struct StudyResult {
   int64_t parameter_bytes = 0;
-  /// Alive after forward, beyond parameters and buffers.
+  int64_t optimizer_bytes = 0;
+  /// Alive after forward, beyond parameters, buffers and the optimizer's state.
   int64_t saved_bytes = 0;
   /// The part of `saved_bytes` that is casts of weights.
   int64_t weight_cast_bytes = 0;
@@ -34,6 +45,7 @@ struct StudyResult {
   int64_t flops = 0;
   int64_t recomputed_flops = 0;
   int64_t tape_nodes = 0;
+  int64_t replayed_nodes = 0;
   /// The median.
   std::optional<double> step_seconds;
   /// A hash of the parameters' gradient bits, in the order of their names. Absent on `meta()`.

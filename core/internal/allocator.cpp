@@ -6,6 +6,7 @@
 #include <encore/core/internal/allocator.h>
 #include <encore/core/internal/backend.h>
 #include <encore/core/internal/block_cache.h>
+#include <encore/core/internal/memory_hooks.h>
 
 namespace encore::internal {
 namespace {
@@ -44,28 +45,46 @@ bool Allocator::is_cached(int64_t bytes) const {
 }
 
 void* Allocator::allocate(int64_t bytes) {
-  const std::lock_guard lock(state_->mutex);
+  Reclaimer* const reclaimer = bytes > 0 ? memory_hooks().reclaimer : nullptr;
+  const Device device(backend_);
   MemoryStats& stats = state_->stats;
-  const auto refuse = [&](const std::string& cause) {
-    return OutOfMemory(message("out of memory on ", backend_.name(), ": ", bytes,
-                               " bytes on top of ", stats.live_bytes, " live ", cause,
-                               "; use a smaller batch or a checkpoint policy"));
-  };
-  if (state_->limit && bytes > 0 && bytes > *state_->limit - stats.live_bytes) {
-    throw refuse(message("would pass the limit of ", *state_->limit));
+  while (true) {
+    const std::optional<int64_t> budget =
+        reclaimer != nullptr ? reclaimer->ceiling(device, this->stats().live_bytes) : std::nullopt;
+    std::unique_lock lock(state_->mutex);
+    const int64_t live = stats.live_bytes;
+    const int64_t limit = state_->limit.value_or(INT64_MAX);
+    const int64_t ceiling = std::min(limit, budget.value_or(INT64_MAX));
+    int64_t short_by = bytes;
+    std::string cause;
+    if (ceiling < INT64_MAX && bytes > 0 && bytes > ceiling - live) {
+      short_by -= std::max<int64_t>(ceiling - live, 0);
+    } else if (bytes > largest_request - live) {
+      cause = "are more than any device has";
+    } else {
+      const bool has_data = bytes > 0 && backend_.kind() != Device::Kind::meta;
+      void* pointer = nullptr;
+      if (has_data)
+        pointer = is_cached(bytes) ? state_->cache.take(bytes) : backend_.allocate(bytes);
+      if (pointer != nullptr || !has_data) {
+        if (has_data && !is_cached(bytes)) stats.reserved_bytes += bytes;
+        stats.live_bytes += bytes;
+        stats.peak_bytes = std::max(stats.peak_bytes, stats.live_bytes);
+        ++stats.allocations;
+        return pointer;
+      }
+      cause = "are more than the device has left";
+    }
+    lock.unlock();
+    if (budget && reclaimer->reclaim(device, short_by)) continue;
+    if (cause.empty())
+      cause = message("would pass the ", budget == ceiling ? "budget" : "limit", " of ", ceiling);
+    throw OutOfMemory(message("out of memory on ", backend_.name(), ": ", bytes,
+                              " bytes on top of ", live, " live ", cause,
+                              budget ? ", and the tape can drop nothing more; use a smaller batch "
+                                       "or more memory"
+                                     : "; use a smaller batch or a checkpoint policy"));
   }
-  if (bytes > largest_request - stats.live_bytes) throw refuse("are more than any device has");
-
-  void* pointer = nullptr;
-  if (bytes > 0 && backend_.kind() != Device::Kind::meta) {
-    pointer = is_cached(bytes) ? state_->cache.take(bytes) : backend_.allocate(bytes);
-    if (pointer == nullptr) throw refuse("are more than the device has left");
-    if (!is_cached(bytes)) stats.reserved_bytes += bytes;
-  }
-  stats.live_bytes += bytes;
-  stats.peak_bytes = std::max(stats.peak_bytes, stats.live_bytes);
-  ++stats.allocations;
-  return pointer;
 }
 
 void Allocator::release(void* pointer, int64_t bytes) {

@@ -1,6 +1,18 @@
+#include <encore/core/internal/memory_hooks.h>
 #include <encore/core/internal/tensor_data.h>
 
 namespace encore::internal {
+
+Storage::Storage(Device device, int64_t bytes)
+    : device_(device), bytes_(bytes), data_(device.backend().allocator().allocate(bytes)) {
+  if (StorageWatcher* watcher = memory_hooks().watcher) watcher->on_storage(*this, bytes_);
+}
+
+Storage::~Storage() {
+  if (is_weight_cast_) device_.backend().allocator().add_weight_cast_bytes(-bytes_);
+  device_.backend().allocator().release(data_, bytes_);
+  if (StorageWatcher* watcher = memory_hooks().watcher) watcher->on_storage(*this, -bytes_);
+}
 
 Tensor make_tensor(std::shared_ptr<Storage> storage, const Layout& layout) {
   return Tensor(std::make_shared<TensorData>(TensorData{std::move(storage), layout, nullptr}));

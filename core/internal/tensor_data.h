@@ -11,12 +11,8 @@ namespace encore::internal {
 /// One allocation. It knows nothing of the tape, so ownership has no cycles.
 class Storage {
  public:
-  Storage(Device device, int64_t bytes)
-      : device_(device), bytes_(bytes), data_(device.backend().allocator().allocate(bytes)) {}
-  ~Storage() {
-    if (is_weight_cast_) device_.backend().allocator().add_weight_cast_bytes(-bytes_);
-    device_.backend().allocator().release(data_, bytes_);
-  }
+  Storage(Device device, int64_t bytes);
+  ~Storage();
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
 

@@ -1,0 +1,27 @@
+#include <algorithm>
+#include <utility>
+
+#include <encore/autograd/internal/budget.h>
+
+namespace encore::internal {
+
+BudgetScope::BudgetScope(int64_t bytes)
+    : bytes_(bytes), outer_(std::exchange(memory_hooks().reclaimer, this)) {}
+
+BudgetScope::~BudgetScope() { memory_hooks().reclaimer = outer_; }
+
+BudgetScope* BudgetScope::current() { return static_cast<BudgetScope*>(memory_hooks().reclaimer); }
+
+void BudgetScope::add_device(Device device) {
+  if (std::ranges::count(devices_, device) == 0) devices_.push_back(device);
+}
+
+std::optional<int64_t> BudgetScope::ceiling(Device device, int64_t live_bytes) const {
+  const bool applies =
+      devices_.empty() ? live_bytes <= bytes_ : std::ranges::count(devices_, device) > 0;
+  return applies ? std::optional(bytes_) : std::nullopt;
+}
+
+bool BudgetScope::reclaim(Device, int64_t) { return false; }
+
+}  // namespace encore::internal

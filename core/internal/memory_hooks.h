@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include <encore/core/device.h>
+
+// How the layers above take part in one thread's allocations. No allocator is locked during a call.
+
+namespace encore::internal {
+
+class Storage;
+
+/// A byte budget.
+class Reclaimer {
+ public:
+  virtual ~Reclaimer() = default;
+  /// The most that may be live on a device that now has `live_bytes`. Absent if it is not limited.
+  virtual std::optional<int64_t> ceiling(Device device, int64_t live_bytes) const = 0;
+  /// Frees something on a device that is `short_by` bytes short. False if it has nothing left.
+  virtual bool reclaim(Device device, int64_t short_by) = 0;
+};
+
+class StorageWatcher {
+ public:
+  virtual ~StorageWatcher() = default;
+  /// After the ledger has changed by `bytes`, which is negative when a storage goes.
+  virtual void on_storage(const Storage& storage, int64_t bytes) noexcept = 0;
+};
+
+struct MemoryHooks {
+  Reclaimer* reclaimer = nullptr;
+  StorageWatcher* watcher = nullptr;
+};
+
+inline MemoryHooks& memory_hooks() {
+  static thread_local constinit MemoryHooks hooks;
+  return hooks;
+}
+
+}  // namespace encore::internal
