@@ -47,6 +47,11 @@ bool LossScaler::unscale(const Optimizer& optimizer) {
 bool LossScaler::step(Optimizer& optimizer) {
   const bool finite = unscale(optimizer);
   if (finite) optimizer.step();
+  adjust(finite);
+  return finite;
+}
+
+void LossScaler::adjust(bool finite) {
   finite_.reset();
   if (!finite && state_.scale <= options_.smallest_scale) {
     fail("the gradients are not finite even at a loss scale of ", state_.scale,
@@ -57,7 +62,6 @@ bool LossScaler::step(Optimizer& optimizer) {
   } else if (++state_.good_steps >= options_.growth_interval) {
     state_ = {std::min(state_.scale * 2, options_.largest_scale), 0};
   }
-  return finite;
 }
 
 }  // namespace encore::nn

@@ -38,6 +38,8 @@ class LossScaler {
   /// Unscales, steps the optimizer only if the gradients are finite, and adjusts the scale. Returns
   /// whether it stepped. Gradients that are not finite even at the smallest scale are an error.
   bool step(Optimizer& optimizer);
+  /// The last part of `step` alone, for a loop that unscales and steps by itself.
+  void adjust(bool finite);
 
   State state() const { return state_; }
   void set_state(const State& state);

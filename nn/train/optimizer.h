@@ -1,16 +1,40 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include <encore/core/tensor.h>
 
 namespace encore::nn {
 
+class Module;
+
+/// Parameters that an optimizer treats alike. One that is in two groups belongs to the first.
+struct ParameterGroup {
+  Tensors parameters;
+  /// Multiplies the optimizer's learning rate.
+  double lr_factor = 1;
+  /// By default, the optimizer's.
+  std::optional<double> weight_decay{};
+};
+using ParameterGroups = std::vector<ParameterGroup>;
+
+/// Two groups: the module's matrices and kernels, and then, with no weight decay, its parameters of
+/// one dimension or none, which are the biases and the norms' gains.
+ParameterGroups decay_groups(const Module& module);
+
 /// Updates parameters in place from their gradients. One that is frozen, or has no gradient, is
 /// left alone. A step allocates all that it needs before it changes anything.
 class Optimizer {
  public:
+  /// All there is to save for one parameter.
+  struct State {
+    /// In f32 for a half parameter.
+    Tensors moments{};
+    int64_t steps = 0;
+  };
+
   virtual ~Optimizer() = default;
 
   virtual void step() = 0;
@@ -21,20 +45,29 @@ class Optimizer {
   double learning_rate() const { return learning_rate_; }
   void set_learning_rate(double rate);
 
+  /// Makes the moments of every trainable parameter now, so that `step` allocates nothing.
+  void allocate_state();
+  /// In the order of `parameters()`. The moments are the optimizer's own, not copies.
+  std::vector<State> state() const;
+  void set_state(const std::vector<State>& states);
+
  protected:
-  struct Entry {
+  struct Entry : State {
     Tensor parameter;
-    /// In f32 for a half parameter.
-    Tensors moments{};
-    int64_t steps = 0;
+    double lr_factor;
+    std::optional<double> weight_decay;
   };
 
-  Optimizer(const Tensors& parameters, double learning_rate);
-  /// The entries to update, each with this many moments on its parameter's device.
-  std::vector<Entry*> prepare(size_t moments);
+  /// Each parameter gets `moments` tensors of its own shape, which start as zeros.
+  Optimizer(const ParameterGroups& groups, double learning_rate, size_t moments);
+  /// The entries to update, each with its moments on its parameter's device.
+  std::vector<Entry*> prepare();
 
  private:
+  void allocate_state(Entry& entry) const;
+
   std::vector<Entry> entries_;
+  size_t moments_;
   double learning_rate_ = 0;
 };
 
@@ -47,7 +80,9 @@ struct SgdOptions {
 
 class SGD : public Optimizer {
  public:
-  explicit SGD(const Tensors& parameters, const SgdOptions& options = {});
+  explicit SGD(const Tensors& parameters, const SgdOptions& options = {})
+      : SGD(ParameterGroups{ParameterGroup{parameters}}, options) {}
+  explicit SGD(const ParameterGroups& groups, const SgdOptions& options = {});
   void step() override;
 
  private:
@@ -64,7 +99,9 @@ struct AdamWOptions {
 /// PyTorch's AdamW, in one pass over each parameter.
 class AdamW : public Optimizer {
  public:
-  explicit AdamW(const Tensors& parameters, const AdamWOptions& options = {});
+  explicit AdamW(const Tensors& parameters, const AdamWOptions& options = {})
+      : AdamW(ParameterGroups{ParameterGroup{parameters}}, options) {}
+  explicit AdamW(const ParameterGroups& groups, const AdamWOptions& options = {});
   void step() override;
 
  private:

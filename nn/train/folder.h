@@ -1,0 +1,14 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+
+namespace encore::nn {
+
+/// Lets `write` fill a new folder beside `folder`, flushes it to the disk, and puts it in the old
+/// one's place in one step. Whatever the old one holds under other names is kept. If anything
+/// fails, or the process is killed, the old one is as it was.
+void replace_folder(const std::filesystem::path& folder,
+                    const std::function<void(const std::filesystem::path& staged)>& write);
+
+}  // namespace encore::nn
