@@ -84,8 +84,8 @@ struct RelativeAttention : Module {
     const AttentionOptions options{.heads = content_bias.size(0),
                                    .key_lengths = frames.lengths,
                                    .dropout = dropout.probability(),
-                                   .q_for_positions = q + flatten(position_bias),
-                                   .position_k = position_proj(frames.positions)};
+                                   .position_k = position_proj(frames.positions),
+                                   .q_for_positions = q + flatten(position_bias)};
     if (frames.weights == nullptr) return o_proj(attention(content_q, k, v, options));
     const AttentionResult result = attention_with_weights(content_q, k, v, options);
     frames.weights->push_back(result.weights);
