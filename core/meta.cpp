@@ -38,6 +38,8 @@ class MetaBackend final : public Backend {
   void dropout(const DropoutArgs&) override {}
   void attention(const AttentionArgs&) override {}
   void attention_grad(const AttentionArgs&) override {}
+  void cached_attention(const CachedAttentionArgs&) override {}
+  void choose(const ChooseArgs&) override {}
   void cross_entropy(const CrossEntropyArgs&) override {}
   void cross_entropy_grad(const CrossEntropyArgs&) override {}
   void ctc(const CtcArgs&) override {}

@@ -71,6 +71,10 @@ class CudaBackend final : public Backend {
   void dropout(const DropoutArgs& args) override { run(gpu::dropout, args); }
   void attention(const AttentionArgs& args) override { run(gpu::attention, args); }
   void attention_grad(const AttentionArgs& args) override { run(gpu::attention_grad, args); }
+  void cached_attention(const CachedAttentionArgs& args) override {
+    run(gpu::cached_attention, args);
+  }
+  void choose(const ChooseArgs& args) override { run(gpu::choose, args); }
   void cross_entropy(const CrossEntropyArgs& args) override { run(gpu::cross_entropy, args); }
   void cross_entropy_grad(const CrossEntropyArgs& args) override {
     run(gpu::cross_entropy_grad, args);

@@ -23,6 +23,8 @@ void group_norm(Context& context, const NormArgs& args);
 void group_norm_grad(Context& context, const NormArgs& args);
 void attention(Context& context, const AttentionArgs& args);
 void attention_grad(Context& context, const AttentionArgs& args);
+void cached_attention(Context& context, const CachedAttentionArgs& args);
+void choose(Context& context, const ChooseArgs& args);
 void ctc(Context& context, const CtcArgs& args);
 void ctc_grad(Context& context, const CtcArgs& args);
 void adamw(Context& context, const AdamWArgs& args);

@@ -5,6 +5,7 @@
 #include <encore/autograd/grad_mode.h>
 #include <encore/autograd/internal/node.h>
 #include <encore/core/internal/map.h>
+#include <encore/core/internal/thread_state.h>
 #include <encore/nn/internal/replace.h>
 #include <encore/nn/module.h>
 
@@ -134,6 +135,11 @@ void Module::train(bool training) {
   training_ = training;
   for (Module* child : children_) child->train(training);
 }
+
+bool Module::is_training() const { return training_ && !internal::thread_state().evaluating; }
+
+EvalMode::EvalMode() : previous_(std::exchange(internal::thread_state().evaluating, true)) {}
+EvalMode::~EvalMode() { internal::thread_state().evaluating = previous_; }
 
 // These change the module, though through handles that would allow them to be const.
 // NOLINTBEGIN(readability-make-member-function-const)

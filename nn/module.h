@@ -52,7 +52,8 @@ class Module {
   /// A new module is in training mode.
   void train(bool training = true);
   void eval() { train(false); }
-  bool is_training() const { return training_; }
+  /// False within an `EvalMode`.
+  bool is_training() const;
 
   /// A frozen parameter needs no gradient, and loses the one that it has.
   void freeze();
@@ -81,6 +82,19 @@ class Module {
   std::vector<Module*> children_;
   std::vector<NamedTensor> tensors_;
   bool training_ = true;
+};
+
+/// Puts every module in eval mode for a scope, on this thread only. No module is changed, so each
+/// has its own mode again afterwards.
+class EvalMode {
+ public:
+  EvalMode();
+  ~EvalMode();
+  EvalMode(const EvalMode&) = delete;
+  EvalMode& operator=(const EvalMode&) = delete;
+
+ private:
+  bool previous_;
 };
 
 /// Whether `parts` is a run of whole dotted parts of `name`.

@@ -55,6 +55,8 @@ class Backend {
   virtual void dropout(const DropoutArgs& args) = 0;
   virtual void attention(const AttentionArgs& args) = 0;
   virtual void attention_grad(const AttentionArgs& args) = 0;
+  virtual void cached_attention(const CachedAttentionArgs& args) = 0;
+  virtual void choose(const ChooseArgs& args) = 0;
   virtual void cross_entropy(const CrossEntropyArgs& args) = 0;
   virtual void cross_entropy_grad(const CrossEntropyArgs& args) = 0;
   virtual void ctc(const CtcArgs& args) = 0;

@@ -173,6 +173,38 @@ struct AttentionArgs {
 /// Every back end serves head sizes up to this.
 constexpr int64_t max_head_size = 256;
 
+/// Attention of one query a row over a cache: `out = softmax(scale * q · kᵀ + bias) · v`. A row
+/// finds its key and value `j` in slot `slots[row, j]`, so rows share a history without copying it.
+/// Nothing beyond a row's length is read. A row that sees nothing, or only -inf, gives zeros.
+struct CachedAttentionArgs {
+  View q, out;   // [rows, heads, size]
+  View k, v;     // [slots, heads, capacity, size]
+  View slots;    // [rows, keys], i64; any strides
+  View lengths;  // [rows], i64, at most `keys`; optional
+  View bias;     // [heads, keys], optional; compute type; any strides
+  double scale;
+};
+
+/// Finds the `count` columns of the highest rank in each row, best first; of equal ones, the first.
+/// A column's rank is its score, with NaN as +inf. One of rank -inf is never chosen: a row that
+/// runs out has column -1, with score and rank -inf.
+///
+/// When sampling, a rank is `score / temperature` plus `gumbel_value` (choice.h), which makes the
+/// choices draws without replacement from the softmax of the first term. Only the `top_k` best
+/// scores take part, and of those the fewest that hold `top_p` of their probability; a score that
+/// ties with the last one stays.
+struct ChooseArgs {
+  struct Sampling {
+    float temperature, top_p;
+    int64_t top_k;  // zero keeps all
+    RandomKey key;
+  };
+  View scores;  // [rows, n], f32; n is at most 2^24
+  View out;     // [rows, count, 3], f32: column, score, rank
+  bool samples = false;
+  Sampling sampling{};
+};
+
 /// Forward writes `loss = logsumexp(row) - row[label]` and `logsumexp`. Backward writes
 /// `dlogits = (exp(row - logsumexp) - onehot) * dloss`. A row with a negative label is not read,
 /// and gets zeros in all three.

@@ -19,6 +19,8 @@ struct ThreadState {
   Backend* default_backend = nullptr;
   Generator* generator = nullptr;
   bool detect_anomaly = false;
+  /// Every module behaves as in eval mode.
+  bool evaluating = false;
   const InputCaster* caster = nullptr;
   OpObserver* observer = nullptr;
 

@@ -34,6 +34,7 @@ struct Runtime {
   std::deque<CUstream_st> streams;
   /// Sizes by start.
   std::map<const char*, size_t> pinned;
+  Downloads downloads;
 
   void drain(CUstream_st& stream) {
     if (stream.queue.empty()) return;
@@ -105,6 +106,11 @@ bool enqueue_work(cudaStream_t stream, std::function<void()> work) {
   const std::lock_guard lock(runtime().mutex);
   runtime().push(*stream, std::move(work));
   return true;
+}
+
+Downloads downloads() {
+  const std::lock_guard lock(runtime().mutex);
+  return runtime().downloads;
 }
 
 bool is_allocated(const void* pointer, int64_t bytes) {
@@ -232,6 +238,11 @@ cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpy
   if ((!uploads && kind != cudaMemcpyDeviceToHost) || is_device_address(uploads ? src : dst) ||
       !is_allocated(uploads ? dst : src, static_cast<int64_t>(count))) {
     return refuse(cudaErrorInvalidValue);
+  }
+  if (!uploads) {
+    const std::lock_guard lock(runtime().mutex);
+    ++runtime().downloads.count;
+    runtime().downloads.bytes += static_cast<int64_t>(count);
   }
   std::vector<char> staged;
   const auto* bytes = static_cast<const char*>(src);

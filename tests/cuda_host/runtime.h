@@ -20,4 +20,10 @@ bool enqueue_work(cudaStream_t stream, std::function<void()> work);
 /// Whether the bytes lie within one live allocation of the current device.
 bool is_allocated(const void* pointer, int64_t bytes);
 
+/// Copies from a device to the host since the process began.
+struct Downloads {
+  int64_t count = 0, bytes = 0;
+};
+Downloads downloads();
+
 }  // namespace encore::cuda_host

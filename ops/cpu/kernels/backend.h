@@ -32,6 +32,8 @@ class CpuBackend final : public HostBackend {
   void dropout(const DropoutArgs& args) override;
   void attention(const AttentionArgs& args) override;
   void attention_grad(const AttentionArgs& args) override;
+  void cached_attention(const CachedAttentionArgs& args) override;
+  void choose(const ChooseArgs& args) override;
   void cross_entropy(const CrossEntropyArgs& args) override;
   void cross_entropy_grad(const CrossEntropyArgs& args) override;
   void ctc(const CtcArgs& args) override;
