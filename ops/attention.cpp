@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include <encore/autograd/anomaly.h>
 #include <encore/autograd/op.h>
@@ -24,12 +25,78 @@ using namespace internal;
 
 namespace {
 
-/// The op's inputs. The last three are optional.
-enum Input : size_t { query, key, value, position_query, position_key, bias, input_count };
+/// The op's inputs. All but the first three are optional. Those before `bias` are factors of
+/// products.
+enum Input : size_t {
+  query,
+  key,
+  value,
+  query_for_positions,
+  position_key,
+  position_query,
+  bias,
+  position_bias,
+  input_count
+};
 
 Tensors inputs_of(const Tensor& q, const Tensor& k, const Tensor& v,
                   const AttentionOptions& options) {
-  return {q, k, v, options.q_for_positions, options.position_k, options.bias};
+  const bool lends_q = options.position_k.defined() && !options.q_for_positions.defined();
+  return {q,
+          k,
+          v,
+          lends_q ? q : options.q_for_positions,
+          options.position_k,
+          options.position_q,
+          options.bias,
+          options.position_bias};
+}
+
+int64_t distances_in(const Shape& scores) {
+  return std::max<int64_t>(scores[2] + scores[3] - 1, 0);
+}
+
+/// Checks the position terms, and returns the tables' row for each distance if there is a table.
+std::vector<int64_t> checked_position_rows(const Tensor& q, const Shape& scores,
+                                           const AttentionOptions& options) {
+  const int64_t distances = distances_in(scores);
+  if (const Tensor& terms = options.position_bias; terms.defined()) {
+    check_floating("attention position_bias", terms);
+    if (terms.shape() != Shape{scores[1], distances}) {
+      fail("attention: position_bias ", terms.shape(),
+           " must be [heads, queries + keys - 1], which is ", Shape{scores[1], distances});
+    }
+  }
+  if (options.q_for_positions.defined() &&
+      (!options.position_k.defined() || options.q_for_positions.shape() != q.shape())) {
+    fail("attention: q_for_positions goes with position_k, and must have the shape of q, ",
+         q.shape());
+  }
+  std::vector<int64_t> rows = options.position_rows;
+  if (!options.position_k.defined() && !options.position_q.defined()) {
+    if (!rows.empty()) fail("attention: position_rows goes with position_k or position_q");
+    return rows;
+  }
+  if (rows.empty()) {
+    rows.resize(distances);
+    std::iota(rows.begin(), rows.end(), 0);
+  }
+  if (std::ssize(rows) != distances)
+    fail("attention: position_rows has ", rows.size(), " rows, but there are ", distances,
+         " distances");
+  if (!std::ranges::is_sorted(rows) && !std::ranges::is_sorted(rows, std::greater()))
+    fail("attention: position_rows must never rise, or never fall");
+  const int64_t least = rows.empty() ? 0 : std::min(rows.front(), rows.back());
+  const int64_t most = rows.empty() ? -1 : std::max(rows.front(), rows.back());
+  for (const Tensor& table : {options.position_k, options.position_q}) {
+    if (!table.defined()) continue;
+    if (table.rank() != 2 || table.size(1) != q.size(2) || least < 0 || most >= table.size(0) ||
+        (options.position_rows.empty() && table.size(0) != distances)) {
+      fail("attention: a position table ", table.shape(), " does not fit rows ", least, " to ",
+           most, " of width ", q.size(2));
+    }
+  }
+  return rows;
 }
 
 /// Its outputs are the result, and each query's log-sum-exp.
@@ -39,6 +106,9 @@ class Attention final : public Op {
       : scores_(checked_scores(q, k, v, options)),
         size_(q.size(2) / options.heads),
         lengths_(checked_lengths("attention", options.key_lengths, k.size(0), k.size(1))),
+        position_rows_(checked_position_rows(q, scores_, options)),
+        tables_(int64_t{options.position_k.defined()} + int64_t{options.position_q.defined()}),
+        keys_meet_a_table_(options.position_q.defined()),
         causal_(options.causal),
         scale_(options.scale.value_or(1 / std::sqrt(static_cast<double>(size_)))),
         dropout_(draw_dropout_mask("attention", options.dropout)) {}
@@ -47,7 +117,8 @@ class Attention final : public Op {
 
   Tensors forward(const Tensors& inputs) const override {
     check_same_floats(name(), inputs[query],
-                      {inputs[key], inputs[value], inputs[position_query], inputs[position_key]});
+                      {inputs[key], inputs[value], inputs[query_for_positions],
+                       inputs[position_key], inputs[position_query]});
     const Tensors ready = prepared(inputs);
     const Tensor out = empty_like(ready[query]);
     const Tensor logsumexp =
@@ -62,14 +133,14 @@ class Attention final : public Op {
 
   size_t first_private_output() const override { return 1; }
 
-  int64_t flops(const Tensors& inputs) const override {
-    return (inputs[position_key].defined() ? 3 : 2) * product_flops();
-  }
+  int64_t flops(const Tensors&) const override { return (2 + tables_) * product_flops(); }
 
   /// A product for each factor that needs a gradient, and one for the weights if the scores do.
   int64_t backward_flops(int64_t, const Needs& needs) const override {
-    const int64_t factors = std::count(needs.begin(), needs.begin() + bias, true);
-    return (factors + (factors > needs[value] || needs[bias] ? 1 : 0)) * product_flops();
+    const int64_t factors = std::count(needs.begin(), needs.begin() + bias, true) +
+                            (keys_meet_a_table_ && needs[key] ? 1 : 0);
+    const bool scores = factors > needs[value] || needs[bias] || needs[position_bias];
+    return (factors + (scores ? 1 : 0)) * product_flops();
   }
 
   Tensors backward(const BackwardArgs& saved) const override {
@@ -80,7 +151,7 @@ class Attention final : public Op {
     Tensors grads(input_count);
     for (size_t i = 0; i < input_count; ++i) {
       if (!saved.needs(i)) continue;
-      const bool summed = i == position_key || i == bias;
+      const bool summed = i >= position_key;
       grads[i] =
           empty(saved.shape(i), summed ? compute_type(dout.dtype()) : dout.dtype(), dout.device());
       if (summed || scores_.numel() == 0) fill(grads[i], 0);
@@ -91,8 +162,10 @@ class Attention final : public Op {
     args.dq = by_head(grads[query]);
     args.dk = by_head(grads[key]);
     args.dv = by_head(grads[value]);
-    args.dq_for_positions = by_head(grads[position_query]);
+    args.dq_for_positions = by_head(grads[query_for_positions]);
     args.dposition_k = positions_by_head(grads[position_key]);
+    args.dposition_q = positions_by_head(grads[position_query]);
+    args.dposition_bias = view_of(grads[position_bias]);
     args.dbias = as_scores(grads[bias]);
     backend_of(dout).attention_grad(args);
     return grads;
@@ -114,10 +187,23 @@ class Attention final : public Op {
     const int64_t keys = scores_[3];
     const Tensor distance =
         arange(keys, DType::i64, device) - unsqueeze(arange(queries, DType::i64, device), 1);
-    Tensor scores = score(inputs[query], mask_by_length(inputs[key], lengths_));
+    const Tensor seen_keys = mask_by_length(inputs[key], lengths_);
+    const Tensor index = distance + (queries - 1);
+    const auto by_distance = [&](const Tensor& table) {
+      return unsqueeze(index_select(table, 0, tensor(position_rows_, cpu())), 0);
+    };
+    Tensor scores = score(inputs[query], seen_keys);
     if (inputs[position_key].defined()) {
-      const Tensor all = score(inputs[position_query], unsqueeze(inputs[position_key], 0));
-      scores = scores + gather(all, 3, expand(distance + (queries - 1), scores_));
+      const Tensor all = score(inputs[query_for_positions], by_distance(inputs[position_key]));
+      scores = scores + gather(all, 3, expand(index, scores_));
+    }
+    if (inputs[position_query].defined()) {
+      const Tensor all = score(by_distance(inputs[position_query]), seen_keys);
+      scores = scores + gather(all, 2, expand(index, scores_));
+    }
+    if (inputs[position_bias].defined()) {
+      const Tensor all = index_select(inputs[position_bias].to(scores.dtype()), 1, flatten(index));
+      scores = scores + reshape(all, {scores_[1], queries, keys});
     }
     if (inputs[bias].defined()) scores = scores + inputs[bias].to(scores.dtype());
     Tensor seen = reshape(length_mask(lengths_, keys, device), {scores_[0], 1, 1, keys});
@@ -146,14 +232,6 @@ class Attention final : public Op {
         fail("attention: bias ", options.bias.shape(), " does not fit scores ", scores);
       }
     }
-    const Tensor& positions = options.position_k;
-    if (options.q_for_positions.defined() != positions.defined() ||
-        (positions.defined() &&
-         (options.q_for_positions.shape() != q.shape() ||
-          positions.shape() != Shape{q.size(1) + k.size(1) - 1, q.size(2)}))) {
-      fail("attention: give both q_for_positions, of shape ", q.shape(),
-           ", and position_k, of shape ", Shape{q.size(1) + k.size(1) - 1, q.size(2)});
-    }
     return scores;
   }
 
@@ -161,13 +239,15 @@ class Attention final : public Op {
 
   /// The inputs in the forms that the kernels take.
   static Tensors prepared(Tensors inputs) {
-    for (size_t i = 0; i <= position_query; ++i) {
+    for (size_t i = 0; i <= query_for_positions; ++i) {
       if (inputs[i].defined() && inputs[i].strides()[2] != 1) inputs[i] = dense(inputs[i]);
     }
-    inputs[position_key] = dense(inputs[position_key]);
+    for (const Input i : {position_key, position_query, position_bias})
+      inputs[i] = dense(inputs[i]);
     const DType wide = compute_type(inputs[query].dtype());
-    if (inputs[bias].defined() && inputs[bias].dtype() != wide)
-      inputs[bias] = copy_as(inputs[bias], wide);
+    for (const Input i : {bias, position_bias}) {
+      if (inputs[i].defined() && inputs[i].dtype() != wide) inputs[i] = copy_as(inputs[i], wide);
+    }
     return inputs;
   }
 
@@ -197,14 +277,20 @@ class Attention final : public Op {
             .causal = causal_,
             .scale = scale_,
             .dropout = dropout_,
-            .q_for_positions = by_head(inputs[position_query]),
-            .position_k = positions_by_head(inputs[position_key])};
+            .position_rows = position_rows_,
+            .q_for_positions = by_head(inputs[query_for_positions]),
+            .position_k = positions_by_head(inputs[position_key]),
+            .position_q = positions_by_head(inputs[position_query]),
+            .position_bias = view_of(inputs[position_bias])};
   }
 
   /// [batch, heads, queries, keys].
   Shape scores_;
   int64_t size_;
   Lengths lengths_;
+  std::vector<int64_t> position_rows_;
+  int64_t tables_;
+  bool keys_meet_a_table_;
   bool causal_;
   double scale_;
   DropoutMask dropout_;

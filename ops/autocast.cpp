@@ -39,7 +39,7 @@ constexpr std::array rules{
     Rule{"conv1d", Runs::low, 1},
     Rule{"conv2d", Runs::low, 1},
     Rule{"matmul", Runs::low},
-    Rule{"attention", Runs::low, SIZE_MAX, 5},
+    Rule{"attention", Runs::low, SIZE_MAX, 6},
     Rule{"add", Runs::narrow},
     Rule{"subtract", Runs::narrow},
     Rule{"exp", Runs::fp32},

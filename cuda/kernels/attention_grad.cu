@@ -49,8 +49,8 @@ __global__ void attention_query_grad_kernel(const __grid_constant__ Backward p, 
         add_weighted<Along::keys>(p, tiles, dscores, p.key_tile(p.k, at), task.feature, sums);
       }
       if (dq_for_positions.array) {
-        add_weighted<Along::diagonals>(p, tiles, dscores, p.position_window(at), task.feature,
-                                       position_sums);
+        add_weighted<Along::diagonals>(p, tiles, dscores, p.position_window(p.position_k, at),
+                                       task.feature, position_sums);
       }
     }
     if (dq.array) store_slice(p, task, sums, p.scale, dq, p.queries);
@@ -72,6 +72,10 @@ __global__ void attention_key_grad_kernel(const __grid_constant__ Backward p, co
       if (dk.array) {
         add_weighted<Along::queries>(p, tiles, dscores, p.query_tile(p.q, at), task.feature,
                                      key_sums);
+      }
+      if (dk.array && p.position_q) {
+        add_weighted<Along::key_diagonals>(p, tiles, dscores, p.position_window(p.position_q, at),
+                                           task.feature, key_sums);
       }
       if (dv.array) {
         add_weighted<Along::queries>(p, tiles, weights, p.query_tile(p.dout, at), task.feature,
@@ -162,7 +166,7 @@ void attention_grad(Context& context, const AttentionArgs& args) {
            {p.tasks(p.keys), attention_threads}, p, args.dk, args.dv);
   }
   if (args.dbias) add_bias_grad(context, p, args.dbias);
-  if (args.dposition_k) add_position_key_grad(context, p, args.dposition_k);
+  add_position_grads(context, p, args);
 }
 
 }  // namespace encore::internal::gpu

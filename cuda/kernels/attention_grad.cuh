@@ -36,6 +36,6 @@ __device__ inline void find_grads(const Backward& p, Tiles& tiles, const Place& 
 }
 
 /// The deltas must be queued already.
-void add_position_key_grad(Context& context, const Backward& p, const View& dposition_k);
+void add_position_grads(Context& context, const Backward& p, const AttentionArgs& args);
 
 }  // namespace encore::internal::gpu

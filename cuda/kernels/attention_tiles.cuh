@@ -10,8 +10,8 @@
 // result. So registers and shared memory do not grow with the head size; a wider head pays by
 // finding its scores once per slice.
 //
-// The relative positions of a tile lie in a window of 64 rows of `position_k`. Row `i` and column
-// `j` of the tile use row `j - i + 32` of the window.
+// A tile's distances lie in a window of 64, each with its row of a position table. Row `i` and
+// column `j` of the tile use row `j - i + 32` of the window.
 
 namespace encore::internal::gpu {
 
@@ -55,6 +55,13 @@ struct Positions {
   Array array;
   int64_t start, stride;
   int count, first = 0;
+  /// For a window: position `i` is row `rows[distance + i]` of its table.
+  const int64_t* rows = nullptr;
+  int64_t distance = 0;
+
+  __device__ int64_t offset(int i) const {
+    return start + (rows != nullptr ? global(rows + (distance + i)) : i) * stride;
+  }
 };
 
 /// A head of a row of the batch, and the tile's first query and key.
@@ -64,8 +71,8 @@ struct Place {
 
 struct Attention {
   Strided q, k, v, bias, out, q_for_positions;
-  Array position_k, logsumexp;
-  const int64_t* key_lengths;
+  Array position_k, position_q, position_bias, logsumexp;
+  const int64_t *key_lengths, *position_rows;
   int64_t batch, heads, queries, keys;
   int size;
   bool causal;
@@ -80,8 +87,11 @@ struct Attention {
         out(args.out),
         q_for_positions(args.q_for_positions),
         position_k(args.position_k),
+        position_q(args.position_q),
+        position_bias(args.position_bias),
         logsumexp(args.logsumexp),
         key_lengths(context.stage(args.key_lengths)),
+        position_rows(args.position_rows.empty() ? nullptr : context.stage(args.position_rows)),
         batch(args.q.shape[0]),
         heads(args.q.shape[2]),
         queries(args.q.shape[1]),
@@ -129,12 +139,17 @@ struct Attention {
             static_cast<int>(smaller(tile, global(key_lengths + at.row) - at.key))};
   }
   /// Ends at the position of the tile's first query and the row's last key.
-  __device__ Positions position_window(const Place& at) const {
+  __device__ Positions position_window(const Array& table, const Place& at) const {
     const int64_t start = at.key - at.query + queries - 1 - tile;
-    return {position_k, (start * heads + at.head) * size, heads * size,
+    return {table,
+            at.head * size,
+            heads * size,
             static_cast<int>(tile + smaller(tile, global(key_lengths + at.row) - at.key)),
-            static_cast<int>(start < 0 ? -start : 0)};
+            static_cast<int>(start < 0 ? -start : 0),
+            position_rows,
+            start};
   }
+  ENCORE_PORTABLE int64_t distances() const { return queries + keys - 1; }
   __device__ int slice_width(int feature) const {
     return static_cast<int>(smaller(slice, size - feature));
   }
@@ -145,8 +160,8 @@ __device__ inline void load_slice(float (*to)[slice + 1], int rows, const Positi
                                   int feature, int width) {
   const int filled = static_cast<int>(round_up(width, row_threads));
   for (int i = thread_index() / warp_size; i < rows; i += attention_threads / warp_size) {
-    const int64_t start = from.start + i * from.stride + feature;
     const bool exists = i >= from.first && i < from.count;
+    const int64_t start = exists ? from.offset(i) + feature : 0;
     for (int d = thread_index() % warp_size; d < filled; d += warp_size) {
       to[i][d] = exists && d < width ? from.array[start + d] : 0;
     }
@@ -169,7 +184,8 @@ __device__ inline void share_weights(Tiles& tiles, const TileValues& weights) {
 }
 
 /// Which of a tile's elements go with a position on the right of a product.
-enum class Along { keys, queries, diagonals };
+/// Along diagonals, the other factor is the tile's queries, and along key diagonals its keys.
+enum class Along { keys, queries, diagonals, key_diagonals };
 
 // The whole block calls each function below that takes `Tiles`, and they are free again on return.
 
@@ -177,36 +193,40 @@ enum class Along { keys, queries, diagonals };
 template <Along Right>
 __device__ void add_dot_products(const Attention& p, Tiles& tiles, const Positions& left,
                                  const Positions& right, TileValues& dots) {
-  constexpr bool is_window = Right == Along::diagonals;
+  constexpr bool by_key = Right == Along::key_diagonals;
+  constexpr bool is_window = by_key || Right == Along::diagonals;
   const int row = own_row(), column = own_column() + (is_window ? tile - row : 0);
   for (int feature = 0; feature < p.size; feature += slice) {
     const int width = p.slice_width(feature);
     load_slice(tiles.left, tile, left, feature, width);
     load_slice(tiles.right, is_window ? window : tile, right, feature, width);
     __syncthreads();
-    for (int d = 0; d < width && row < left.count; ++d) {
-      const float value = tiles.left[row][d];
+    for (int d = 0; d < width && (by_key || row < left.count); ++d) {
       ENCORE_UNROLL
-      for (int j = 0; j < dropout_lanes; ++j) dots[j] += value * tiles.right[column + j][d];
+      for (int j = 0; j < dropout_lanes; ++j)
+        dots[j] += tiles.left[by_key ? own_column() + j : row][d] * tiles.right[column + j][d];
     }
     __syncthreads();
   }
 }
 
-/// `sums += weights · right`, for the slice that starts at `feature`. Along queries, the weights
-/// are transposed; along diagonals, `right` is a window.
+/// `sums += weights · right`, for the slice that starts at `feature`. Along queries and key
+/// diagonals, the weights are transposed; along either diagonals, `right` is a window.
 template <Along Right>
 __device__ void add_weighted(const Attention& p, Tiles& tiles, const TileValues& weights,
                              const Positions& right, int feature, SliceValues& sums) {
-  constexpr bool is_window = Right == Along::diagonals;
+  constexpr bool by_key = Right == Along::key_diagonals;
+  constexpr bool is_window = by_key || Right == Along::diagonals;
   const int row = own_row(), width = p.slice_width(feature);
   share_weights(tiles, weights);
   load_slice(tiles.right, is_window ? window : tile, right, feature, width);
   __syncthreads();
-  const int count = right.count - (is_window ? tile : 0), shift = is_window ? tile - row : 0;
+  const int count = by_key ? tile : right.count - (is_window ? tile : 0);
   for (int j = 0; j < count; ++j) {
-    const float weight = Right == Along::queries ? tiles.weights[j][row] : tiles.weights[row][j];
-    add_scaled(weight, tiles.right[j + shift], width, sums);
+    const float weight =
+        by_key || Right == Along::queries ? tiles.weights[j][row] : tiles.weights[row][j];
+    const int position = by_key ? row - j + tile : is_window ? j - row + tile : j;
+    add_scaled(weight, tiles.right[position], width, sums);
   }
   __syncthreads();
 }
@@ -219,16 +239,23 @@ __device__ inline void find_scores(const Attention& p, Tiles& tiles, const Place
   add_dot_products<Along::keys>(p, tiles, p.query_tile(p.q, at), p.key_tile(p.k, at), scores);
   if (p.position_k) {
     add_dot_products<Along::diagonals>(p, tiles, p.query_tile(p.q_for_positions, at),
-                                       p.position_window(at), scores);
+                                       p.position_window(p.position_k, at), scores);
+  }
+  if (p.position_q) {
+    add_dot_products<Along::key_diagonals>(p, tiles, p.key_tile(p.k, at),
+                                           p.position_window(p.position_q, at), scores);
   }
   const int64_t query = at.query + own_row(), key = at.key + own_column();
   const int64_t visible = query < p.queries ? p.visible_keys(at.row, query) : 0;
   const int64_t bias_start = p.bias.offset(at.row, at.head, query, key);
+  const int64_t distance = at.head * p.distances() + key - query + p.queries - 1;
   ENCORE_UNROLL
   for (int j = 0; j < dropout_lanes; ++j) {
-    scores[j] = key + j < visible ? p.scale * scores[j] +
-                                        p.bias.array.value_or(bias_start + j * p.bias.strides[3], 0)
-                                  : minus_infinity;
+    scores[j] = key + j < visible
+                    ? p.scale * scores[j] +
+                          p.bias.array.value_or(bias_start + j * p.bias.strides[3], 0) +
+                          p.position_bias.value_or(distance + j, 0)
+                    : minus_infinity;
   }
 }
 

@@ -241,14 +241,41 @@ OpCase relative_case(const char* name, const Shape& q, int64_t keys,
           ROW(plain::attention(x[0], x[1], x[2], with_positions(x)))};
 }
 
+using Attend = Tensor (*)(const Tensor&, const Tensor&, const Tensor&, const AttentionOptions&);
+
+/// Every position term at once. The rows fall: clipped far out, then in runs, then exact.
+OpCase disentangled_case(const char* name, const Shape& q, int64_t keys, AttentionOptions options,
+                         Attend attend = attention) {
+  const int64_t distances = q[1] + keys - 1, exact = distances / 8 + 1;
+  for (int64_t d = 0; d < distances; ++d) {
+    const int64_t far = std::abs(d - q[1] + 1),
+                  steps = std::min({far, exact + (far - exact) / 3, 3 * exact / 2});
+    options.position_rows.push_back(2 * exact + (d < q[1] ? steps : -steps));
+  }
+  const auto with_positions = [=](const Tensors& x) {
+    AttentionOptions all = options;
+    all.position_k = x[3];
+    all.position_q = x[4];
+    all.position_bias = x[5];
+    return all;
+  };
+  const Shape table{4 * exact, q[2]};
+  return {name,
+          {q, q.with(1, keys), q.with(1, keys), table, table, {options.heads, distances}},
+          ROW(attend(x[0], x[1], x[2], with_positions(x))),
+          ROW(plain::attention(x[0], x[1], x[2], with_positions(x)))};
+}
+
+Tensor attend_through_weights(const Tensor& q, const Tensor& k, const Tensor& v,
+                              const AttentionOptions& options) {
+  const Tensor weights = attention_with_weights(q, k, v, options).weights;
+  const Tensor values = transpose(reshape(v, {v.size(0), v.size(1), options.heads, -1}), 1, 2);
+  return flatten(transpose(matmul(weights, values), 1, 2), 2);
+}
+
 Cases attentions() {
   const AttentionOptions everything{
       .heads = 2, .key_lengths = {5, 2}, .causal = true, .dropout = 0.25};
-  const auto from_weights = [=](const Tensors& x) {
-    const Tensor weights = attention_with_weights(x[0], x[1], x[2], everything).weights;
-    return flatten(transpose(matmul(weights, transpose(reshape(x[2], {2, 5, 2, 3}), 1, 2)), 1, 2),
-                   2);
-  };
   return {
       attention_case("attention", {2, 4, 6}, 5, {.heads = 2}),
       attention_case("attention.masked", {3, 6, 4}, 4,
@@ -261,6 +288,11 @@ Cases attentions() {
       relative_case("attention.relative", {2, 3, 6}, 5, everything),
       relative_case("attention.relative_tiled", {2, 140, 6}, 265,
                     {.heads = 2, .key_lengths = {265, 90}, .dropout = 0.1}),
+      disentangled_case("attention.disentangled", {2, 4, 6}, 5, everything),
+      disentangled_case("attention.disentangled_tiled", {2, 140, 4}, 275,
+                        {.heads = 2, .key_lengths = {275, 40}, .dropout = 0.1}),
+      disentangled_case("attention.disentangled_weights", {2, 4, 6}, 5, everything,
+                        attend_through_weights),
       attention_case("attention.large_head", {1, 5, 256}, 9, {}),
       {"attention.strided",
        {{2, 3, 12}},
@@ -270,7 +302,7 @@ Cases attentions() {
                             {.heads = 2}))},
       {"attention.weights",
        {{2, 3, 6}, {2, 5, 6}, {2, 5, 6}},
-       from_weights,
+       ROW(attend_through_weights(x[0], x[1], x[2], everything)),
        ROW(plain::attention(x[0], x[1], x[2], everything))},
   };
 }

@@ -89,13 +89,26 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(heads(q).size(3))));
   Tensor scores = encore::matmul(heads(q), transpose(heads(k))) * scale;
   if (options.bias.defined()) scores += options.bias;
-  if (options.position_k.defined()) {
-    Tensors lines = unbind(encore::matmul(heads(options.q_for_positions),
-                                          transpose(heads(unsqueeze(options.position_k, 0)))),
-                           2);
-    for (int64_t i = 0; i < q.size(1); ++i)
-      lines[i] = slice(lines[i], 2, q.size(1) - 1 - i, q.size(1) - 1 - i + k.size(1));
-    scores += stack(lines, 2) * scale;
+  const bool has_positions = options.position_k.defined() || options.position_q.defined() ||
+                             options.position_bias.defined();
+  if (has_positions) {
+    Tensors lines = unbind(scores, 2);
+    for (int64_t i = 0; i < q.size(1); ++i) {
+      const Tensor distances = arange(k.size(1)) + (q.size(1) - 1 - i);
+      const Tensor rows = options.position_rows.empty()
+                              ? distances
+                              : index_select(tensor(options.position_rows), 0, distances);
+      const auto meets = [&](const Tensor& x, const Tensor& table) {
+        return sum(heads(x * index_select(table, 0, rows)), {3}) * scale;
+      };
+      const Tensor& asking = options.q_for_positions.defined() ? options.q_for_positions : q;
+      if (options.position_k.defined())
+        lines[i] += meets(slice(asking, 1, i, i + 1), options.position_k);
+      if (options.position_q.defined()) lines[i] += meets(k, options.position_q);
+      if (options.position_bias.defined())
+        lines[i] += index_select(options.position_bias, 1, distances);
+    }
+    scores = stack(lines, 2);
   }
   const Tensor key = arange(k.size(1));
   if (options.causal) {

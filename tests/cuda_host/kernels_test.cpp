@@ -246,13 +246,27 @@ struct AttentionCase {
   std::array<bool, 4> shared;
 };
 
+/// Some of the tables' rows are read at several distances, and some at none.
+std::vector<int64_t> position_rows(const AttentionCase& c) {
+  std::vector<int64_t> rows;
+  for (int64_t d = 0; d < c.queries + c.keys - 1; ++d)
+    rows.push_back(std::clamp<int64_t>(d < 50 ? d : 50 + d / 3, 3, 90));
+  if (c.causal) std::ranges::reverse(rows);
+  return rows;
+}
+
 void add_positions(Trial& on, AttentionArgs& args) {
-  const Shape q = args.q.shape, positions{q[1] + args.k.shape[1] - 1, q[2], q[3]};
+  const Shape q = args.q.shape, positions{92, q[2], q[3]},
+              distances{q[2], q[1] + args.k.shape[1] - 1};
   const DType dtype = args.q.dtype;
   args.q_for_positions = on.strided_input(q, {q[3], q[0] * q[2] * q[3], q[0] * q[3], 1}, dtype);
   args.position_k = on.input(positions, dtype);
   args.dq_for_positions = on.output(q, dtype);
   args.dposition_k = on.updated(on.input(positions, f32));
+  args.position_q = on.input(positions, dtype);
+  args.dposition_q = on.updated(on.input(positions, f32));
+  args.position_bias = on.input(distances, f32);
+  args.dposition_bias = on.updated(on.input(distances, f32));
 }
 
 void run_attention(Trial& on, const AttentionCase& c, DType dtype, bool with_positions) {
@@ -285,7 +299,11 @@ void run_attention(Trial& on, const AttentionCase& c, DType dtype, bool with_pos
       c.causal,
       1 / std::sqrt(static_cast<double>(c.size)),
       {{1, 2}, 10000, 1.25}};
-  if (with_positions) add_positions(on, args);
+  const std::vector<int64_t> rows = position_rows(c);
+  if (with_positions) {
+    args.position_rows = rows;
+    add_positions(on, args);
+  }
   on->attention(args);
   on->attention_grad(args);
 }

@@ -1,6 +1,7 @@
 // Attention a tile of scores at a time. Forward keeps a running maximum and sum for each query;
 // backward makes each tile of weights again from the scores and `logsumexp`.
 
+#include <encore/ops/cpu/kernels/attention_tile.h>
 #include <encore/ops/cpu/kernels/lanes.h>
 #include <encore/ops/cpu/kernels/lines.h>
 #include <encore/ops/cpu/kernels/product.h>
@@ -8,16 +9,6 @@
 
 namespace encore::internal::cpu_kernels {
 namespace {
-
-constexpr int64_t query_tile = 128, key_tile = 256;
-
-/// The relative positions that a tile spans.
-constexpr int64_t band_tile = query_tile + key_tile;
-
-/// Some queries against some keys. Its scores are stored `key_tile` apart.
-struct Tile {
-  int64_t query, queries, key, keys;
-};
 
 /// One head of one row of the batch.
 template <class T>
@@ -83,8 +74,18 @@ class Head {
                         std::min(key_tile, seen_by(query + queries - 1) - key)};
         if (tile.keys <= 0) continue;
         differentiate(tile, expected.data(), weights.data(), dscores.data());
-        if (args_.dq_for_positions || args_.dposition_k)
-          differentiate_positions(tile, dscores.data(), dq_for_positions);
+        if (args_.dq_for_positions || args_.dposition_k) {
+          position_term(tile, Side::queries)
+              .differentiate(dscores.data(),
+                             args_.dq_for_positions
+                                 ? dq_for_positions.data() + query * dq_for_positions.stride()
+                                 : nullptr,
+                             dq_for_positions.stride());
+        }
+        if (args_.position_q && (args_.dk || args_.dposition_q)) {
+          position_term(tile, Side::keys)
+              .differentiate(dscores.data(), args_.dk ? dk.data() : nullptr, dk.stride());
+        }
         const Matrix ds(dscores.data(), key_tile);
         if (args_.dq) {
           multiply_add(dq.data() + query * dq.stride(), dq.stride(), queries, size_, tile.keys, ds,
@@ -150,59 +151,28 @@ class Head {
       } else {
         std::fill_n(scores + i * key_tile, tile.keys, T(0));
       }
+      if (args_.position_bias)
+        add_to(tile.keys, scores + i * key_tile, by_distance(args_.position_bias, tile, i));
     }
     multiply_add(scores, key_tile, tile.queries, tile.keys, size_, matrix(args_.q, tile.query),
                  matrix(args_.k, tile.key).transposed(), static_cast<T>(args_.scale));
-    if (args_.position_k) add_position_scores(tile, scores);
+    if (args_.position_k) position_term(tile, Side::queries).add_scores(scores);
+    if (args_.position_q) position_term(tile, Side::keys).add_scores(scores);
     for (int64_t i = 0; args_.causal && i < tile.queries; ++i) {
       const int64_t seen = std::clamp<int64_t>(seen_by(tile.query + i) - tile.key, 0, tile.keys);
       std::fill_n(scores + i * key_tile + seen, tile.keys - seen, minus_infinity<T>);
     }
   }
 
-  /// Where the first position that a tile reads lies in `position_k`, or in its gradient.
-  int64_t band_offset(const Tile& tile) const {
-    const int64_t first = tile.key - (tile.query + tile.queries - 1) + queries_ - 1;
-    return first * args_.position_k.strides[0] + head_ * size_;
-  }
-  Matrix band_positions(const Tile& tile) const {
-    return {args_.position_k, band_offset(tile), args_.position_k.strides[0]};
-  }
-  /// Scores against the band's positions are `band_tile` apart. A query's own start one further
-  /// left than those of the query before it.
-  static int64_t band_line(const Tile& tile, int64_t i) {
-    return i * band_tile + tile.queries - 1 - i;
+  PositionTerm<T> position_term(const Tile& tile, Side side) const {
+    return {args_, head_, tile, side,
+            side == Side::queries ? matrix(args_.q_for_positions, tile.query)
+                                  : matrix(args_.k, tile.key)};
   }
 
-  void add_position_scores(const Tile& tile, T* scores) const {
-    const Scratch<T> band(tile.queries * band_tile);
-    std::fill_n(band.data(), tile.queries * band_tile, T(0));
-    multiply_add(band.data(), band_tile, tile.queries, tile.queries + tile.keys - 1, size_,
-                 matrix(args_.q_for_positions, tile.query), band_positions(tile).transposed(),
-                 static_cast<T>(args_.scale));
-    for (int64_t i = 0; i < tile.queries; ++i)
-      add_to(tile.keys, scores + i * key_tile, &band[band_line(tile, i)]);
-  }
-
-  void differentiate_positions(const Tile& tile, const T* dscores,
-                               const Accumulator<T>& dq_for_positions) const {
-    const Scratch<T> band(tile.queries * band_tile);
-    std::fill_n(band.data(), tile.queries * band_tile, T(0));
-    for (int64_t i = 0; i < tile.queries; ++i)
-      std::copy_n(dscores + i * key_tile, tile.keys, &band[band_line(tile, i)]);
-    const Matrix dband(band.data(), band_tile);
-    const int64_t positions = tile.queries + tile.keys - 1;
-    const auto scale = static_cast<T>(args_.scale);
-    if (args_.dq_for_positions) {
-      multiply_add(dq_for_positions.data() + tile.query * dq_for_positions.stride(),
-                   dq_for_positions.stride(), tile.queries, size_, positions, dband,
-                   band_positions(tile), scale);
-    }
-    if (args_.dposition_k) {
-      multiply_add(data_if<T>(args_.dposition_k, band_offset(tile)), args_.dposition_k.strides[0],
-                   positions, size_, tile.queries, dband.transposed(),
-                   matrix(args_.q_for_positions, tile.query), scale);
-    }
+  /// The position bias, or its gradient, for a query of the tile.
+  T* by_distance(const View& view, const Tile& tile, int64_t i) const {
+    return data_if<T>(view, head_ * view.shape[1] + tile.key - (tile.query + i) + queries_ - 1);
   }
 
   /// Then a tile has all that a query's mean gradient needs. That is more exact than going through
@@ -241,6 +211,7 @@ class Head {
       transform(
           tile.keys, ds, [=](auto w, auto g) { return w * (g - mean); }, p, ds);
       if (drops) transform(tile.keys, p, product, p, factors);
+      if (args_.dposition_bias) add_to(tile.keys, by_distance(args_.dposition_bias, tile, i), ds);
       if (!args_.dbias) continue;
       T* dbias = data_if<T>(args_.dbias, bias_offset(args_.dbias, tile.query + i, tile.key));
       for (int64_t j = 0; j < tile.keys; ++j) dbias[j * args_.dbias.strides[3]] += ds[j];
@@ -273,8 +244,8 @@ void CpuBackend::attention_grad(const AttentionArgs& args) {
   // turn.
   const int64_t rows = args.q.shape[0];
   const int64_t heads = args.q.shape[2];
-  const int64_t row_tasks =
-      args.dposition_k || (args.dbias && args.dbias.strides[0] == 0) ? 1 : rows;
+  const bool positions = args.dposition_k || args.dposition_q || args.dposition_bias;
+  const int64_t row_tasks = positions || (args.dbias && args.dbias.strides[0] == 0) ? 1 : rows;
   const int64_t head_tasks = args.dbias && args.dbias.strides[1] == 0 ? 1 : heads;
   const int64_t cost = args.q.shape[1] * args.k.shape[1] * 8;
   with_float_type(args.q.dtype, [&]<class T>(T) {
