@@ -31,9 +31,11 @@
 #include <encore/nn/list.h>
 #include <encore/nn/models/builtin.h>
 #include <encore/nn/models/conformer.h>
+#include <encore/nn/models/deberta.h>
 #include <encore/nn/models/load.h>
 #include <encore/nn/models/model.h>
 #include <encore/nn/models/reference_case.h>
+#include <encore/nn/models/sew_d.h>
 #include <encore/nn/models/wav2vec2.h>
 #include <encore/nn/module.h>
 #include <encore/nn/norm.h>

@@ -2,7 +2,9 @@
 
 #include <encore/nn/internal/weight_source.h>
 #include <encore/nn/models/conformer.h>
+#include <encore/nn/models/deberta.h>
 #include <encore/nn/models/load.h>
+#include <encore/nn/models/sew_d.h>
 #include <encore/nn/models/wav2vec2.h>
 
 namespace encore::nn {
@@ -11,7 +13,7 @@ namespace {
 /// A head of a family, and the names that `architectures` may give it.
 struct Variant {
   Head head;
-  std::vector<std::string_view> architectures;
+  std::vector<std::string> architectures;
   std::unique_ptr<Model> (*make)(const Config&);
 };
 
@@ -24,6 +26,8 @@ struct Family {
   std::vector<std::string> usually_frozen;
   /// What published files often lack, and is harmless to initialise.
   std::vector<std::string_view> optional_tensors;
+  /// What published files often hold for nothing, and is not worth a warning.
+  std::vector<std::string_view> idle_tensors{};
 };
 
 template <class M>
@@ -31,8 +35,38 @@ std::unique_ptr<Model> make(const Config& config) {
   return std::make_unique<M>(config);
 }
 
+Family deberta(std::string_view model_type, const std::string& stem) {
+  return {model_type,
+          "deberta",
+          {{Head::none, {stem + "Model"}, make<DebertaModel>},
+           {Head::classification,
+            {stem + "ForSequenceClassification"},
+            make<DebertaForSequenceClassification>},
+           {Head::token_classification,
+            {stem + "ForTokenClassification"},
+            make<DebertaForTokenClassification>},
+           {Head::question_answering,
+            {stem + "ForQuestionAnswering"},
+            make<DebertaForQuestionAnswering>},
+           {Head::masked_lm, {stem + "ForMaskedLM"}, make<DebertaForMaskedLM>}},
+          {},
+          {},
+          {"position_ids", "position_embeddings"}};
+}
+
 std::vector<Family> families() {
-  return {{"wav2vec2",
+  return {deberta("deberta", "Deberta"),
+          deberta("deberta-v2", "DebertaV2"),
+          {"sew-d",
+           "sew_d",
+           {{Head::none, {"SEWDModel"}, make<SewDModel>},
+            {Head::ctc, {"SEWDForCTC"}, make<SewDForCTC>},
+            {Head::classification,
+             {"SEWDForSequenceClassification"},
+             make<SewDForSequenceClassification>}},
+           {"feature_extractor"},
+           {"masked_spec_embed"}},
+          {"wav2vec2",
            "wav2vec2",
            {{Head::none, {"Wav2Vec2Model", "Wav2Vec2ForPreTraining"}, make<Wav2Vec2Model>},
             {Head::ctc, {"Wav2Vec2ForCTC"}, make<Wav2Vec2ForCTC>},
@@ -114,16 +148,19 @@ std::unique_ptr<nn::Model> load_model_from(const nn::Config& config, const Weigh
   const auto in_head = [&](const std::string& name) {
     return model->head() != Head::none && !name.starts_with(family.prefix + ".");
   };
+  const auto is_among = [](const std::string& name, const std::vector<std::string_view>& all) {
+    return std::ranges::any_of(all, [&](auto parts) { return has_dotted_parts(name, parts); });
+  };
+  const auto is_idle = [&](const std::string& name) { return is_among(name, family.idle_tensors); };
   const auto may_be_missing = [&](const std::string& name) {
     if (in_head(name) && !options.allow_new_head) {
       fail(source.name, " has no trained head for this task: it lacks ", name,
            "; use a model that was fine-tuned for it, or train one");
     }
-    const auto is_it = [&](std::string_view parts) { return has_dotted_parts(name, parts); };
-    return in_head(name) || std::ranges::any_of(family.optional_tensors, is_it);
+    return in_head(name) || is_among(name, family.optional_tensors);
   };
   const LoadReport report =
-      load_weights_from(*model, source, {family.prefix, may_be_missing, options.device});
+      load_weights_from(*model, source, {family.prefix, may_be_missing, options.device, is_idle});
   if (const auto fresh = std::ranges::find_if(report.missing, in_head);
       fresh != report.missing.end()) {
     warn(message(source.name, " lacks ", *fresh, ", so the head is new: train it before use"));

@@ -4,7 +4,9 @@
 #include <encore/autograd/grad_mode.h>
 #include <encore/nn/models/reference_case.h>
 #include <encore/ops/autocast.h>
+#include <encore/ops/join.h>
 #include <encore/ops/sequence.h>
+#include <encore/ops/view.h>
 
 namespace encore::nn {
 namespace {
@@ -26,11 +28,16 @@ Targets targets_in(const Tensor& labels, const Config& config) {
 ModelInput read_input(const std::filesystem::path& file, const Model& model) {
   ModelInput input{.output_hidden_states = true, .output_attentions = true};
   Tensor mask;
+  Tensors answers(2);
   for (const auto& [name, value] : load_safetensors(file, cpu())) {
-    if (name == "input_values" || name == "input_features") {
+    if (name == "input_values" || name == "input_features" || name == "input_ids") {
       input.values = value;
     } else if (name == "attention_mask") {
       mask = value;
+    } else if (name == "token_type_ids") {
+      input.token_types = value;
+    } else if (name == "start_positions" || name == "end_positions") {
+      answers[name == "start_positions" ? 0 : 1] = flatten(value);
     } else if (name == "mask_time_indices") {
       input.time_mask = value;
     } else if (name != "labels") {
@@ -41,7 +48,9 @@ ModelInput read_input(const std::filesystem::path& file, const Model& model) {
       input.labels = value;
     }
   }
-  if (!input.values.defined()) fail(file.string(), " has no input_values or input_features");
+  if (!input.values.defined())
+    fail(file.string(), " has no input_values, input_features or input_ids");
+  if (answers[0].defined() && answers[1].defined()) input.labels = stack(answers, 1);
   if (mask.defined()) input.lengths = mask_lengths(mask);
   return input;
 }
@@ -85,8 +94,14 @@ TensorMap run_case(const std::filesystem::path& folder, const CaseOptions& optio
 
   TensorMap results;
   if (output.loss.defined()) results["loss"] = output.loss.detach();
-  results[output.logits.defined() ? "logits" : "last_hidden_state"] =
-      (output.logits.defined() ? output.logits : output.last_hidden_state).detach();
+  if (model->head() == Head::question_answering) {
+    results["start_logits"] = select(output.logits.detach(), 2, 0);
+    results["end_logits"] = select(output.logits.detach(), 2, 1);
+  } else if (output.logits.defined()) {
+    results["logits"] = output.logits.detach();
+  } else {
+    results["last_hidden_state"] = output.last_hidden_state.detach();
+  }
   add_numbered(results, "hidden_states", output.hidden_states);
   add_numbered(results, "attentions", output.attentions);
   for (const NamedTensor& parameter : model->named_parameters()) {

@@ -2,11 +2,10 @@
 
 #include <encore/nn/attention.h>
 #include <encore/nn/models/internal/layer_stack.h>
-#include <encore/nn/models/internal/speech_heads.h>
+#include <encore/nn/models/internal/standard_layers.h>
 #include <encore/nn/models/internal/waveform.h>
 #include <encore/nn/models/wav2vec2.h>
 #include <encore/ops/arithmetic.h>
-#include <encore/ops/creation.h>
 
 namespace encore::nn {
 namespace {
@@ -140,7 +139,10 @@ struct Encoder : Module {
 struct Wav2Vec2Model::Parts {
   Parts(Module* model, const Settings& s)
       : width(s.width),
-        features(model, "feature_extractor", s.config),
+        features(model, "feature_extractor", s.config,
+                 {.widths = std::vector<int64_t>(7, 512),
+                  .taps = {10, 3, 3, 3, 3, 2, 2},
+                  .strides = {5, 2, 2, 2, 2, 2, 2}}),
         projection(model, "feature_projection", s, features.channels()),
         masking(model, s.config, s.width),
         encoder(model, "encoder", s) {}
@@ -153,7 +155,7 @@ struct Wav2Vec2Model::Parts {
 };
 
 Wav2Vec2Model::Wav2Vec2Model(Module* parent, std::string name, const Config& config)
-    : Model(parent, std::move(name), config),
+    : WaveformEncoder(parent, std::move(name), config),
       parts_(std::make_unique<Parts>(this, Settings(config))) {}
 Wav2Vec2Model::~Wav2Vec2Model() = default;
 
@@ -164,53 +166,9 @@ ModelOutput Wav2Vec2Model::operator()(const ModelInput& input) const {
   return parts_->encoder(std::move(frames), input);
 }
 
-ModelInput Wav2Vec2Model::random_input(int64_t batch, int64_t length, int64_t) const {
-  if (length < shortest_input()) {
-    fail("a row has ", length, " samples, but the model needs at least ", shortest_input());
-  }
-  return {.values = randn({batch, length}, DType::f32, device())};
-}
-
 int64_t Wav2Vec2Model::shortest_input() const { return parts_->features.shortest_input(); }
 int64_t Wav2Vec2Model::width() const { return parts_->width; }
 int64_t Wav2Vec2Model::layer_count() const { return parts_->encoder.layers.size(); }
 int64_t Wav2Vec2Model::frames(int64_t samples) const { return parts_->features.frames(samples); }
-
-Wav2Vec2ForCTC::Wav2Vec2ForCTC(const Config& config)
-    : Model(nullptr, "", config),
-      wav2vec2(this, "wav2vec2", config),
-      head_(std::make_unique<CtcHead>(this, config, wav2vec2.width())) {}
-Wav2Vec2ForCTC::~Wav2Vec2ForCTC() = default;
-
-ModelOutput Wav2Vec2ForCTC::operator()(const ModelInput& input) const {
-  return (*head_)(wav2vec2(input), input);
-}
-
-ModelInput Wav2Vec2ForCTC::random_input(int64_t batch, int64_t length,
-                                        int64_t target_length) const {
-  ModelInput input = wav2vec2.random_input(batch, length, 0);
-  input.targets = head_->objective().random_targets(batch, wav2vec2.frames(length), target_length);
-  return input;
-}
-
-Wav2Vec2ForSequenceClassification::Wav2Vec2ForSequenceClassification(const Config& config)
-    : Model(nullptr, "", config),
-      wav2vec2(this, "wav2vec2", config),
-      head_(std::make_unique<UtteranceClassifier>(this, config, wav2vec2.width(),
-                                                  wav2vec2.layer_count())) {}
-Wav2Vec2ForSequenceClassification::~Wav2Vec2ForSequenceClassification() = default;
-
-ModelOutput Wav2Vec2ForSequenceClassification::operator()(const ModelInput& input) const {
-  ModelInput asked = input;
-  asked.output_hidden_states = input.output_hidden_states || head_->mixes_layers();
-  return (*head_)(wav2vec2(asked), input);
-}
-
-ModelInput Wav2Vec2ForSequenceClassification::random_input(int64_t batch, int64_t length,
-                                                           int64_t) const {
-  ModelInput input = wav2vec2.random_input(batch, length, 0);
-  input.labels = head_->random_labels(batch);
-  return input;
-}
 
 }  // namespace encore::nn

@@ -108,6 +108,10 @@ bool Config::is_overridden(const std::string& key) const {
 
 bool Config::has(std::string_view key) const { return state_->find(key) != nullptr; }
 
+bool Config::is_null(std::string_view key) const {
+  return !has(key) && state_->locate(key) != nullptr;
+}
+
 bool Config::flag(std::string_view key, bool fallback) const {
   const Json* value = state_->find(key);
   if (value != nullptr && !value->is_boolean()) reject(key, "it must be true or false");
@@ -153,6 +157,7 @@ std::string Config::text(std::string_view key, std::string_view fallback) const 
 std::vector<std::string> Config::texts(std::string_view key) const {
   const Json* list = state_->find(key);
   if (list == nullptr) return {};
+  if (list->is_string()) return {list->get<std::string>()};
   if (!list->is_array() ||
       !std::all_of(list->begin(), list->end(), [](const Json& x) { return x.is_string(); })) {
     reject(key, "it must be a list of strings");

@@ -28,6 +28,8 @@ class Config {
   bool is_overridden(const std::string& key) const;
 
   bool has(std::string_view key) const;
+  /// Whether the key is there and null, where that means something else than its absence.
+  bool is_null(std::string_view key) const;
   bool flag(std::string_view key, bool fallback) const;
   double number(std::string_view key, double fallback) const;
   /// From 0 to 1.
@@ -36,6 +38,7 @@ class Config {
   int64_t integer(std::string_view key, int64_t fallback, int64_t least = 1) const;
   std::vector<int64_t> integers(std::string_view key, std::vector<int64_t> fallback) const;
   std::string text(std::string_view key, std::string_view fallback) const;
+  /// A lone string is a list of one.
   std::vector<std::string> texts(std::string_view key) const;
   /// The classes' names in order, from `id2label`, or else `num_labels` of them, or else two.
   std::vector<std::string> labels() const;

@@ -16,9 +16,11 @@ using internal::StoredTensor;
 using internal::StoredTensors;
 
 /// Endings of names as older files spell them, and as modules do.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 2> old_spellings{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 4> old_spellings{{
     {".weight_g", ".parametrizations.weight.original0"},
     {".weight_v", ".parametrizations.weight.original1"},
+    {"LayerNorm.gamma", "LayerNorm.weight"},
+    {"LayerNorm.beta", "LayerNorm.bias"},
 }};
 
 /// The names under which a file may hold a module's tensor, the module's own first.
@@ -163,9 +165,11 @@ nn::LoadReport load_weights_from(nn::Module& module, const WeightSource& source,
 
   const NoGrad no_grad;
   for (const nn::Match& match : matches) nn::load_one(match, stored, options.device);
-  if (!report.unused.empty()) {
+  std::vector<std::string> unexpected = report.unused;
+  if (options.may_be_unused) std::erase_if(unexpected, options.may_be_unused);
+  if (!unexpected.empty()) {
     warn(message(source.name,
-                 " holds tensors that the model does not use: ", nn::some_of(report.unused)));
+                 " holds tensors that the model does not use: ", nn::some_of(unexpected)));
   }
   return report;
 }

@@ -22,6 +22,8 @@ struct LoadWeightsOptions {
   /// Where the tensors of a module on `meta()` are to be put. Building there first spares the work
   /// of initialising what the file replaces.
   std::optional<Device> device{};
+  /// Names the tensors that the file may hold beyond the module's without a warning.
+  std::function<bool(const std::string& name)> may_be_unused{};
 };
 
 struct LoadReport {
@@ -33,8 +35,9 @@ struct LoadReport {
 };
 
 /// Loads a safetensors file, a PyTorch checkpoint, or a model folder's weights, converting them to
-/// the module's dtypes. Weight norm may be spelt `weight_g` and `weight_v`. Names, shapes and
-/// dtypes are checked before the module is changed.
+/// the module's dtypes. Weight norm may be spelt `weight_g` and `weight_v`, and a `LayerNorm`'s
+/// weight and bias `gamma` and `beta`. Names, shapes and dtypes are checked before the module is
+/// changed.
 LoadReport load_weights(Module& module, const std::filesystem::path& path,
                         const LoadWeightsOptions& options = {});
 

@@ -35,7 +35,7 @@ def shared_flags(args: argparse.Namespace, mode: str, policy: str) -> list[str]:
 def run_encore(args: argparse.Namespace, mode: str, policy: str) -> Result:
     workload = WORKLOADS[args.workload]
     flags = [
-        f"--{key.replace('_', '-')}={workload[key]}" for key in ("batch", "length", "target_length")
+        f"--{key.replace('_', '-')}={workload[key]}" for key in ("batch", "length", "target_length") if key in workload
     ]
     flags += [f"--freeze={name}" for name in ["none", *workload["frozen"]]]
     folder = HERE / "workloads" / workload["model"]

@@ -42,7 +42,8 @@ void check_cases(std::optional<DType> autocast, double tolerance) {
   for (const fs::directory_entry& folder : fs::directory_iterator(data_path("reference/cases"))) {
     CAPTURE(folder.path().filename().string());
     const TensorMap plain = nn::run_case(folder.path(), {.autocast = autocast});
-    CHECK(plain.at("logits").dtype() == autocast.value_or(DType::f32));
+    const char* logits = plain.contains("logits") ? "logits" : "start_logits";
+    CHECK(plain.at(logits).dtype() == autocast.value_or(DType::f32));
     check_matches(plain, load_safetensors(folder.path() / "expected.safetensors", cpu()),
                   tolerance);
     for (const Policy policy : {Policy::cheap, Policy::layers, Policy::sqrt}) {

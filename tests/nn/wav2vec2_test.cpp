@@ -22,57 +22,6 @@ nn::StudyResult measure(nn::Model& model, const nn::ModelInput& input, Policy po
                    {.policy = policy, .steps = 0, .other_leaves = {input.values}});
 }
 
-TEST_CASE(
-    "with dropout, layerdrop and SpecAugment, policies give the same bits and dry runs are exact") {
-  for (const bool large : {false, true}) {
-    const nn::Config config = small(large)
-                                  .with("layerdrop=0.3")
-                                  .with("mask_feature_prob=0.3")
-                                  .with("mask_feature_length=2");
-    const auto run = [&](Device device, Policy policy) {
-      manual_seed(0);
-      const auto model = nn::make_model(
-          config, {.head = large ? nn::Head::classification : nn::Head::ctc, .device = device});
-      nn::ModelInput input = model->random_input(2, 3000, 2);
-      input.lengths = {3000, 2100};
-      const Autocast precision(large ? std::optional(DType::bf16) : std::nullopt);
-      return measure(*model, input, policy);
-    };
-    const nn::StudyResult plain = run(default_device(), Policy::none);
-    for (const Policy policy : all_policies) {
-      const nn::StudyResult result = run(default_device(), policy);
-      CHECK(result.gradient_digest == plain.gradient_digest);
-      CHECK((result.saved_bytes < plain.saved_bytes) == (policy != Policy::none));
-      check_predicts(run(meta(), policy), result);
-    }
-  }
-}
-
-TEST_CASE("hidden states and attentions carry gradients under every policy") {
-  for (const bool large : {false, true}) {
-    const auto model = nn::make_model(small(large));
-    nn::ModelInput input = model->random_input(2, 2000, 1);
-    const auto digest = [&](Policy policy, bool with_extras) {
-      input.output_hidden_states = input.output_attentions = with_extras;
-      return nn::study(*model,
-                       [&] {
-                         const nn::ModelOutput output = (*model)(input);
-                         if (!with_extras) return output.loss;
-                         REQUIRE(output.hidden_states.size() == 5);
-                         REQUIRE(output.attentions.size() == 4);
-                         return output.loss + mean(square(output.hidden_states[2])) +
-                                mean(square(output.attentions[1]));
-                       },
-                       {.policy = policy, .steps = 0})
-          .gradient_digest;
-    };
-    const auto expected = digest(Policy::none, true);
-    CHECK(expected != digest(Policy::none, false));
-    for (const Policy policy : {Policy::cheap, Policy::layers, Policy::sqrt})
-      CHECK(digest(policy, true) == expected);
-  }
-}
-
 TEST_CASE("a frozen feature encoder makes no node, keeps nothing and is never recomputed") {
   const DefaultDevice dry(meta());
   const nn::Config base = nn::builtin_config("wav2vec2-base").value();

@@ -5,15 +5,21 @@ from pathlib import Path
 
 import torch
 from make_cases import (
+    DEBERTA,
+    DEBERTA_V2,
+    SEW_D,
     WAV2VEC2_BASE,
     WAV2VEC2_LARGE,
     Case,
     audio,
+    edit_config,
     given,
     join,
     legacy_name,
     main,
+    tagged_text,
     targets,
+    text,
 )
 from safetensors.torch import load_file, save_file
 
@@ -75,6 +81,54 @@ CASES = {
         join(audio(610, masked=False), targets(11)),
         mode="eval",
         shard_size="12KB",
+    ),
+    "deberta_old_regression": Case(
+        "Version 1 with gamma and beta, absolute positions, types, one term, and one label.",
+        "DebertaForSequenceClassification",
+        DEBERTA
+        | NARROW
+        | {
+            "num_labels": 1,
+            "position_biased_input": True,
+            "type_vocab_size": 2,
+            "pos_att_type": ["p2c"],
+            "max_relative_positions": 4,
+        },
+        join(text(9, 12, token_types=True), given(labels=[0.5, -2.0])),
+        rewrites=[use_legacy_names, edit_config(pos_att_type="P2C")],
+    ),
+    "deberta_v2_narrow_masked_lm": Case(
+        "Narrow embeddings, own position projections, a grouped tanh convolution, no buckets.",
+        "DebertaV2ForMaskedLM",
+        DEBERTA_V2
+        | NARROW
+        | {
+            "embedding_size": 7,
+            "share_att_key": False,
+            "position_buckets": -1,
+            "max_relative_positions": 5,
+            "conv_kernel_size": 5,
+            "conv_groups": 3,
+            "conv_act": "tanh",
+            "pad_token_id": None,
+        },
+        tagged_text(11, 6, classes=47),
+        shard_size="8KB",
+        rewrites=[edit_config(pos_att_type="p2c|c2p")],
+    ),
+    "sew_d_classification": Case(
+        "Squeeze factor 3, no feature projection, layers mixed by learned weights.",
+        "SEWDForSequenceClassification",
+        SEW_D
+        | NARROW
+        | {
+            "conv_dim": [6, 10, 10, 12],
+            "squeeze_factor": 3,
+            "num_conv_pos_embeddings": 5,
+            "use_weighted_layer_sum": True,
+            "classifier_proj_size": 7,
+        },
+        join(audio(591, 591, masked=False), given(labels=[1, 0])),
     ),
 }
 

@@ -22,11 +22,6 @@ Reduction reduction_in(const nn::Config& config, Reduction fallback) {
 
 }  // namespace
 
-nn::LinearOptions standard_linear(const nn::Config& config) {
-  return {.weight_init = nn::init::normal(config.number("initializer_range", 0.02)),
-          .bias_init = nn::init::constant(0)};
-}
-
 CtcObjective::CtcObjective(const nn::Config& config, int64_t classes, const CtcOptions& defaults)
     : classes_(classes),
       loss_{.blank = config.integer("pad_token_id", defaults.blank, 0),
@@ -58,11 +53,12 @@ Targets CtcObjective::random_targets(int64_t batch, int64_t frames, int64_t leng
   return targets;
 }
 
-CtcHead::CtcHead(nn::Module* owner, const nn::Config& config, int64_t width)
+CtcHead::CtcHead(nn::Module* owner, const nn::Config& config, int64_t width,
+                 Reduction usual_reduction)
     : dropout_(owner, "dropout", config.probability("final_dropout", 0.1)),
       projection_(owner, "lm_head", width, config.integer("vocab_size", 32),
                   standard_linear(config)),
-      objective_(config, projection_.weight.size(0), {.reduction = Reduction::sum}) {}
+      objective_(config, projection_.weight.size(0), {.reduction = usual_reduction}) {}
 
 nn::ModelOutput CtcHead::operator()(nn::ModelOutput output, const nn::ModelInput& input) const {
   output.logits = projection_(dropout_(output.last_hidden_state));
@@ -81,15 +77,17 @@ UtteranceClassifier::UtteranceClassifier(nn::Module* owner, const nn::Config& co
       classifier_(owner, "classifier", projector_.weight.size(0), std::ssize(config.labels()),
                   standard_linear(config)) {}
 
-nn::ModelOutput UtteranceClassifier::operator()(nn::ModelOutput output,
-                                                const nn::ModelInput& input) const {
+nn::ModelOutput UtteranceClassifier::operator()(nn::ModelOutput output, const nn::ModelInput& input,
+                                                int64_t squeeze) const {
   if (!input.targets.empty()) fail("a classification head takes labels, not targets");
   // Means commute with weighted sums and the projector, so each runs on one vector a row.
   Tensor pooled;
   if (mixes_layers()) {
+    Lengths lengths = output.lengths;
+    for (int64_t& length : lengths) length /= squeeze;
     const Tensors shares = unbind(softmax(layer_weights_));
     for (size_t i = 0; i < shares.size(); ++i) {
-      const Tensor part = shares[i] * mean_by_length(output.hidden_states.at(i), output.lengths);
+      const Tensor part = shares[i] * mean_by_length(output.hidden_states.at(i), lengths);
       pooled = i == 0 ? part : pooled + part;
     }
   } else {

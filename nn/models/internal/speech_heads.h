@@ -1,15 +1,12 @@
 #pragma once
 
 #include <encore/nn/dropout.h>
-#include <encore/nn/linear.h>
+#include <encore/nn/models/internal/standard_layers.h>
 #include <encore/nn/models/model.h>
 
 // Heads for speech encoders. Their weights belong directly to the model that owns them.
 
 namespace encore::internal {
-
-/// transformers' way to start a linear layer: small normal weights, and no bias yet.
-nn::LinearOptions standard_linear(const nn::Config& config);
 
 /// A CTC loss as a config sets it up.
 class CtcObjective {
@@ -27,7 +24,7 @@ class CtcObjective {
 
 class CtcHead {
  public:
-  CtcHead(nn::Module* owner, const nn::Config& config, int64_t width);
+  CtcHead(nn::Module* owner, const nn::Config& config, int64_t width, Reduction usual_reduction);
 
   /// Adds logits and, given targets, the loss.
   nn::ModelOutput operator()(nn::ModelOutput output, const nn::ModelInput& input) const;
@@ -45,8 +42,10 @@ class UtteranceClassifier {
 
   /// Whether it reads every layer's hidden state.
   bool mixes_layers() const { return layer_weights_.defined(); }
-  /// Adds logits and, given labels, the loss.
-  nn::ModelOutput operator()(nn::ModelOutput output, const nn::ModelInput& input) const;
+  /// Adds logits and, given labels, the loss. A hidden state's position stands for `squeeze`
+  /// frames.
+  nn::ModelOutput operator()(nn::ModelOutput output, const nn::ModelInput& input,
+                             int64_t squeeze) const;
   Tensor random_labels(int64_t batch) const;
 
  private:

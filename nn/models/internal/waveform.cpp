@@ -40,12 +40,14 @@ FeatureEncoder::Layer::Layer(Module* parent, std::string name, int64_t in, int64
   if (norm == Norm::layer) layer_norm.emplace(this, "layer_norm", out);
 }
 
-FeatureEncoder::FeatureEncoder(Module* parent, std::string name, const Config& config)
+FeatureEncoder::FeatureEncoder(Module* parent, std::string name, const Config& config,
+                               const Layout& layout)
     : Module(parent, std::move(name)),
-      activation_(activation_in(config, "feat_extract_activation", "gelu")) {
-  const std::vector<int64_t> widths = config.integers("conv_dim", std::vector<int64_t>(7, 512));
-  const std::vector<int64_t> taps = config.integers("conv_kernel", {10, 3, 3, 3, 3, 2, 2});
-  const std::vector<int64_t> strides = config.integers("conv_stride", {5, 2, 2, 2, 2, 2, 2});
+      activation_(activation_in(config, "feat_extract_activation", "gelu")),
+      shortest_(layout.least_frames) {
+  const std::vector<int64_t> widths = config.integers("conv_dim", layout.widths);
+  const std::vector<int64_t> taps = config.integers("conv_kernel", layout.taps);
+  const std::vector<int64_t> strides = config.integers("conv_stride", layout.strides);
   if (widths.empty() || taps.size() != widths.size() || strides.size() != widths.size()) {
     config.reject("conv_dim", "it, conv_kernel and conv_stride must be lists of one length");
   }
@@ -109,10 +111,11 @@ Padded FeatureEncoder::operator()(const Tensor& audio, const Lengths& lengths) c
 }
 
 PositionalConv::PositionalConv(Module* parent, std::string name, const Config& config,
-                               int64_t width)
+                               int64_t width, int64_t stride)
     : Module(parent, std::move(name)),
       taps_(config.integer("num_conv_pos_embeddings", 128)),
       groups_(positional_groups(config, width)),
+      stride_(stride),
       bias_(this, "conv.bias", {width}, init::constant(0)),
       // One gain for each tap, which starts as the expected norm of that tap's directions.
       gain_(this, "conv.parametrizations.weight.original0", {1, 1, taps_},
@@ -122,9 +125,10 @@ PositionalConv::PositionalConv(Module* parent, std::string name, const Config& c
       activation_(activation_in(config, "feat_extract_activation", "gelu")) {}
 
 Tensor PositionalConv::operator()(const Tensor& x) const {
-  const Tensor y =
-      conv1d(x, weight_norm(direction_, gain_), bias_, {.padding = taps_ / 2, .groups = groups_});
-  return activation_(slice(y, 1, 0, x.size(1)));  // an even kernel makes one frame too many
+  const Tensor y = conv1d(x, weight_norm(direction_, gain_), bias_,
+                          {.stride = stride_, .padding = taps_ / 2, .groups = groups_});
+  return activation_(
+      slice(y, 1, 0, x.size(1) / stride_));  // the padding may make one frame too many
 }
 
 FrameMasking::FrameMasking(nn::Module* owner, const Config& config, int64_t width)

@@ -16,7 +16,13 @@ namespace encore::internal {
 /// Strided convolutions from samples to frames.
 class FeatureEncoder : public nn::Module {
  public:
-  FeatureEncoder(Module* parent, std::string name, const nn::Config& config);
+  struct Layout {
+    /// Of each layer, unless the config says.
+    std::vector<int64_t> widths, taps, strides;
+    /// What the rest of the model needs of a row.
+    int64_t least_frames = 1;
+  };
+  FeatureEncoder(Module* parent, std::string name, const nn::Config& config, const Layout& layout);
 
   /// [batch, samples] to [batch, frames, channels]. Each row runs by itself, cut to its length: so
   /// padding cannot leak into a norm, and the wide first layer never holds the whole batch.
@@ -24,7 +30,7 @@ class FeatureEncoder : public nn::Module {
 
   int64_t channels() const;
   int64_t frames(int64_t samples) const;
-  /// The samples that make one frame.
+  /// The samples that make the least frames.
   int64_t shortest_input() const { return shortest_; }
 
  private:
@@ -42,18 +48,19 @@ class FeatureEncoder : public nn::Module {
 
   nn::List<Layer> layers_{this, "conv_layers"};
   Activation activation_;
-  int64_t shortest_ = 1;
+  int64_t shortest_;
 };
 
 /// A wide, grouped, weight-normalised convolution that stands in for position embeddings.
 class PositionalConv : public nn::Module {
  public:
-  PositionalConv(Module* parent, std::string name, const nn::Config& config, int64_t width);
+  PositionalConv(Module* parent, std::string name, const nn::Config& config, int64_t width,
+                 int64_t stride = 1);
 
   Tensor operator()(const Tensor& x) const;
 
  private:
-  int64_t taps_, groups_;
+  int64_t taps_, groups_, stride_;
   nn::Parameter bias_, gain_, direction_;
   Activation activation_;
 };
