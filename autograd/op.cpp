@@ -1,5 +1,5 @@
 #include <encore/autograd/internal/interception.h>
-#include <encore/autograd/internal/node.h>
+#include <encore/autograd/internal/pass.h>
 #include <encore/autograd/internal/record.h>
 #include <encore/autograd/op.h>
 #include <encore/core/internal/map.h>
@@ -56,6 +56,12 @@ const Tensor& BackwardArgs::output(size_t index) const {
     fail(node_.op->name(), ": backward uses output ", index, ", which the op's reads() leaves out");
   }
   return value;
+}
+
+bool BackwardArgs::add_in_place(size_t input, DType dtype,
+                                const std::function<void(const Tensor&)>& add) const {
+  return totals_ != nullptr && needs(input) && this->dtype(input) == dtype &&
+         totals_->add_in_place(node_.inputs[input], add);
 }
 
 const Shape& BackwardArgs::shape(size_t input) const { return node_.inputs.at(input).shape; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <utility>
@@ -13,8 +14,9 @@
 namespace encore {
 
 namespace internal {
+class GradientTotals;
 class Node;
-}
+}  // namespace internal
 
 /// For each input of an op, whether it needs a gradient.
 using Needs = std::vector<bool>;
@@ -48,8 +50,13 @@ class Reads {
 /// What an op's backward is given.
 class BackwardArgs {
  public:
-  BackwardArgs(const internal::Node& node, const Needs& needs, Tensors grads, Tensors values)
-      : node_(node), needs_(needs), grads_(std::move(grads)), values_(std::move(values)) {}
+  BackwardArgs(const internal::Node& node, const Needs& needs, Tensors grads, Tensors values,
+               internal::GradientTotals* totals = nullptr)
+      : node_(node),
+        needs_(needs),
+        grads_(std::move(grads)),
+        values_(std::move(values)),
+        totals_(totals) {}
 
   /// The gradient of an output, with any strides. Zeros if the loss does not depend on it.
   Tensor grad(size_t output = 0) const;
@@ -65,10 +72,16 @@ class BackwardArgs {
   DType dtype(size_t input) const;
   Device device(size_t input) const;
 
+  /// Spares a buffer. If the input already has a total that this gradient would be added to, dense
+  /// and of `dtype`, calls `add` to do that in place and returns true. The op then leaves that
+  /// gradient undefined.
+  bool add_in_place(size_t input, DType dtype, const std::function<void(const Tensor&)>& add) const;
+
  private:
   const internal::Node& node_;
   const Needs& needs_;
   Tensors grads_, values_;
+  internal::GradientTotals* totals_;
 };
 
 /// A differentiable function, the library's or a user's.

@@ -34,9 +34,16 @@ class Gather final : public Op {
 
   Tensors backward(const BackwardArgs& args) const override {
     const Tensor grad = dense(args.grad());
-    const Tensor table = filled(args.shape(0), 0, compute_type(grad.dtype()), grad.device());
-    if (grad.numel() > 0) backend_of(grad).scatter_add(arguments(table, args.input(1), grad));
-    if (frozen_row_) fill(select(table, 0, *frozen_row_), 0);
+    const auto add_to = [&](const Tensor& table) {
+      const Tensor frozen = frozen_row_ ? select(table, 0, *frozen_row_) : Tensor();
+      const Tensor before = frozen_row_ ? copy_as(frozen, frozen.dtype()) : Tensor();
+      if (grad.numel() > 0) backend_of(grad).scatter_add(arguments(table, args.input(1), grad));
+      if (frozen_row_) map_into(frozen, Formula::copy, {before});
+    };
+    const DType wide = compute_type(grad.dtype());
+    if (args.add_in_place(0, wide, add_to)) return {};
+    const Tensor table = filled(args.shape(0), 0, wide, grad.device());
+    add_to(table);
     return {table};
   }
 

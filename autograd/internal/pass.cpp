@@ -63,9 +63,14 @@ Tensor run_hooks(Hooks hooks, Tensor grad) {  // NOLINT(performance-unnecessary-
   return grad;
 }
 
+/// Threads may train on shared weights.
+std::mutex& mutex_of(const Tensor& leaf) {
+  static std::mutex mutexes[61];
+  return mutexes[std::hash<const void*>()(&leaf.data()) % std::size(mutexes)];
+}
+
 void add_to_leaf(const Tensor& leaf, Tensor grad) {
-  static std::mutex mutex;  // threads may train on shared weights
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(mutex_of(leaf));
   AutogradData& data = *leaf.data().autograd;
   if (!data.requires_grad) return;
   grad = checked("backward", std::move(grad), leaf.shape(), leaf.dtype(), leaf.device());
@@ -77,7 +82,7 @@ void add_to_leaf(const Tensor& leaf, Tensor grad) {
   }
 }
 
-class Pass {
+class Pass final : GradientTotals {
  public:
   Pass(const Tensors* targets, bool retain_tape) : targets_(targets), retain_tape_(retain_tape) {}
 
@@ -175,6 +180,26 @@ class Pass {
     }
   }
 
+  bool add_in_place(const Edge& edge, const std::function<void(const Tensor&)>& add) override {
+    if (thread_state().detect_anomaly) return false;  // it checks each gradient by itself
+    const Sum& sum = sums_.at(address_of(edge));
+    if (sum.grad.defined()) {
+      if (!is_sole_owner(sum.grad)) return false;
+      add(sum.grad);
+      return true;
+    }
+    if (edge.source || targets_ != nullptr || sum.pending > 1) return false;
+    const std::lock_guard lock(mutex_of(edge.leaf));
+    const AutogradData& data = *edge.leaf.data().autograd;
+    if (!data.requires_grad || !data.hooks.empty() || !data.grad.defined() ||
+        !data.grad.is_contiguous() || data.grad.dtype() != edge.dtype) {
+      return false;
+    }
+    data.grad.data().storage->mark_written();
+    add(data.grad);
+    return true;
+  }
+
   /// The value at one of a step's positions: from the node's own pin, or else from the schedule.
   Tensor take(const Schedule::Step& step, size_t position, const Pin& own) {
     if (own) return own.get(*step.node->op);
@@ -230,7 +255,7 @@ class Pass {
       counters().backward_flops += node.op->backward_flops(node.flops, task.needs);
     const RestoreThreadState restore;
     thread_state().enter_op();
-    return node.op->backward({node, task.needs, std::move(grads), std::move(values)});
+    return node.op->backward({node, task.needs, std::move(grads), std::move(values), this});
   }
 
   void differentiate(const Schedule::Step& step, Task& task) {

@@ -1,8 +1,17 @@
 #pragma once
 
-#include <encore/core/tensor.h>
+#include <encore/autograd/internal/node.h>
 
 namespace encore::internal {
+
+/// The sums that a pass adds gradients to, for `BackwardArgs::add_in_place`.
+class GradientTotals {
+ public:
+  virtual bool add_in_place(const Edge& edge, const std::function<void(const Tensor&)>& add) = 0;
+
+ protected:
+  ~GradientTotals() = default;
+};
 
 /// Runs one backward pass from `roots`, whose gradients are `seeds`. With `targets` it returns
 /// their gradients, and runs only the nodes on the way to them. Without, it adds to the gradient of
