@@ -1,5 +1,6 @@
 #include <utility>
 
+#include <encore/nn/dropout.h>
 #include <encore/nn/models/internal/disentangled_encoder.h>
 #include <encore/nn/models/internal/waveform.h>
 #include <encore/nn/models/sew_d.h>
