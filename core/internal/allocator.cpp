@@ -78,7 +78,7 @@ void* Allocator::allocate(int64_t bytes) {
     lock.unlock();
     if (budget && reclaimer->reclaim(device, short_by)) continue;
     if (cause.empty())
-      cause = message("would pass the ", budget == ceiling ? "budget" : "limit", " of ", ceiling);
+      cause = message("would pass the ", ceiling < limit ? "budget" : "limit", " of ", ceiling);
     throw OutOfMemory(message("out of memory on ", backend_.name(), ": ", bytes,
                               " bytes on top of ", live, " live ", cause,
                               budget ? ", and the tape can drop nothing more; use a smaller batch "
