@@ -22,6 +22,7 @@ encore_io_find(soxr soxr.h libsoxr-dev)
 encore_io_find(curl curl/curl.h libcurl4-openssl-dev)
 encore_io_find(crypto openssl/evp.h libssl-dev)
 encore_io_find(unistring unicase.h libunistring-dev)
+encore_io_find(pcre2-32 pcre2.h libpcre2-dev)
 encore_io_find(archive archive.h libarchive-dev)
 encore_io_find(yaml-cpp yaml-cpp/yaml.h libyaml-cpp-dev)
 

@@ -71,7 +71,7 @@ class Tokenizer {
   Encoding encode_words(std::span<const std::string> words,
                         const EncodeOptions& options = {}) const;
   /// Rows of at most `max_length` tokens that between them hold all of `text`, each sharing
-  /// `overlap` tokens with the row before.
+  /// `overlap` tokens with the row before, or half of its text where that has no more.
   std::vector<Encoding> encode_windows(std::string_view text, int64_t max_length,
                                        int64_t overlap) const;
   /// The same for `pair`, with the whole of `text` in every row: a question and its context.
@@ -84,6 +84,8 @@ class Tokenizer {
 
   /// Ids that have no token, as the spare rows of a model's embedding do, give no text.
   std::string decode(std::span<const int64_t> ids, const DecodeOptions& options = {}) const;
+  /// The text of tokens that are spelled as `token` gives them.
+  std::string join(std::span<const std::string> tokens) const;
 
   /// A token as the vocabulary spells it, such as `▁the`.
   std::optional<std::string> token(int64_t id) const;

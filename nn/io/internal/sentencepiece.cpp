@@ -18,7 +18,7 @@ constexpr std::string_view space_mark = "\u2581";
 
 // Field numbers in sentencepiece_model.proto.
 constexpr uint32_t model_piece = 1, model_trainer = 2, model_normalizer = 3, model_denormalizer = 5;
-constexpr uint32_t piece_text = 1, piece_kind = 3, trainer_unknown_text = 44;
+constexpr uint32_t piece_text = 1, piece_score = 2, piece_kind = 3, trainer_unknown_text = 44;
 constexpr uint32_t normalizer_rules = 2, normalizer_dummy_prefix = 3, normalizer_extra_spaces = 4;
 
 std::string text_in(pbf_reader part, uint32_t field, std::string value = {}) {
@@ -29,6 +29,10 @@ std::string text_in(pbf_reader part, uint32_t field, std::string value = {}) {
 int32_t number_in(pbf_reader part, uint32_t field, int32_t value) {
   while (part.next(field, pbf_wire_type::varint)) value = part.get_int32();
   return value;
+}
+
+float score_in(pbf_reader piece) {
+  return piece.next(piece_score, pbf_wire_type::fixed32) ? piece.get_float() : 0;
 }
 
 /// Of a piece such as `<0xE2>`.
@@ -75,9 +79,11 @@ void SentencePiece::parse(const std::string& model, const std::string& source) {
       const std::string& piece = pieces_.emplace_back(text_in(part, piece_text));
       const Kind kind = kinds_.emplace_back(static_cast<Kind>(number_in(part, piece_kind, 1)));
       if (piece.empty() || (kind == Kind::byte && !byte_of(piece))) reject(source);
+      scores_.push_back(score_in(part));
     } else if (field == model_trainer) {
       unknown_text_ = text_in(part, trainer_unknown_text, unknown_text_);
     } else if (field == model_normalizer) {
+      character_map_ = text_in(part, normalizer_rules);
       adds_first_space_ = number_in(part, normalizer_dummy_prefix, 1) != 0;
       removes_extra_spaces_ = number_in(part, normalizer_extra_spaces, 1) != 0;
     } else if (field == model_denormalizer && !text_in(part, normalizer_rules).empty()) {
