@@ -89,7 +89,7 @@ class TableReader {
         keys = std::move(row_keys);
         positions = locate_all(keys, line);
       }
-      rows.push_back(make_row(positions, line, [&](size_t at) -> std::optional<std::string> {
+      rows.push_back(make_row(positions, line, [&](size_t at, bool) -> std::optional<std::string> {
         const Json& value = object[keys[at]];
         if (value.is_structured()) {
           fail(place(line), ": \"", keys[at], "\" must be a string, not an ", value.type_name());
@@ -116,9 +116,9 @@ class TableReader {
              width(header), ": ", remedy);
       };
       if (width(fields) > width(header)) wrong_width("quote any field that holds the separator");
-      rows.push_back(make_row(positions, records.line(), [&](size_t at) {
+      rows.push_back(make_row(positions, records.line(), [&](size_t at, bool is_prose) {
         if (at >= fields.size()) wrong_width("complete the row or remove it");
-        return fields[at];
+        return is_prose ? records.exact_fields()[at] : fields[at];
       }));
     }
     return rows;
@@ -173,8 +173,9 @@ class TableReader {
   TableRow make_row(const Positions& positions, int64_t line, const CellAt& cell_at) const {
     TableRow row{.cells = std::vector<std::optional<std::string>>(columns_.size()), .line = line};
     for (size_t i = 0; i < columns_.size(); ++i) {
-      if (positions[i]) row.cells[i] = cell_at(*positions[i]);
-      if (columns_[i].required && (!row.cells[i] || row.cells[i]->empty())) {
+      const bool is_prose = columns_[i].is_prose;
+      if (positions[i]) row.cells[i] = cell_at(*positions[i], is_prose);
+      if (columns_[i].required && (!row.cells[i] || (row.cells[i]->empty() && !is_prose))) {
         fail(place(line), ": the ", own_names_[i], " is empty; fill it in or remove the row");
       }
     }

@@ -15,6 +15,8 @@ struct Column {
   std::vector<std::string> names;
   /// Whether every row must have a value that is not empty.
   bool required = false;
+  /// Text for a model. It may be empty even if required, and keeps the white space inside quotes.
+  bool is_prose = false;
 };
 
 struct TableRow {

@@ -14,10 +14,11 @@ Records::Records(std::string_view text, char delimiter, std::string source, int6
 bool Records::next() {
   while (!rest_.empty()) {
     fields_.clear();
+    exact_fields_.clear();
     line_ = next_line_;
-    bool blank = true;
+    bool blank = rest_.substr(0, 3) != "\"\"\n" && rest_ != "\"\"";
     for (bool more = true; more;) {
-      fields_.push_back(take_field());
+      fields_.emplace_back(strip(exact_fields_.emplace_back(take_field())));
       blank = blank && fields_.back().empty();
       more = rest_.starts_with(delimiter_);
       if (!rest_.empty()) rest_.remove_prefix(1);
@@ -50,7 +51,7 @@ std::string Records::take_field() {
       if (delimiter_ != '\t' || breaks == 0 || inside.find('\t') == nowhere) {
         next_line_ += breaks;
         rest_.remove_prefix(skip_spaces(close + 1));
-        return replace_all(strip(inside), "\"\"", "\"");
+        return replace_all(inside, "\"\"", "\"");
       }
     }
     if (delimiter_ != '\t') {

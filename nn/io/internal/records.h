@@ -16,9 +16,12 @@ class Records {
  public:
   Records(std::string_view text, char delimiter, std::string source, int64_t first_line = 1);
 
-  /// Moves to the next record that is not blank. Returns false at the end.
+  /// Moves to the next record that is not blank. Returns false at the end. A line of only `""` is
+  /// not blank: it is how a table of one column holds an empty value.
   bool next();
   const std::vector<std::string>& fields() const { return fields_; }
+  /// With the white space that stands inside quotes.
+  const std::vector<std::string>& exact_fields() const { return exact_fields_; }
   /// Where the record starts.
   int64_t line() const { return line_; }
 
@@ -30,7 +33,7 @@ class Records {
   std::string_view rest_;
   char delimiter_;
   std::string source_;
-  std::vector<std::string> fields_;
+  std::vector<std::string> fields_, exact_fields_;
   int64_t line_ = 0, next_line_;
 };
 
