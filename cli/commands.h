@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,6 +28,8 @@ struct CommonFlags {
 
 /// Applies the thread count, seed and memory limit, and returns the device.
 Device set_up(const CommonFlags& flags, bool dry_run = false);
+/// From each `--column KEY=NAME`.
+std::map<std::string, std::string> column_names(const std::vector<std::string>& assignments);
 
 struct StudyFlags {
   std::string model;
@@ -44,6 +47,16 @@ struct TranscribeFlags {
   int64_t batch = 1;
 };
 Status transcribe(const CommonFlags& common, const TranscribeFlags& flags);
+
+struct PredictFlags {
+  std::string model, table;
+  std::vector<std::string> texts, columns;
+  std::optional<std::string> pair;
+  std::optional<int64_t> max_length;
+  int64_t batch = 1, candidates = 5, longest_answer = 15;
+  bool whole_words = false;
+};
+Status predict(const CommonFlags& common, const PredictFlags& flags);
 
 struct DumpFlags {
   std::string folder, out, policy = "none";

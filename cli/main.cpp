@@ -160,6 +160,38 @@ CLI::App& add_transcribe(CLI::App& app, CommonFlags& common, TranscribeFlags& fl
   return command;
 }
 
+CLI::App& add_predict(CLI::App& app, CommonFlags& common, PredictFlags& flags) {
+  CLI::App& command =
+      add_command(app, common, "predict", "Classify or tag text, answer questions or fill masks",
+                  "my-classifier \"A fine film.\"");
+  command.add_option("model", flags.model, "A model folder or a hub name")->required();
+  // Collected one at a time, since CLI11 would read a text in brackets as a list.
+  CLI::Option* texts = command.add_option("text", flags.texts, "Texts, or questions")
+                           ->allow_extra_args(false)
+                           ->expected(1, 1 << 20);
+  CLI::Option* data = command.add_option("--data", flags.table, "A CSV, TSV or JSON Lines table")
+                          ->excludes(texts)
+                          ->type_name("TABLE");
+  command.add_option("--pair", flags.pair, "The second text, or the context, for every text")
+      ->excludes(data);
+  add_repeatable(command, "--column", flags.columns, "KEY=NAME",
+                 "The table's name for text or text_pair")
+      ->check(accepted_by(check_assignment))
+      ->needs(data);
+  add_count(command, "--batch", flags.batch, "Rows to run at once; default: 1", 1 << 20);
+  add_count(command, "--max-length", flags.max_length,
+            "Tokens in a row or window; default: the model's", INT32_MAX);
+  add_count(command, "--candidates", flags.candidates, "For each mask; default: 5", INT32_MAX);
+  add_count(command, "--max-answer-length", flags.longest_answer, "In tokens; default: 15",
+            INT32_MAX);
+  command.add_flag("--whole-words", flags.whole_words, "Give each word the tag of its first token");
+  add_model_flags(command, common);
+  command.callback([&] {
+    if (flags.texts.empty() && flags.table.empty()) throw CLI::RequiredError("A text, or --data,");
+  });
+  return command;
+}
+
 CLI::App& add_dump(CLI::App& app, CommonFlags& common, DumpFlags& flags) {
   CLI::App& command = add_command(
       app, common, "dump", "Write a case's outputs and gradients, to compare with PyTorch's",
@@ -185,9 +217,11 @@ Status run(int argc, char** argv) {
   CommonFlags common;
   StudyFlags study_flags;
   TranscribeFlags transcribe_flags;
+  PredictFlags predict_flags;
   DumpFlags dump_flags;
   const CLI::App& study_command = add_study(app, common, study_flags);
   const CLI::App& transcribe_command = add_transcribe(app, common, transcribe_flags);
+  const CLI::App& predict_command = add_predict(app, common, predict_flags);
   const CLI::App& dump_command = add_dump(app, common, dump_flags);
   const CLI::App& selftest_command = add_command(
       app, common, "selftest", "Check every kernel against a plain reference", "--device cuda");
@@ -200,9 +234,11 @@ Status run(int argc, char** argv) {
   }
   if (study_command.parsed()) return study(common, study_flags);
   if (transcribe_command.parsed()) return transcribe(common, transcribe_flags);
+  if (predict_command.parsed()) return predict(common, predict_flags);
   if (dump_command.parsed()) return dump(common, dump_flags);
   if (selftest_command.parsed()) return selftest(common);
-  print_message("error", "a command is required: study, transcribe, dump or selftest; see --help");
+  print_message("error",
+                "a command is required: study, transcribe, predict, dump or selftest; see --help");
   return bad_usage;
 }
 

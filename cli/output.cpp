@@ -42,7 +42,13 @@ JsonLine& JsonLine::add_json(std::string_view key, std::string_view json) {
   return *this;
 }
 
-void JsonLine::print() const { print_line("{" + members_ + "}"); }
+void JsonLine::print() const { print_line(text()); }
+
+std::string json_list(const std::vector<std::string>& values) {
+  std::string items;
+  for (const std::string& value : values) items += message(items.empty() ? "" : ", ", value);
+  return "[" + items + "]";
+}
 
 void print_line(std::string_view line) {
   const std::string text = message(line, "\n");

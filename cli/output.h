@@ -19,13 +19,17 @@ class JsonLine {
   }
   JsonLine& add_null(std::string_view key) { return add_json(key, "null"); }
   JsonLine& add_list(std::string_view key, const std::vector<std::string>& texts);
+  /// `json` is a value that is already JSON, from `text` or `json_list`.
+  JsonLine& add_json(std::string_view key, std::string_view json);
+  std::string text() const { return "{" + members_ + "}"; }
   void print() const;
 
  private:
-  JsonLine& add_json(std::string_view key, std::string_view json);
-
   std::string members_;
 };
+
+/// Of values that are already JSON.
+std::string json_list(const std::vector<std::string>& values);
 
 /// Writes a line to standard output at once. An error if it cannot.
 void print_line(std::string_view line);

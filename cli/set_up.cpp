@@ -13,4 +13,12 @@ Device set_up(const CommonFlags& flags, bool dry_run) {
   return device;
 }
 
+std::map<std::string, std::string> column_names(const std::vector<std::string>& assignments) {
+  std::map<std::string, std::string> names;
+  for (const std::string& text : assignments) {
+    names[text.substr(0, text.find('='))] = text.substr(text.find('=') + 1);
+  }
+  return names;
+}
+
 }  // namespace encore::cli

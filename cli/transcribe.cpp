@@ -1,5 +1,3 @@
-#include <map>
-
 #include <encore/cli/commands.h>
 #include <encore/cli/output.h>
 #include <encore/nn/io/hub.h>
@@ -15,11 +13,7 @@ std::vector<io::SpeechRow> rows_to_transcribe(const TranscribeFlags& flags) {
   std::vector<io::SpeechRow> rows;
   for (const std::string& file : flags.files) rows.push_back({file, file});
   if (flags.manifest.empty()) return rows;
-  std::map<std::string, std::string> columns;
-  for (const std::string& column : flags.columns) {
-    columns[column.substr(0, column.find('='))] = column.substr(column.find('=') + 1);
-  }
-  return io::read_speech_manifest(flags.manifest, columns);
+  return io::read_speech_manifest(flags.manifest, column_names(flags.columns));
 }
 
 /// Gathers clips into batches, and prints their texts in order.

@@ -1,0 +1,180 @@
+#include <encore/cli/commands.h>
+#include <encore/cli/output.h>
+#include <encore/nn/io/hub.h>
+#include <encore/nn/io/predictor.h>
+#include <encore/nn/io/table.h>
+#include <encore/ops/autocast.h>
+
+namespace encore::cli {
+namespace {
+
+using nn::Head;
+
+/// The cells are the text and its pair. Texts from the command line have their number as `line`.
+std::vector<io::TableRow> rows_to_predict(const PredictFlags& flags, Head head) {
+  std::vector<io::TableRow> rows;
+  for (const std::string& text : flags.texts)
+    rows.push_back({{text, flags.pair}, std::ssize(rows) + 1});
+  if (flags.table.empty()) return rows;
+  io::Column text{.names = {"text"}, .required = true, .is_prose = true};
+  io::Column pair{.names = {"text_pair"}, .is_prose = true};
+  if (head == Head::question_answering) {
+    text.names.emplace_back("question");
+    pair.names.emplace_back("context");
+    pair.required = true;
+  }
+  return io::read_table(flags.table, {text, pair}, column_names(flags.columns));
+}
+
+std::string place_of(const PredictFlags& flags, int64_t line) {
+  return flags.table.empty() ? message("text ", line) : message(flags.table, ", line ", line);
+}
+
+std::string entities_as_json(const std::vector<io::Entity>& entities) {
+  std::vector<std::string> items;
+  items.reserve(entities.size());
+  for (const io::Entity& entity : entities) {
+    items.push_back(JsonLine()
+                        .add("entity_group", entity.label)
+                        .add("score", entity.score)
+                        .add("word", entity.word)
+                        .add("start", entity.begin)
+                        .add("end", entity.end)
+                        .text());
+  }
+  return json_list(items);
+}
+
+/// A list for one mask, and a list of lists for several.
+std::string candidates_as_json(const std::vector<std::vector<io::Candidate>>& masks) {
+  std::vector<std::string> lists;
+  for (const std::vector<io::Candidate>& candidates : masks) {
+    std::vector<std::string> items;
+    items.reserve(candidates.size());
+    for (const io::Candidate& candidate : candidates) {
+      items.push_back(JsonLine()
+                          .add("token", candidate.id)
+                          .add("token_str", candidate.token)
+                          .add("score", candidate.score)
+                          .add("sequence", candidate.sequence)
+                          .text());
+    }
+    lists.push_back(json_list(items));
+  }
+  return lists.size() == 1 ? lists[0] : json_list(lists);
+}
+
+JsonLine as_json(const io::Prediction& result, Head head, const std::vector<std::string>& labels) {
+  JsonLine line;
+  if (head == Head::token_classification)
+    return line.add_json("entities", entities_as_json(result.entities));
+  if (head == Head::masked_lm)
+    return line.add_json("candidates", candidates_as_json(result.candidates));
+  if (head == Head::question_answering) {
+    line.add("answer", result.answer).add("score", result.score);
+    return line.add("start", result.begin).add("end", result.end);
+  }
+  JsonLine scores;
+  for (size_t i = 0; i < labels.size(); ++i) scores.add(labels[i], result.scores[i]);
+  return line.add("label", result.label)
+      .add("score", result.score)
+      .add_json("scores", scores.text());
+}
+
+std::string as_text(const io::Prediction& result, Head head) {
+  if (head == Head::classification || head == Head::question_answering) {
+    return message(printable(head == Head::classification ? result.label : result.answer), "\t",
+                   fixed(result.score, 4));
+  }
+  std::string line;
+  for (const io::Entity& entity : result.entities) {
+    line += message(line.empty() ? "" : "\t", printable(entity.word), " (", printable(entity.label),
+                    " ", fixed(entity.score, 4), ")");
+  }
+  for (const std::vector<io::Candidate>& candidates : result.candidates) {
+    const char* separator = line.empty() ? "" : "\t";
+    for (const io::Candidate& candidate : candidates) {
+      line += message(separator, printable(candidate.token), " (", fixed(candidate.score, 4), ")");
+      separator = ", ";
+    }
+  }
+  return line;
+}
+
+/// Gathers texts into batches, and prints their results in order.
+class Batcher {
+ public:
+  Batcher(const io::Predictor& predictor, bool json)
+      : predictor_(predictor), labels_(predictor.model().config().labels()), json_(json) {}
+
+  void add(const io::TableRow& row) {
+    inputs_.push_back(predictor_.prepare(row.cells[0].value_or(""), row.cells[1]));
+    lines_.push_back(row.line);
+    if (inputs_.back().rows[0].dropped > 0) truncated_.push_back(row.line);
+  }
+  int64_t size() const { return std::ssize(inputs_); }
+  const std::vector<int64_t>& truncated_lines() const { return truncated_; }
+
+  void flush() {
+    const Head head = predictor_.model().head();
+    const std::vector<io::Prediction> results = predictor_(inputs_);
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (json_) {
+        JsonLine line = as_json(results[i], head, labels_);
+        line.add("line", lines_[i]).add("truncated_tokens", inputs_[i].rows[0].dropped).print();
+      } else {
+        print_line(as_text(results[i], head));
+      }
+    }
+    inputs_.clear();
+    lines_.clear();
+  }
+
+ private:
+  const io::Predictor& predictor_;
+  std::vector<std::string> labels_;
+  bool json_;
+  std::vector<io::Predictor::Input> inputs_;
+  std::vector<int64_t> lines_, truncated_;
+};
+
+}  // namespace
+
+Status predict(const CommonFlags& common, const PredictFlags& flags) {
+  const Device device = set_up(common);
+  const io::Predictor predictor(io::resolve_model(flags.model),
+                                {.device = device, .overrides = common.overrides},
+                                {.max_length = flags.max_length,
+                                 .batch = flags.batch,
+                                 .candidates = flags.candidates,
+                                 .longest_answer = flags.longest_answer,
+                                 .tag_whole_words = flags.whole_words,
+                                 .warn = false});
+  const Head head = predictor.model().head();
+  if (head == Head::question_answering && flags.table.empty() && !flags.pair) {
+    fail(flags.model, " answers questions about a context: give one with --pair, or use --data");
+  }
+  const Autocast precision(common.autocast);
+  Batcher batch(predictor, common.json);
+  Status status = success;
+  for (const io::TableRow& row : rows_to_predict(flags, head)) {
+    try {
+      batch.add(row);
+    } catch (const Error& error) {
+      // One bad row does not cost the others their results.
+      print_message("error", message(place_of(flags, row.line), ": ", error.what()));
+      status = bad_input;
+    }
+    if (batch.size() == flags.batch) batch.flush();
+  }
+  batch.flush();
+  if (const std::vector<int64_t>& lines = batch.truncated_lines(); !lines.empty()) {
+    warn(message(place_of(flags, lines[0]),
+                 lines.size() > 1 ? message(" and ", lines.size() - 1, " more were") : " was",
+                 " truncated to ", predictor.max_length(),
+                 " tokens; --max-length sets that limit"));
+  }
+  return status;
+}
+
+}  // namespace encore::cli
