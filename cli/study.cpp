@@ -47,7 +47,7 @@ struct Subject {
     Generator generator(~common.seed);  // not the stream that dropout will use
     const UseGenerator use(generator);
     input = model->random_input(flags.batch, flags.length, flags.target_length);
-    if (!training) input = {.values = input.values};
+    if (!training && model->head() != nn::Head::generation) input = {.values = input.values};
     input.values.set_requires_grad(flags.input_grad);
   }
 

@@ -29,6 +29,7 @@ constexpr std::pair<std::string_view, std::string_view> configs[]{
                               "num_hidden_layers": 16, "num_attention_heads": 4,
                               "conv_kernel_size": 31, "subsampling_factor": 4,
                               "subsampling_conv_channels": 176}})"},
+    {"t5-small", R"({"model_type": "t5", "architectures": ["T5ForConditionalGeneration"]})"},
 };
 
 }  // namespace

@@ -3,8 +3,10 @@
 #include <encore/nn/internal/weight_source.h>
 #include <encore/nn/models/conformer.h>
 #include <encore/nn/models/deberta.h>
+#include <encore/nn/models/internal/t5_settings.h>
 #include <encore/nn/models/load.h>
 #include <encore/nn/models/sew_d.h>
+#include <encore/nn/models/t5.h>
 #include <encore/nn/models/wav2vec2.h>
 
 namespace encore::nn {
@@ -19,7 +21,7 @@ struct Variant {
 
 struct Family {
   std::string_view model_type;
-  /// The encoder's name under a head.
+  /// The encoder's name under a head. Empty if no head is ever new.
   std::string prefix;
   /// The first is the bare encoder.
   std::vector<Variant> variants;
@@ -28,6 +30,8 @@ struct Family {
   std::vector<std::string_view> optional_tensors;
   /// What published files often hold for nothing, and is not worth a warning.
   std::vector<std::string_view> idle_tensors{};
+  /// Where only the weights can say what the model is: tidies them, and amends the config.
+  Config (*fit_to_weights)(const Config&, internal::StoredTensors&) = nullptr;
 };
 
 template <class M>
@@ -85,7 +89,17 @@ std::vector<Family> families() {
            "encoder",
            {{Head::none, {"ParakeetEncoder"}, make<ConformerEncoder>}},
            {},
-           {"num_batches_tracked"}}};
+           {"num_batches_tracked"}},
+          {"t5",
+           "",
+           {{Head::none, {"T5EncoderModel"}, make<T5EncoderModel>},
+            {Head::generation,
+             {"T5ForConditionalGeneration", "T5WithLMHeadModel"},
+             make<T5ForConditionalGeneration>}},
+           {},
+           {},
+           {"EncDecAttention.relative_attention_bias"},
+           internal::fit_t5_to_weights}};
 }
 
 Family family_of(const Config& config) {
@@ -145,8 +159,14 @@ std::unique_ptr<nn::Model> load_model_from(const nn::Config& config, const Weigh
   std::unique_ptr<Model> model =
       make_model(config, {.head = options.head, .device = meta(), .overrides = options.overrides});
   const Family family = family_of(model->config());
+  StoredTensors stored = source.open();
+  if (family.fit_to_weights != nullptr) {
+    model = make_model(family.fit_to_weights(model->config(), stored),
+                       {.head = model->head(), .device = meta()});
+  }
   const auto in_head = [&](const std::string& name) {
-    return model->head() != Head::none && !name.starts_with(family.prefix + ".");
+    return model->head() != Head::none && !family.prefix.empty() &&
+           !name.starts_with(family.prefix + ".");
   };
   const auto is_among = [](const std::string& name, const std::vector<std::string_view>& all) {
     return std::ranges::any_of(all, [&](auto parts) { return has_dotted_parts(name, parts); });
@@ -160,7 +180,8 @@ std::unique_ptr<nn::Model> load_model_from(const nn::Config& config, const Weigh
     return in_head(name) || is_among(name, family.optional_tensors);
   };
   const LoadReport report =
-      load_weights_from(*model, source, {family.prefix, may_be_missing, options.device, is_idle});
+      load_weights_from(*model, {source.name, [&] { return stored; }, source.stored_name},
+                        {family.prefix, may_be_missing, options.device, is_idle});
   if (const auto fresh = std::ranges::find_if(report.missing, in_head);
       fresh != report.missing.end()) {
     warn(message(source.name, " lacks ", *fresh, ", so the head is new: train it before use"));

@@ -2,6 +2,7 @@
 
 #include <encore/autograd/backward.h>
 #include <encore/autograd/grad_mode.h>
+#include <encore/nn/models/internal/generation_case.h>
 #include <encore/nn/models/reference_case.h>
 #include <encore/ops/autocast.h>
 #include <encore/ops/join.h>
@@ -11,15 +12,18 @@
 namespace encore::nn {
 namespace {
 
-/// transformers pads CTC labels with negative numbers or, for Parakeet, with the blank.
-Targets targets_in(const Tensor& labels, const Config& config) {
+/// transformers pads CTC labels with negative numbers or, for Parakeet, with the blank. A
+/// decoder's ignored labels keep their places.
+Targets targets_in(const Tensor& labels, const Model& model) {
+  const Config& config = model.config();
   const bool parakeet = config.text("model_type", "") == "parakeet_ctc";
   const int64_t padding = parakeet ? config.integer("pad_token_id", 1024, 0) : -1;
-  if (labels.rank() != 2) fail("CTC labels must be [batch, labels], got ", labels.shape());
+  if (labels.rank() != 2) fail("the labels must be [batch, labels], got ", labels.shape());
   const std::vector<int64_t> values = labels.to_vector<int64_t>();
   Targets targets(labels.size(0));
   for (size_t i = 0; i < values.size(); ++i) {
-    if (values[i] >= 0 && values[i] != padding) targets[i / labels.size(1)].push_back(values[i]);
+    if (model.head() == Head::generation || (values[i] >= 0 && values[i] != padding))
+      targets[i / labels.size(1)].push_back(values[i]);
   }
   return targets;
 }
@@ -42,8 +46,8 @@ ModelInput read_input(const std::filesystem::path& file, const Model& model) {
       input.time_mask = value;
     } else if (name != "labels") {
       fail(file.string(), ": the model takes no input named '", name, "'");
-    } else if (model.head() == Head::ctc) {
-      input.targets = targets_in(value, model.config());
+    } else if (model.head() == Head::ctc || model.head() == Head::generation) {
+      input.targets = targets_in(value, model);
     } else {
       input.labels = value;
     }
@@ -67,7 +71,6 @@ TensorMap run_case(const std::filesystem::path& folder, const CaseOptions& optio
   const Config settings = Config::read(folder / "case.json");
   const std::string mode = settings.text("mode", "eval");
   if (mode != "train" && mode != "eval") settings.reject("mode", "it must be train or eval");
-  if (settings.has("generate")) settings.reject("generate", "the model does not generate");
 
   LoadReport report;
   const std::unique_ptr<Model> model = load_model(
@@ -89,7 +92,9 @@ TensorMap run_case(const std::filesystem::path& folder, const CaseOptions& optio
   const EnableGrad recording;
   const Checkpointing policy(options.policy);
   const Autocast precision(options.autocast);
-  const ModelOutput output = (*model)(read_input(folder / "inputs.safetensors", *model));
+  const ModelInput input = read_input(folder / "inputs.safetensors", *model);
+  if (settings.has("generate")) return internal::run_generation_case(folder, *model, input);
+  const ModelOutput output = (*model)(input);
   if (output.loss.defined() && output.loss.requires_grad()) backward(output.loss);
 
   TensorMap results;
@@ -102,8 +107,12 @@ TensorMap run_case(const std::filesystem::path& folder, const CaseOptions& optio
   } else {
     results["last_hidden_state"] = output.last_hidden_state.detach();
   }
-  add_numbered(results, "hidden_states", output.hidden_states);
-  add_numbered(results, "attentions", output.attentions);
+  const std::string encoder = model->head() == Head::generation ? "encoder_" : "";
+  add_numbered(results, encoder + "hidden_states", output.hidden_states);
+  add_numbered(results, encoder + "attentions", output.attentions);
+  add_numbered(results, "decoder_hidden_states", output.decoder_hidden_states);
+  add_numbered(results, "decoder_attentions", output.decoder_attentions);
+  add_numbered(results, "cross_attentions", output.cross_attentions);
   for (const NamedTensor& parameter : model->named_parameters()) {
     if (parameter.tensor.grad().defined())
       results["grad." + stored_name(parameter)] = parameter.tensor.grad();

@@ -9,6 +9,7 @@
 #include <encore/ops/creation.h>
 #include <encore/ops/dropout.h>
 #include <encore/ops/index.h>
+#include <encore/ops/internal/decoding.h>
 #include <encore/ops/internal/op_cases.h>
 #include <encore/ops/internal/plain.h>
 #include <encore/ops/join.h>
@@ -145,6 +146,14 @@ Cases products() {
       {"linear.tiled",
        {{67, 300}, {131, 300}, {131}},
        ROW(linear(x[0], x[1], x[2])),
+       ROW(plain::matmul(x[0], transpose(x[1])) + x[2])},
+      {"linear.few_rows",
+       {{7, 37}, {20, 37}, {20}},
+       ROW(linear(x[0], x[1], x[2])),
+       ROW(plain::matmul(x[0], transpose(x[1])) + x[2])},
+      {"linear.packed_rows",
+       {{37, 19}, {20, 19}, {20}},
+       ROW(linear(transpose(contiguous(transpose(x[0]))), x[1], x[2])),
        ROW(plain::matmul(x[0], transpose(x[1])) + x[2])},
       conv_case("conv1d", {2, 12, 3}, {4, 3, 3}, {.stride = 2}),
       conv_case("conv1d.grouped", {2, 7, 4}, {6, 2, 4}, {.padding = 2, .groups = 2}),
@@ -344,6 +353,48 @@ Cases losses() {
   };
 }
 
+/// Three rows of two heads, which read a cache of four slots in no order.
+OpCase cached_attention_case(const char* name, int64_t size, const Lengths& lengths) {
+  const int64_t keys = lengths[0];
+  const auto slots = [=] { return randint(0, 4, {3, keys}); };
+  const auto from_ops = [=](const Tensors& x) {
+    const Tensor index = expand(reshape(slots(), {3, 1, keys, 1}), {3, 2, keys, size});
+    const auto rows = [&](const Tensor& cache) {
+      return flatten(transpose(gather(cache, 0, index), 1, 2), 2);
+    };
+    const AttentionOptions options{
+        .heads = 2, .key_lengths = lengths, .scale = 0.3, .bias = unsqueeze(transpose(x[3]), 1)};
+    const Tensor out = plain::attention(reshape(x[0], {3, 1, -1}), rows(x[1]), rows(x[2]), options);
+    return reshape(out, x[0].shape()).detach();
+  };
+  return {name,
+          {{3, 2, size}, {4, 2, keys + 1, size}, {4, 2, keys + 1, size}, {keys, 2}},
+          ROW(cached_attention(x[0], {x[1], x[2], slots(), tensor(lengths)}, transpose(x[3]), 0.3)),
+          from_ops};
+}
+
+/// The best three of each row, as `choose` gives them. Half floats make many ties.
+Tensor plain_choose(Tensor scores) {
+  Tensors places;
+  for (int place = 0; place < 3; ++place) {
+    const Tensor column = argmax(scores, 1);
+    const Tensor best = max(scores, 1);
+    places.push_back(stack({column.to(scores.dtype()), best, best}, 1));
+    scores = where(one_hot(column, scores.size(1), DType::boolean), -INFINITY, scores);
+  }
+  return stack(places, 1).detach();
+}
+
+Cases decoding() {
+  const ChooseArgs::Sampling sampling{0.7F, 0.8F, 20, {5, 6}};
+  return {
+      cached_attention_case("cached_attention", 5, {9, 0, 4}),
+      cached_attention_case("cached_attention.long", 36, {270, 256, 1}),
+      {"choose", {{2, 300}}, ROW(choose(x[0], 3)), ROW(plain_choose(x[0]))},
+      {"choose.sampled", {{2, 45}}, ROW(choose(x[0], 3, sampling))},
+  };
+}
+
 Tensor adamw_step(const Tensors& x) {
   const Tensor weight = copy_as(x[0], x[0].dtype());
   const Tensor mean = copy_as(x[2], compute_type(x[0].dtype()));
@@ -380,8 +431,8 @@ Cases random_and_updates() {
 
 Cases op_cases() {
   Cases all;
-  for (const auto family :
-       {elementwise, layout, reductions, products, norms, attentions, losses, random_and_updates}) {
+  for (const auto family : {elementwise, layout, reductions, products, norms, attentions, losses,
+                            decoding, random_and_updates}) {
     for (OpCase& op_case : family()) all.push_back(std::move(op_case));
   }
   return all;

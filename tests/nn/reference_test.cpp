@@ -42,10 +42,15 @@ void check_cases(std::optional<DType> autocast, double tolerance) {
   for (const fs::directory_entry& folder : fs::directory_iterator(data_path("reference/cases"))) {
     CAPTURE(folder.path().filename().string());
     const TensorMap plain = nn::run_case(folder.path(), {.autocast = autocast});
+    const TensorMap expected = load_safetensors(folder.path() / "expected.safetensors", cpu());
+    if (plain.contains("sequences")) {
+      // Half precision may change a token, and a search has no tape for a policy to act on.
+      if (!autocast) check_matches(plain, expected, tolerance);
+      continue;
+    }
     const char* logits = plain.contains("logits") ? "logits" : "start_logits";
     CHECK(plain.at(logits).dtype() == autocast.value_or(DType::f32));
-    check_matches(plain, load_safetensors(folder.path() / "expected.safetensors", cpu()),
-                  tolerance);
+    check_matches(plain, expected, tolerance);
     for (const Policy policy : {Policy::cheap, Policy::layers, Policy::sqrt}) {
       const TensorMap other = nn::run_case(folder.path(), {.policy = policy, .autocast = autocast});
       REQUIRE(other.size() == plain.size());

@@ -46,6 +46,8 @@ inline std::vector<SuiteModel> suite_models() {
     "layerdrop": 0, "residual_dropout": 0.1, "dropout_positions": 0.1}, )";
   const std::string large =
       speech + R"("feat_extract_norm": "layer", "do_stable_layer_norm": true, )";
+  const std::string t5 = R"("vocab_size": 19, "d_model": 8, "d_kv": 3, "num_heads": 2, "d_ff": 12,
+    "num_layers": 3, "num_decoder_layers": 2, "feed_forward_proj": "gated-gelu", )";
   const auto line = [](const char* type, const char* architecture, const std::string& keys,
                        int64_t length) {
     return SuiteModel{architecture,
@@ -61,6 +63,7 @@ inline std::vector<SuiteModel> suite_models() {
       line("deberta", "DebertaForMaskedLM", text, 12),
       line("deberta-v2", "DebertaV2ForQuestionAnswering", v3 + R"("conv_kernel_size": 3, )", 12),
       line("deberta-v2", "DebertaV2ForSequenceClassification", v3, 12),
+      line("t5", "T5ForConditionalGeneration", t5, 12),
   };
 }
 

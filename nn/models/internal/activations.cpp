@@ -7,8 +7,8 @@
 
 namespace encore::internal {
 
-Activation activation_in(const nn::Config& config, std::string_view key,
-                         std::string_view fallback) {
+Activation activation_named(std::string_view chosen, const nn::Config& config,
+                            std::string_view key) {
   using Named = std::pair<std::string_view, Activation>;
   const std::array known{
       Named{"gelu", gelu},
@@ -32,11 +32,15 @@ Activation activation_in(const nn::Config& config, std::string_view key,
       Named{"tanh", [](const Tensor& x) { return tanh(x); }},
       Named{"linear", [](const Tensor& x) { return x; }},
   };
-  const std::string chosen = config.text(key, fallback);
   for (const auto& [name, activation] : known) {
     if (name == chosen) return activation;
   }
   config.reject(key, "encore does not implement that activation");
+}
+
+Activation activation_in(const nn::Config& config, std::string_view key,
+                         std::string_view fallback) {
+  return activation_named(config.text(key, fallback), config, key);
 }
 
 }  // namespace encore::internal

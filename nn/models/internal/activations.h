@@ -11,5 +11,8 @@ using Activation = Tensor (*)(const Tensor&);
 
 /// The activation that a config's key names, by transformers' names.
 Activation activation_in(const nn::Config& config, std::string_view key, std::string_view fallback);
+/// For a name that was derived from the key's value.
+Activation activation_named(std::string_view chosen, const nn::Config& config,
+                            std::string_view key);
 
 }  // namespace encore::internal

@@ -1,9 +1,11 @@
+#include <encore/ops/cpu/kernels/few_rows.h>
 #include <encore/ops/cpu/kernels/lines.h>
 #include <encore/ops/cpu/kernels/product.h>
 
 namespace encore::internal::cpu_kernels {
 
 void CpuBackend::matmul(const MatmulArgs& args) {
+  if (has_few_rows(args)) return multiply_few_rows(args);
   const int64_t m = args.out.shape[1];
   const int64_t n = args.out.shape[2];
   const int64_t k = args.a.shape[2];

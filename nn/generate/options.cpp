@@ -1,0 +1,153 @@
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include <encore/nn/generate/internal/token_lists.h>
+#include <encore/nn/generate/options.h>
+#include <encore/nn/internal/json.h>
+
+namespace encore::internal {
+namespace {
+
+/// For a key whose value may have either of two types.
+Json value_of(const nn::Config& config, std::string_view key) {
+  if (!config.has(key)) return nullptr;
+  return parse_json(config.to_json(), "the config").at(std::string(key));
+}
+
+}  // namespace
+
+std::optional<std::vector<int64_t>> tokens_in(const nn::Config& config, std::string_view key) {
+  const Json value = value_of(config, key);
+  if (value.is_null()) return std::nullopt;
+  std::vector<int64_t> tokens;
+  for (const Json& token : value.is_array() ? value : Json::array({value})) {
+    if (!token.is_number_unsigned() || token.get<uint64_t>() > INT32_MAX)
+      config.reject(key, "it must be a token id, or a list of them");
+    tokens.push_back(token.get<int64_t>());
+  }
+  return tokens;
+}
+
+}  // namespace encore::internal
+
+namespace encore::nn {
+namespace {
+
+using internal::Json;
+using internal::value_of;
+
+constexpr std::array implemented{"max_new_tokens",
+                                 "max_length",
+                                 "min_new_tokens",
+                                 "min_length",
+                                 "num_beams",
+                                 "num_return_sequences",
+                                 "length_penalty",
+                                 "early_stopping",
+                                 "no_repeat_ngram_size",
+                                 "repetition_penalty",
+                                 "suppress_tokens",
+                                 "do_sample",
+                                 "temperature",
+                                 "top_k",
+                                 "top_p",
+                                 "decoder_start_token_id",
+                                 "eos_token_id"};
+
+/// These change no token.
+constexpr std::array harmless{"pad_token_id", "bos_token_id", "use_cache", "output_scores",
+                              "return_dict_in_generate"};
+
+/// Each with the value, as JSON, at which it does nothing.
+constexpr std::array<std::pair<const char*, const char*>, 21> not_implemented{{
+    {"bad_words_ids", "[]"},
+    {"begin_suppress_tokens", "[]"},
+    {"constraints", "[]"},
+    {"diversity_penalty", "0"},
+    {"encoder_no_repeat_ngram_size", "0"},
+    {"encoder_repetition_penalty", "1"},
+    {"epsilon_cutoff", "0"},
+    {"eta_cutoff", "0"},
+    {"exponential_decay_length_penalty", "null"},
+    {"force_words_ids", "[]"},
+    {"forced_bos_token_id", "null"},
+    {"forced_eos_token_id", "null"},
+    {"guidance_scale", "1"},
+    {"max_time", "null"},
+    {"min_p", "0"},
+    {"num_beam_groups", "1"},
+    {"penalty_alpha", "0"},
+    {"renormalize_logits", "false"},
+    {"sequence_bias", "[]"},
+    {"stop_strings", "[]"},
+    {"typical_p", "1"},
+}};
+
+Stopping stopping_in(const Config& config) {
+  const Json value = value_of(config, "early_stopping");
+  if (value == "never") return Stopping::exact;
+  if (!value.is_null() && !value.is_boolean())
+    config.reject("early_stopping", "it must be true, false or never");
+  return value == true ? Stopping::early : Stopping::heuristic;
+}
+
+GenerationOptions options_in(const Config& config) {
+  for (const auto& [key, neutral] : not_implemented) {
+    if (config.has(key) && value_of(config, key) != Json::parse(neutral))
+      config.reject(key, "encore does not implement that setting; set it to null");
+  }
+  GenerationOptions options;
+  // `max_length` and `min_length` count the start token, and give way to the other two.
+  options.max_new_tokens = config.has("max_new_tokens")
+                               ? config.integer("max_new_tokens", 0)
+                               : config.integer("max_length", options.max_new_tokens + 1, 2) - 1;
+  options.min_new_tokens = config.integer(
+      "min_new_tokens", std::max<int64_t>(config.integer("min_length", 0, 0) - 1, 0), 0);
+  options.beams = config.integer("num_beams", options.beams);
+  options.results = config.integer("num_return_sequences", options.results);
+  options.length_penalty = config.number("length_penalty", options.length_penalty);
+  options.stopping = stopping_in(config);
+  options.no_repeat_ngram = config.integer("no_repeat_ngram_size", options.no_repeat_ngram, 0);
+  options.repetition_penalty = config.number("repetition_penalty", options.repetition_penalty);
+  if (options.repetition_penalty <= 0) config.reject("repetition_penalty", "it must be above 0");
+  options.banned_tokens =
+      internal::tokens_in(config, "suppress_tokens").value_or(options.banned_tokens);
+  options.sample = config.flag("do_sample", options.sample);
+  if (options.sample) {
+    options.temperature = config.number("temperature", options.temperature);
+    if (options.temperature <= 0) config.reject("temperature", "it must be above 0");
+    options.top_k = config.integer("top_k", options.top_k, 0);
+    options.top_p = config.probability("top_p", options.top_p);
+  }
+  if (config.has("decoder_start_token_id"))
+    options.start_token = config.integer("decoder_start_token_id", 0, 0);
+  options.end_tokens = internal::tokens_in(config, "eos_token_id");
+  return options;
+}
+
+}  // namespace
+
+bool is_generation_setting(std::string_view key) {
+  const auto is_it = [&](std::string_view known) { return known == key; };
+  return std::ranges::any_of(implemented, is_it) || std::ranges::any_of(harmless, is_it) ||
+         std::ranges::any_of(not_implemented, [&](const auto& row) { return is_it(row.first); });
+}
+
+GenerationOptions read_generation_options(const std::filesystem::path& folder,
+                                          const std::vector<std::string>& overrides) {
+  std::error_code ignored;
+  const std::filesystem::path file = folder / "generation_config.json";
+  Config config =
+      Config::read(std::filesystem::exists(file, ignored) ? file : folder / "config.json");
+  for (const std::string& assignment : overrides) {
+    config = config.with(assignment);
+    if (const std::string key = assignment.substr(0, assignment.find('='));
+        !is_generation_setting(key)) {
+      fail("cannot set ", key, ": generation has no such setting; check its spelling");
+    }
+  }
+  return options_in(config);
+}
+
+}  // namespace encore::nn

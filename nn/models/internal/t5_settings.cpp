@@ -1,0 +1,103 @@
+#include <algorithm>
+#include <cmath>
+
+#include <encore/core/internal/kernel_args.h>
+#include <encore/nn/generate/internal/token_lists.h>
+#include <encore/nn/models/internal/t5_settings.h>
+
+namespace encore::internal {
+namespace {
+
+/// Not transformers' key: its `tie_word_embeddings` would also switch the scaling off.
+constexpr std::string_view own_head_key = "has_own_lm_head";
+
+bool same_values(const StoredTensor& a, const StoredTensor& b) {
+  return a.shape == b.shape &&
+         to_bytes(a.read(cpu()).to(DType::f32)) == to_bytes(b.read(cpu()).to(DType::f32));
+}
+
+}  // namespace
+
+T5Settings::T5Settings(const nn::Config& config)
+    : vocabulary(config.integer("vocab_size", 32128)),
+      width(config.integer("d_model", 512)),
+      heads(config.integer("num_heads", 8)),
+      head_size(config.integer("d_kv", 64)),
+      inner_width(config.integer("d_ff", 2048)),
+      encoder_layers(config.integer("num_layers", 6)),
+      decoder_layers(config.integer("num_decoder_layers", encoder_layers)),
+      buckets(config.integer("relative_attention_num_buckets", 32, 4)),
+      farthest(config.integer("relative_attention_max_distance", 128)),
+      dropout(config.probability("dropout_rate", 0.1)),
+      epsilon(config.number("layer_norm_epsilon", 1e-6)),
+      init_factor(config.number("initializer_factor", 1)) {
+  if (head_size > max_head_size)
+    config.reject("d_kv", message("it must be at most ", max_head_size));
+  if (encoder_layers > 10'000) config.reject("num_layers", "it must be at most 10000");
+  if (decoder_layers > 10'000) config.reject("num_decoder_layers", "it must be at most 10000");
+  if (epsilon < 0) config.reject("layer_norm_epsilon", "it cannot be negative");
+  if (farthest <= buckets / 2) {
+    config.reject("relative_attention_max_distance",
+                  "it must be more than half of relative_attention_num_buckets");
+  }
+
+  std::string name = config.text("feed_forward_proj", "relu");
+  gated = name.starts_with("gated-");
+  if (gated) name = name == "gated-gelu" ? "gelu_new" : name.substr(name.find('-') + 1);
+  // These two follow from `feed_forward_proj`, unless the file says otherwise.
+  const bool derived = config.is_overridden("feed_forward_proj");
+  if (!derived || config.is_overridden("is_gated_act")) gated = config.flag("is_gated_act", gated);
+  const bool named =
+      config.has("dense_act_fn") && (!derived || config.is_overridden("dense_act_fn"));
+  activation = named ? activation_in(config, "dense_act_fn", name)
+                     : activation_named(name, config, "feed_forward_proj");
+
+  const bool says_tied = config.flag("tie_word_embeddings", true);
+  tied = !config.flag(own_head_key, false) && says_tied;
+  scales_outputs = config.flag("scale_decoder_outputs", true) && says_tied;
+
+  const auto checked = [&](std::string_view key, int64_t token) {
+    if (token >= vocabulary)
+      config.reject(key, message("the vocabulary has no token ", token, ", only ", vocabulary));
+    return token;
+  };
+  const auto token = [&](std::string_view key, int64_t fallback) {
+    return checked(key, config.integer(key, fallback, 0));
+  };
+  pad_token = token("pad_token_id", 0);
+  boundaries.start = token("decoder_start_token_id", pad_token);
+  for (const int64_t end : tokens_in(config, "eos_token_id").value_or(std::vector<int64_t>{1}))
+    boundaries.ends.push_back(checked("eos_token_id", end));
+}
+
+int64_t T5Settings::bucket(int64_t offset, bool both_ways) const {
+  const int64_t count = both_ways ? buckets / 2 : buckets;
+  const int64_t first = both_ways && offset > 0 ? count : 0;
+  const int64_t distance = both_ways ? std::abs(offset) : std::max<int64_t>(-offset, 0);
+  const int64_t exact = count / 2;
+  if (distance < exact) return first + distance;
+  // In float, step by step as the published models did: some distances lie on a bucket's edge.
+  const auto range =
+      static_cast<float>(std::log(static_cast<double>(farthest) / static_cast<double>(exact)));
+  const float share = std::log(static_cast<float>(distance) / static_cast<float>(exact)) / range;
+  const auto beyond = static_cast<int64_t>(share * static_cast<float>(count - exact));
+  return first + std::min(exact + beyond, count - 1);
+}
+
+nn::Config fit_t5_to_weights(const nn::Config& config, StoredTensors& stored) {
+  const std::string shared = "shared.weight";
+  const std::string head = "lm_head.weight";
+  for (const char* copy : {"encoder.embed_tokens.weight", "decoder.embed_tokens.weight"}) {
+    if (const auto node = stored.extract(copy)) stored.try_emplace(shared, node.mapped());
+  }
+  if (!stored.contains(head) || !config.flag("tie_word_embeddings", true) ||
+      config.flag(own_head_key, false))
+    return config;
+  const bool is_only_copy = stored.try_emplace(shared, stored.at(head)).second;
+  if (!is_only_copy && !same_values(stored.at(shared), stored.at(head)))
+    return config.with(message(own_head_key, "=true"));
+  stored.erase(head);
+  return config;
+}
+
+}  // namespace encore::internal

@@ -1,0 +1,70 @@
+#include <encore/nn/generate/generator.h>
+#include <encore/nn/models/t5.h>
+#include <encore/tests/cuda_host/parity.h>
+#include <encore/tests/cuda_host/runtime.h>
+
+namespace encore::test {
+namespace {
+
+using namespace internal;
+
+TEST_CASE("cuda kernels: attention over a cache, in one tile and in several") {
+  for (const Shape& sizes : {Shape{3, 7}, {64, 300}, {256, 5}}) {
+    const int64_t size = sizes[0], keys = sizes[1];
+    for (const DType dtype : {DType::f32, DType::bf16}) {
+      check_against_cpu(dtype, [&](Trial& on) {
+        const Shape rows{3, 2, size}, cache{2, 2, keys + 2, size};
+        const View q = on.input(rows, dtype), k = on.input(cache, dtype),
+                   v = on.input(cache, dtype);
+        View slots = on.input(on.integers(3 * keys, 0, 1), {3, keys}, DType::i64);
+        const View bias = on.strided_input({2, keys}, {keys + 3, 1}, DType::f32);
+        on->cached_attention({q, on.output(rows, dtype), k, v, slots, {}, bias, 0.1});
+        slots.strides = {1, 0};
+        const View lengths = on.input(std::vector<int64_t>{keys - 1, 0, 1}, {3}, DType::i64);
+        on->cached_attention({q, on.output(rows, dtype), k, v, slots, lengths, {}, 0.1});
+      });
+    }
+  }
+}
+
+TEST_CASE("cuda kernels: choosing among ties, bans and NaN") {
+  for (const int64_t n : {3, 700}) {
+    check_against_cpu(DType::f32, [&](Trial& on) {
+      std::vector<float> values = on.noise(3 * n, 3);
+      for (float& value : values) value = value < -1 ? -INFINITY : std::round(value);
+      std::fill_n(values.begin(), n, -INFINITY);
+      const View scores = on.input(values, {3, n}, DType::f32);
+      for (const ChooseArgs::Sampling& sampling :
+           {ChooseArgs::Sampling{1, 1, 0, {1, 2}}, {2, 0.6F, 30, {1, 3}}}) {
+        on->choose({scores, on.output({3, 4, 3}, DType::f32), true, sampling});
+      }
+      values[n + 1] = NAN;
+      on->choose({on.input(values, {3, n}, DType::f32), on.output({3, 4, 3}, DType::f32)});
+    });
+  }
+}
+
+TEST_CASE("a step of generation makes one small copy to the host") {
+  const DefaultDevice there(cuda());
+  const nn::T5ForConditionalGeneration model(nn::Config::parse(
+      R"({"vocab_size": 500, "d_model": 8, "d_kv": 4, "num_heads": 2, "d_ff": 8, "num_layers": 1})"));
+  const Tensor ids = tensor<int64_t>({5, 9, 0, 7, 3, 1}, {2, 3}, cpu());
+  for (nn::GenerationOptions options : {nn::GenerationOptions{.repetition_penalty = 2},
+                                        {.beams = 3, .no_repeat_ngram = 2},
+                                        {.sample = true, .top_p = 0.9}}) {
+    const auto copies_for = [&](int64_t steps) {
+      options.min_new_tokens = options.max_new_tokens = steps;
+      const cuda_host::Downloads before = cuda_host::downloads();
+      nn::SequenceGenerator(model, options)(ids, {2, 3});
+      const cuda_host::Downloads after = cuda_host::downloads();
+      return cuda_host::Downloads{after.count - before.count, after.bytes - before.bytes};
+    };
+    const cuda_host::Downloads one = copies_for(1), four = copies_for(4);
+    CHECK(four.count - one.count == 3);
+    // Twelve bytes for each choice of each row.
+    CHECK(four.bytes - one.bytes == 3 * 12 * (options.beams == 1 ? 2 : 6 * 6));
+  }
+}
+
+}  // namespace
+}  // namespace encore::test
