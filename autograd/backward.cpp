@@ -1,4 +1,6 @@
 #include <encore/autograd/backward.h>
+#include <encore/autograd/internal/budget.h>
+#include <encore/autograd/internal/node.h>
 #include <encore/autograd/internal/pass.h>
 #include <encore/core/internal/map.h>
 
@@ -25,11 +27,23 @@ Tensors seed_for(std::string_view caller, const Tensor& output, const Tensor& se
   return {internal::dense(seed, output.dtype())};
 }
 
+/// Outside the scope of any budget, a pass keeps to the one that its tape was recorded under.
+Tensors run(std::string_view caller, const Tensor& output, const Tensors* targets,
+            const BackwardOptions& options) {
+  const internal::Node* node = output.requires_grad() ? output.data().autograd->node.get() : nullptr;
+  std::optional<internal::BudgetScope> own;
+  if (node != nullptr && node->budget && internal::BudgetScope::current() == nullptr)
+    own.emplace(*node->budget);
+  if (internal::BudgetScope* budget = internal::BudgetScope::current(); budget && node)
+    budget->add_device(output.device());
+  return internal::run_backward({output}, seed_for(caller, output, options.seed), targets,
+                                options.retain_tape);
+}
+
 }  // namespace
 
 void backward(const Tensor& output, const BackwardOptions& options) {
-  internal::run_backward({output}, seed_for("backward", output, options.seed), nullptr,
-                         options.retain_tape);
+  run("backward", output, nullptr, options);
 }
 
 Tensors grad(const Tensor& output, const Tensors& inputs, const BackwardOptions& options) {
@@ -38,8 +52,7 @@ Tensors grad(const Tensor& output, const Tensors& inputs, const BackwardOptions&
       fail("grad: input ", i, " needs no gradient: call set_requires_grad() before using it");
     }
   }
-  return internal::run_backward({output}, seed_for("grad", output, options.seed), &inputs,
-                                options.retain_tape);
+  return run("grad", output, &inputs, options);
 }
 
 }  // namespace encore

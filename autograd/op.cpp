@@ -1,5 +1,8 @@
+#include <encore/autograd/internal/budget.h>
 #include <encore/autograd/internal/interception.h>
 #include <encore/autograd/internal/pass.h>
+#include <encore/autograd/internal/node.h>
+#include <encore/autograd/internal/observation.h>
 #include <encore/autograd/internal/record.h>
 #include <encore/autograd/op.h>
 #include <encore/core/internal/map.h>
@@ -20,10 +23,27 @@ void check_one_device(const Op& op, const Tensors& inputs) {
   }
 }
 
+/// A budget learns from the weights where the model is.
+void note_device(internal::BudgetScope& budget, const Tensors& inputs) {
+  for (const Tensor& input : inputs) {
+    if (input.defined() && (input.requires_grad() || internal::is_parameter(input)))
+      budget.add_device(input.device());
+  }
+}
+
 Tensors run_and_record(std::unique_ptr<const Op> op, const Tensors& inputs) {
   const internal::ThreadState caller = internal::thread_state();
+  if (internal::BudgetScope* budget = internal::BudgetScope::current()) note_device(*budget, inputs);
+  internal::Observation* const observation = internal::Observation::of_ops();
+  internal::Label label = observation != nullptr ? observation->label(inputs) : nullptr;
+  if (observation != nullptr)
+    observation->begin({Phase::forward, op->name(), internal::text_of(label)});
   Tensors outputs = internal::run_forward(*op, inputs);
   const int64_t flops = op->flops(inputs);
+  if (observation != nullptr) {
+    observation->note_outputs(inputs, outputs);
+    observation->end({Phase::forward, op->name(), internal::text_of(label)}, flops);
+  }
   if (flops > 0 && !caller.inside_op) internal::counters().forward_flops += flops;
   if (caller.detect_anomaly && !inputs.empty()) {
     for (size_t i = 0; i < std::min(outputs.size(), op->first_private_output()); ++i) {
@@ -31,7 +51,7 @@ Tensors run_and_record(std::unique_ptr<const Op> op, const Tensors& inputs) {
     }
   }
   if (caller.observer != nullptr) caller.observer->on_op(*op, inputs, outputs);
-  if (caller.grad_enabled) internal::record(std::move(op), flops, inputs, outputs);
+  if (caller.grad_enabled) internal::record(std::move(op), flops, std::move(label), inputs, outputs);
   return outputs;
 }
 

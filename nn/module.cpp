@@ -55,6 +55,12 @@ Tensor as_parameter(const Tensor& value) {
   return value;
 }
 
+/// Lets observers name the module whose weight an op reads. A tied weight keeps its first owner.
+struct PathOf {
+  std::string operator()() const { return module->path(); }
+  const Module* module;
+};
+
 Module& owner_of(Module* owner, const std::string& name) {
   if (owner == nullptr) fail("'", name, "' needs a module to belong to: pass this");
   return *owner;
@@ -69,6 +75,11 @@ Module::Module(Module* parent, std::string name) {
 Module::~Module() {
   if (parent_ != nullptr) std::erase(parent_->children_, this);
   for (Module* child : children_) child->parent_ = nullptr;
+  for (const NamedTensor& entry : tensors_) {
+    internal::AutogradData* data = entry.tensor.data().autograd.get();
+    const PathOf* owner = data != nullptr ? data->module_name.target<PathOf>() : nullptr;
+    if (owner != nullptr && owner->module == this) data->module_name = nullptr;
+  }
 }
 
 void Module::check_new_name(const std::string& name) const {
@@ -94,6 +105,8 @@ void Module::add_module(std::string name, Module& child) {
 
 Tensor Module::add_tensor(NamedTensor entry) {
   check_new_name(entry.name);
+  if (!entry.is_buffer && !entry.tensor.data().autograd->module_name)
+    entry.tensor.data().autograd->module_name = PathOf{this};
   return tensors_.emplace_back(std::move(entry)).tensor;
 }
 

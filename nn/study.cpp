@@ -4,6 +4,7 @@
 
 #include <encore/autograd/backward.h>
 #include <encore/autograd/grad_mode.h>
+#include <encore/autograd/observer.h>
 #include <encore/autograd/tape_stats.h>
 #include <encore/core/memory.h>
 #include <encore/core/random.h>
@@ -53,7 +54,10 @@ class Study {
   }
 
   StudyResult run() const {
-    StudyResult result = measure();
+    clear_gradients();
+    const Tensors moments = optimizer_state();
+    const Checkpointing policy(options_.policy);
+    StudyResult result = measure(moments);
     if (device_ == meta()) return result;
     result.gradient_digest = gradient_digest(module_);
     std::vector<double> seconds(std::max(options_.steps, 0));
@@ -70,31 +74,57 @@ class Study {
   }
 
   /// With everything frozen there is no backward to run.
-  static void finish(const Tensor& loss) {
+  static void finish(const Tensor& loss, Observer* observer) {
+    std::optional<Observing> scope;
+    if (observer != nullptr) scope.emplace(*observer);
     if (loss.requires_grad()) backward(loss);
   }
 
-  StudyResult measure() const {
+  /// As `Optimizer` has it: in f32 for a half parameter. Only its size matters.
+  Tensors optimizer_state() const {
+    Tensors moments;
+    for (const Tensor& weight : module_.parameters()) {
+      for (int i = 0; weight.requires_grad() && i < options_.optimizer_moments; ++i)
+        moments.push_back(empty(weight.shape(), compute_type(weight.dtype()), weight.device()));
+    }
+    return moments;
+  }
+
+  /// Null if there is neither an observer nor a rule.
+  std::unique_ptr<Observing> observe(Observer* observer) const {
+    static Observer nobody;
+    if (observer == nullptr && !options_.keep) return nullptr;
+    return std::make_unique<Observing>(observer != nullptr ? *observer : nobody, options_.keep);
+  }
+
+  /// Backward gets a scope of its own, so that the rule's region closes before it.
+  Tensor forward(Observer* observer) const {
+    const std::unique_ptr<Observing> scope = observe(observer);
+    return forward_();
+  }
+
+  StudyResult measure(const Tensors& moments) const {
     StudyResult result;
+    for (const Tensor& moment : moments) result.optimizer_bytes += moment.bytes();
     for (const Tensor& parameter : module_.parameters())
       result.parameter_bytes += parameter.bytes();
     int64_t buffer_bytes = 0;
     for (const NamedTensor& entry : module_.state())
       buffer_bytes += entry.is_buffer ? entry.tensor.bytes() : 0;
 
-    clear_gradients();
     reset_peak_memory(device_);
     const TapeStats before = tape_stats();
-    const Tensor loss = forward_();
-    result.saved_bytes = memory_stats(device_).live_bytes - result.parameter_bytes - buffer_bytes;
+    const Tensor loss = forward(options_.observer);
+    result.saved_bytes = memory_stats(device_).live_bytes - result.parameter_bytes - buffer_bytes - result.optimizer_bytes;
     result.weight_cast_bytes = memory_stats(device_).weight_cast_bytes;
     result.tape_nodes = (tape_stats() - before).live_nodes;
-    finish(loss);
+    finish(loss, options_.observer);
     const TapeStats step = tape_stats() - before;
     result.peak_bytes = memory_stats(device_).peak_bytes;
     result.forward_flops = step.forward_flops;
     result.flops = step.forward_flops + step.backward_flops;
     result.recomputed_flops = step.recomputed_flops;
+    result.replayed_nodes = step.replayed_nodes;
     return result;
   }
 
@@ -102,7 +132,7 @@ class Study {
     device_.synchronize();
     const auto start = std::chrono::steady_clock::now();
     clear_gradients();
-    finish(forward_());
+    finish(forward(nullptr), nullptr);
     device_.synchronize();
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
@@ -120,7 +150,6 @@ StudyResult study(Module& module, const std::function<Tensor()>& forward,
   Generator generator(options.seed);
   const UseGenerator own_generator(generator);
   const GradMode mode(options.backward);
-  const Checkpointing policy(options.policy);
   const Study subject(module, forward, options);
   try {
     StudyResult result = subject.run();

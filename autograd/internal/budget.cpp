@@ -2,6 +2,8 @@
 #include <utility>
 
 #include <encore/autograd/internal/budget.h>
+#include <encore/autograd/internal/observation.h>
+#include <encore/autograd/internal/pool.h>
 
 namespace encore::internal {
 
@@ -22,6 +24,16 @@ std::optional<int64_t> BudgetScope::ceiling(Device device, int64_t live_bytes) c
   return applies ? std::optional(bytes_) : std::nullopt;
 }
 
-bool BudgetScope::reclaim(Device, int64_t) { return false; }
+bool BudgetScope::reclaim(Device device, int64_t short_by) {
+  const std::lock_guard lock(budget_mutex());
+  const std::shared_ptr<Value> value = Pool::of(device).choose(short_by);
+  if (!value) return false;
+  if (Observation* observation = Observation::current()) {
+    const Node& node = value->maker->node;
+    observation->drop({node.op->name(), node.flops, value->bytes, text_of(node.label)});
+  }
+  drop(*value);
+  return true;
+}
 
 }  // namespace encore::internal

@@ -1,6 +1,9 @@
+#include <algorithm>
 #include <utility>
 
+#include <encore/autograd/internal/claims.h>
 #include <encore/autograd/internal/node.h>
+#include <encore/autograd/internal/observation.h>
 #include <encore/core/internal/thread_state.h>
 
 namespace encore::internal {
@@ -21,14 +24,16 @@ void release_in_a_loop(std::vector<Edge>& edges) {
   while (!pending.empty()) {
     const std::shared_ptr<Node> node = std::move(pending.back());
     pending.pop_back();
-    if (node.use_count() == 1) take_sources(node->inputs);
+    if (node.use_count() > 1) continue;
+    node->recipe.reset();
+    take_sources(node->inputs);
   }
 }
 
 }  // namespace
 
 const Tensor& Pin::get(const Op& reader) const {
-  if (value_.data().storage->version() != version_) {
+  if (has_changed()) {
     fail(reader.name(), ": a tensor of shape ", value_.shape(), " that its gradient needs was ",
          "changed in place after forward; run backward before changing it, or run forward again");
   }
@@ -50,6 +55,7 @@ Node::Node(std::unique_ptr<const Op> operation, int64_t forward_flops)
     : op(std::move(operation)), sequence(sequence_counter++), flops(forward_flops) {}
 
 Node::~Node() {
+  recipe.reset();
   release_in_a_loop(inputs);
   if (joined_) --counters().live_nodes;
 }
@@ -61,6 +67,7 @@ void Node::join_tape() {
 }
 
 void Node::use_up() {
+  recipe.reset();
   op.reset();
   release_in_a_loop(inputs);
   for (Output& output : outputs) {
@@ -81,6 +88,20 @@ Tensors run_forward(const Op& op, const Tensors& inputs) {
     if (!output.defined()) fail(op.name(), ": forward returned an undefined tensor");
     if (!output.is_only_handle() || output.data().autograd) output = output.detach();
   }
+  return outputs;
+}
+
+Tensors run_replay(const Node& node, const Tensors& inputs, const Node& reader) {
+  Observation* const observation = Observation::of_ops();
+  const OpInfo info{Phase::replay, node.op->name(), text_of(node.label), reader.op->name()};
+  if (observation != nullptr) observation->begin(info);
+  Tensors outputs = run_forward(*node.op, inputs);
+  ++counters().replayed_nodes;
+  counters().recomputed_flops += node.flops;
+  const auto shape_of = [](const Output& output) -> const Shape& { return output.layout.shape; };
+  if (!std::ranges::equal(outputs, node.outputs, {}, &Tensor::shape, shape_of))
+    fail(node.op->name(), ": forward gave other shapes when replayed; an op must be pure");
+  if (observation != nullptr) observation->end(info, node.flops);
   return outputs;
 }
 

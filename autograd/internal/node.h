@@ -2,9 +2,12 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include <encore/autograd/hooks.h>
@@ -15,7 +18,11 @@
 
 namespace encore::internal {
 
+struct Recipe;
 struct Region;
+/// A module's dotted name. Null where nothing observes.
+using Label = std::shared_ptr<const std::string>;
+inline std::string_view text_of(const Label& label) { return label ? *label : std::string_view(); }
 using Hooks = std::vector<std::shared_ptr<GradHook>>;
 
 /// What autograd knows of a tensor.
@@ -27,6 +34,8 @@ struct AutogradData {
   /// Its module keeps it alive, so pinning it costs nothing.
   bool is_parameter = false;
   // Of a leaf:
+  /// Set while it belongs to a module.
+  std::function<std::string()> module_name;
   Tensor grad;
   Hooks hooks;
 };
@@ -43,6 +52,9 @@ class Pin {
       : value_(value.detach()), version_(value.data().storage->version()) {}
 
   explicit operator bool() const { return value_.defined(); }
+  bool has_changed() const {
+    return value_.defined() && value_.data().storage->version() != version_;
+  }
   /// An error that names `reader` if the value has changed.
   const Tensor& get(const Op& reader) const;
 
@@ -106,6 +118,12 @@ class Node : public std::enable_shared_from_this<Node> {
   const int64_t flops;
   /// The innermost region that was open when it was recorded.
   std::shared_ptr<const Region> region;
+  Label label;
+  /// Set if it was recorded under a budget. It then has claims in place of most pins, and regions
+  /// do not replay it.
+  std::unique_ptr<Recipe> recipe;
+  /// The budget for a backward pass from here: its own, or else the least among its ancestors'.
+  std::optional<int64_t> budget;
 
   /// Every input is pinned or can be rebuilt, so `forward` can run again.
   bool is_replayable = false;
@@ -124,11 +142,15 @@ uint64_t next_sequence();
 struct Counters {
   std::atomic<int64_t> live_nodes{0}, created_nodes{0}, replayed_nodes{0};
   std::atomic<int64_t> forward_flops{0}, backward_flops{0}, recomputed_flops{0};
+  /// The values and recipes that budgets have looked at, to choose what to drop.
+  std::atomic<int64_t> budget_steps{0};
 };
 Counters& counters();
 
 /// Runs an op's forward unrecorded. Each result is a handle of its own, with no history.
 Tensors run_forward(const Op& op, const Tensors& inputs);
+/// The same for a node whose outputs the backward of `reader` lacks.
+Tensors run_replay(const Node& node, const Tensors& inputs, const Node& reader);
 
 [[noreturn]] void fail_tape_used();
 

@@ -4,8 +4,11 @@
 #include <unordered_set>
 
 #include <encore/autograd/grad_mode.h>
+#include <encore/autograd/internal/claims.h>
 #include <encore/autograd/internal/interception.h>
+#include <encore/autograd/internal/observation.h>
 #include <encore/autograd/internal/pass.h>
+#include <encore/autograd/internal/rebuild.h>
 #include <encore/autograd/internal/schedule.h>
 #include <encore/core/internal/map.h>
 #include <encore/core/internal/thread_state.h>
@@ -34,6 +37,7 @@ void accumulate(Tensor& total, Tensor part) {
   }
   if (!is_sole_owner(total)) std::swap(total, part);
   if (is_sole_owner(total)) {
+    total.data().storage->mark_written();  // a backward may pass on a value that the tape knows
     map_into(total, Formula::add, {total, part});
   } else {
     total = map_like(total, Formula::add, {total, part});
@@ -97,7 +101,7 @@ class Pass final : GradientTotals {
       }
       auto task = tasks_.begin();
       for (const Schedule::Step& step : schedule_.steps) {
-        step.is_replay ? replay(step) : differentiate(step, *task++);
+        step.is_replay ? replay(step, *task->node) : differentiate(step, *task++);
       }
       return results();
     } catch (...) {
@@ -224,17 +228,11 @@ class Pass final : GradientTotals {
     return values;
   }
 
-  void replay(const Schedule::Step& step) {
+  void replay(const Schedule::Step& step, const Node& reader) {
     const Node& node = *step.node;
-    if (node.is_used()) fail_tape_used();
-    const Tensors outputs = run_forward(*node.op, take_values(step, Reads::everything(), false));
-    ++counters().replayed_nodes;
-    counters().recomputed_flops += node.flops;
+    if (node.is_used() || reader.is_used()) fail_tape_used();
+    const Tensors outputs = run_replay(node, take_values(step, Reads::everything(), false), reader);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      if (outputs.size() != node.outputs.size() ||
-          outputs[i].shape() != node.outputs[i].layout.shape) {
-        fail(node.op->name(), ": forward gave other shapes when replayed; an op must be pure");
-      }
       const int32_t use = schedule_.uses[step.first_use + node.inputs.size() + i];
       if (use != Schedule::no_value && schedule_.values[use].readers > 0) {
         schedule_.values[use].pin = Pin(outputs[i]);
@@ -243,16 +241,15 @@ class Pass final : GradientTotals {
   }
 
   /// The gradients of the task's inputs. What it read and was given is let go on return.
-  Tensors input_grads(const Schedule::Step& step, const Task& task) {
+  Tensors input_grads(const Task& task, Tensors values, int64_t& flops) {
     const Node& node = *task.node;
-    Tensors values = take_values(step, node.op->reads(task.needs), true);
     Tensors grads(node.outputs.size());
     for (size_t i = 0; i < grads.size(); ++i) {
       if (auto sum = sums_.extract(&node.outputs[i])) grads[i] = std::move(sum.mapped().grad);
     }
     if (std::ranges::none_of(grads, &Tensor::defined)) return {};
-    if (node.flops > 0)
-      counters().backward_flops += node.op->backward_flops(node.flops, task.needs);
+    if (node.flops > 0) flops = node.op->backward_flops(node.flops, task.needs);
+    counters().backward_flops += flops;
     const RestoreThreadState restore;
     thread_state().enter_op();
     return node.op->backward({node, task.needs, std::move(grads), std::move(values), this});
@@ -261,15 +258,24 @@ class Pass final : GradientTotals {
   void differentiate(const Schedule::Step& step, Task& task) {
     Node& node = *task.node;
     if (node.is_used()) fail_tape_used();  // by a pass that a hook ran
-    Tensors grads = input_grads(step, task);
+    const Reads reads = node.op->reads(task.needs);
+    Tensors values = node.recipe ? gather_values(node, reads) : take_values(step, reads, true);
+    Observation* const observation = Observation::of_ops();
+    const OpInfo info{Phase::backward, node.op->name(), text_of(node.label)};
+    if (observation != nullptr) observation->begin(info);
+    int64_t flops = 0;
+    Tensors grads = input_grads(task, std::move(values), flops);
     if (grads.size() > node.inputs.size()) {
       fail(node.op->name(), ": backward returned ", grads.size(), " gradients for ",
            node.inputs.size(), " inputs");
     }
     grads.resize(node.inputs.size());
     if (!retain_tape_) {
+      node.recipe.reset();
       for (Edge& edge : node.inputs) edge.pin = {};
       for (Output& output : node.outputs) output.pin = {};
+    } else if (node.recipe) {
+      drop_rebuilt_outputs(node);
     }
     for (size_t i = 0; i < grads.size(); ++i) {
       if (!task.needs[i]) continue;
@@ -277,6 +283,7 @@ class Pass final : GradientTotals {
         check_finite(*node.op, "the gradient of input", i, grads[i]);
       deliver(node.op->name(), node.inputs[i], std::move(grads[i]));
     }
+    if (observation != nullptr) observation->end(info, flops);
     if (!retain_tape_) node.use_up();
     task.node.reset();
   }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <encore/autograd/internal/claims.h>
 #include <encore/autograd/internal/record.h>
 #include <encore/autograd/internal/region.h>
 #include <encore/autograd/policy.h>
@@ -14,7 +15,7 @@ bool needs_grad(const Tensor& x) { return x.defined() && x.requires_grad(); }
 
 /// Positions, masks and casts of frozen weights need no gradient, but are worth dropping too.
 bool deserves_recipe(const Op& op, const Tensors& inputs) {
-  if (!current_region() && !policy_is_cheap()) return false;
+  if (!current_region() && !policy_is_cheap() && !current_policy().budget_bytes()) return false;
   return inputs.empty() || (op.kind() == Op::Kind::cast && is_parameter(inputs[0]));
 }
 
@@ -39,6 +40,12 @@ bool has_recipe(const Edge& edge, const Tensor& value) {
          edge.source->outputs[edge.index].version == value.data().storage->version();
 }
 
+bool rule_keeps(const Region& region, const Node& node, size_t index) {
+  const Layout& layout = node.outputs[index].layout;
+  const int64_t bytes = layout.shape.numel() * size_of(layout.dtype);
+  return region.keep && region.keep({node.op->name(), node.flops, bytes, text_of(node.label)});
+}
+
 /// Leaves an output of a replayable node to the innermost open region that drops it, or else to
 /// the policy. False if none does.
 bool leave_to_replay(Node& node, size_t index) {
@@ -50,10 +57,7 @@ bool leave_to_replay(Node& node, size_t index) {
   };
   for (const Region* region = current_region().get(); region; region = region->parent.get()) {
     if (!region->is_open || !region->contains(node)) continue;
-    const int64_t bytes = output.layout.shape.numel() * size_of(output.layout.dtype);
-    if (!region->keep || !region->keep({node.op->name(), node.flops, bytes})) {
-      return leave(region->depth);
-    }
+    if (!rule_keeps(*region, node, index)) return leave(region->depth);
   }
   return node.is_cheap && policy_is_cheap() && leave(0);
 }
@@ -93,6 +97,40 @@ void secure_outputs(Node& node, const Tensors& outputs, const Reads& reads) {
   }
 }
 
+void keep_for_regions(const std::shared_ptr<Node>& node, const Tensors& inputs,
+                      const Tensors& outputs, const Reads& reads) {
+  node->region = current_region();
+  secure_inputs(*node, inputs, node->region ? Reads::everything() : reads);
+  node->is_cheap = policy_is_cheap() && could_be_cheap(*node, inputs, outputs[0]);
+  if (node->is_cheap) secure_inputs(*node, inputs, Reads::everything());
+  node->is_replayable = node->region || node->is_cheap;
+  secure_outputs(*node, outputs, reads);
+  if (node->region && node->op->kind() == Op::Kind::norm) {
+    current_region()->last_norm = node;
+    current_region()->last_norm_input = inputs[0].detach();
+  }
+}
+
+/// Of the open regions, a budget heeds only what their rules ask to keep.
+void keep_for_budget(Node& node, const Tensors& inputs, const Tensors& outputs,
+                     const Reads& reads) {
+  add_recipe(node, inputs, outputs, reads);
+  for (const Region* region = current_region().get(); region; region = region->parent.get()) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!rule_keeps(*region, node, i)) continue;
+      const std::lock_guard lock(budget_mutex());
+      node.recipe->outputs[i]->is_favoured = true;
+    }
+  }
+}
+
+void inherit_budget(Node& node) {
+  for (const Edge& edge : node.inputs) {
+    if (edge.source && edge.source->budget)
+      node.budget = std::min(*edge.source->budget, node.budget.value_or(INT64_MAX));
+  }
+}
+
 }  // namespace
 
 void secure(Edge& edge, const Tensor& value) {
@@ -104,14 +142,14 @@ void secure(Edge& edge, const Tensor& value) {
   if (edge.source && policy_is_cheap()) edge.source->outputs[edge.index].is_kept = true;
 }
 
-void record(std::unique_ptr<const Op> op, int64_t flops, const Tensors& inputs, Tensors& outputs) {
+void record(std::unique_ptr<const Op> op, int64_t flops, Label label, const Tensors& inputs, Tensors& outputs) {
   const bool differentiable =
       std::ranges::any_of(inputs, needs_grad) &&
       std::ranges::any_of(outputs, [](const Tensor& y) { return is_floating(y.dtype()); });
   if (!differentiable && !deserves_recipe(*op, inputs)) return;
 
   const auto node = std::make_shared<Node>(std::move(op), flops);
-  node->region = current_region();
+  node->label = std::move(label);
   Needs needs;
   node->inputs.reserve(inputs.size());
   for (const Tensor& input : inputs) {
@@ -121,17 +159,15 @@ void record(std::unique_ptr<const Op> op, int64_t flops, const Tensors& inputs, 
   for (const Tensor& output : outputs) node->outputs.emplace_back(output);
 
   const Reads reads = differentiable ? node->op->reads(needs) : Reads();
-  secure_inputs(*node, inputs, node->region ? Reads::everything() : reads);
-  node->is_cheap = policy_is_cheap() && could_be_cheap(*node, inputs, outputs[0]);
-  if (node->is_cheap) secure_inputs(*node, inputs, Reads::everything());
-  node->is_replayable = node->region || node->is_cheap;
-  secure_outputs(*node, outputs, reads);
+  node->budget = current_policy().budget_bytes();
+  if (node->budget) {
+    keep_for_budget(*node, inputs, outputs, reads);
+  } else {
+    keep_for_regions(node, inputs, outputs, reads);
+    inherit_budget(*node);
+  }
 
   if (differentiable) node->join_tape();
-  if (node->region && node->op->kind() == Op::Kind::norm) {
-    current_region()->last_norm = node;
-    current_region()->last_norm_input = inputs[0].detach();
-  }
   for (size_t i = 0; i < outputs.size(); ++i) {
     outputs[i].data().autograd = std::make_shared<AutogradData>(
         AutogradData{node, i, differentiable && is_floating(outputs[i].dtype())});

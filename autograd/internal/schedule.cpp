@@ -26,7 +26,7 @@ class Scheduler {
   void add(const Task& task) {
     Node& node = *task.node;
     reader_ = &node;
-    const Reads reads = node.op->reads(task.needs);
+    const Reads reads = node.recipe ? Reads() : node.op->reads(task.needs);
     find_missing(node, reads);
     std::ranges::sort(replays_, {}, &Node::sequence);
     for (Node* replayed : replays_) add_replay(*replayed);

@@ -15,7 +15,7 @@ struct Task {
 };
 
 /// A whole backward pass, worked out before any of it runs: each task in turn, after the replays
-/// that rebuild what it reads.
+/// that rebuild what it reads. Nodes that were recorded under a budget find their own values.
 struct Schedule {
   static constexpr int32_t no_value = -1;
 

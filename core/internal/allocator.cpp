@@ -49,12 +49,14 @@ void* Allocator::allocate(int64_t bytes) {
   const Device device(backend_);
   MemoryStats& stats = state_->stats;
   while (true) {
-    const std::optional<int64_t> budget =
-        reclaimer != nullptr ? reclaimer->ceiling(device, this->stats().live_bytes) : std::nullopt;
+    const int64_t budget = reclaimer != nullptr
+                               ? reclaimer->ceiling(device, this->stats().live_bytes).value_or(-1)
+                               : -1;
+    const bool has_budget = budget >= 0;
     std::unique_lock lock(state_->mutex);
     const int64_t live = stats.live_bytes;
     const int64_t limit = state_->limit.value_or(INT64_MAX);
-    const int64_t ceiling = std::min(limit, budget.value_or(INT64_MAX));
+    const int64_t ceiling = has_budget ? std::min(limit, budget) : limit;
     int64_t short_by = bytes;
     std::string cause;
     if (ceiling < INT64_MAX && bytes > 0 && bytes > ceiling - live) {
@@ -76,14 +78,15 @@ void* Allocator::allocate(int64_t bytes) {
       cause = "are more than the device has left";
     }
     lock.unlock();
-    if (budget && reclaimer->reclaim(device, short_by)) continue;
+    if (has_budget && reclaimer->reclaim(device, short_by)) continue;
     if (cause.empty())
       cause = message("would pass the ", ceiling < limit ? "budget" : "limit", " of ", ceiling);
     throw OutOfMemory(message("out of memory on ", backend_.name(), ": ", bytes,
                               " bytes on top of ", live, " live ", cause,
-                              budget ? ", and the tape can drop nothing more; use a smaller batch "
-                                       "or more memory"
-                                     : "; use a smaller batch or a checkpoint policy"));
+                              has_budget
+                                  ? ", and the tape can drop nothing more; use a smaller batch "
+                                    "or more memory"
+                                  : "; use a smaller batch or a checkpoint policy"));
   }
 }
 

@@ -28,6 +28,15 @@ class Program : public nn::Module {
                      {.policy = policy, .steps = 0, .seed = seed_, .other_leaves = {input_}});
   }
 
+  /// Absent if the budget cannot be met.
+  std::optional<nn::StudyResult> try_budget(int64_t bytes, bool with_regions) {
+    try {
+      return measure(Policy::budget(bytes), with_regions);
+    } catch (const OutOfMemory&) {
+      return std::nullopt;
+    }
+  }
+
  private:
   int64_t below(int64_t count) { return static_cast<int64_t>(random_() % count); }
   bool one_in(int64_t count) { return below(count) == 0; }
@@ -148,6 +157,7 @@ TEST_CASE("random programs give the same bits under every policy, and dry runs p
   const unsigned count =
       wanted != nullptr ? unsigned(std::stoul(wanted)) : (default_device() == cpu() ? 200 : 20);
   unsigned replaying = 0;
+  unsigned below_the_policies = 0;
   for (unsigned seed = 0; seed < count; ++seed) {
     CAPTURE(seed);
     Program real(seed);
@@ -160,6 +170,7 @@ TEST_CASE("random programs give the same bits under every policy, and dry runs p
     const nn::StudyResult plain = real.measure(Policy::none, false);
     CHECK(plain.recomputed_flops == 0);
     CHECK(real.measure(Policy::cheap, false).recomputed_flops == 0);
+    int64_t lowest_peak = plain.peak_bytes;
     for (const Policy policy : all_policies) {
       for (const bool with_regions : {false, true}) {
         CAPTURE(to_string(policy));
@@ -169,14 +180,34 @@ TEST_CASE("random programs give the same bits under every policy, and dry runs p
         CHECK(result.flops == plain.flops);
         CHECK(result.recomputed_flops <= deepest * plain.forward_flops);
         replaying += result.recomputed_flops > 0 ? 1 : 0;
+        if (!with_regions && policy != Policy::cheap)
+          lowest_peak = std::min(lowest_peak, result.peak_bytes);
         const DefaultDevice there(meta());
         check_predicts(dry.measure(policy, with_regions), result);
       }
+    }
+    const int64_t value_bytes = 2 * side * side * 4;
+    for (const int64_t budget : {plain.peak_bytes, (plain.peak_bytes + lowest_peak) / 2, lowest_peak,
+                                 lowest_peak - value_bytes, lowest_peak - 3 * value_bytes}) {
+      CAPTURE(budget);
+      const bool with_regions = (seed + budget / value_bytes) % 2 == 0;
+      const auto result = real.try_budget(budget, with_regions);
+      const DefaultDevice there(meta());
+      const auto predicted = dry.try_budget(budget, with_regions);
+      REQUIRE(predicted.has_value() == result.has_value());
+      CHECK((result || budget < lowest_peak));
+      if (!result) continue;
+      below_the_policies += budget < lowest_peak ? 1 : 0;
+      CHECK(result->peak_bytes <= budget);
+      CHECK(result->gradient_digest == plain.gradient_digest);
+      CHECK(result->flops == plain.flops);
+      check_predicts(*predicted, *result);
     }
     CHECK(live_bytes() == start);
     CHECK(tape_stats().live_nodes == nodes);
   }
   CHECK(replaying > 3 * count);
+  CHECK(below_the_policies > count / 2);
 }
 
 }  // namespace

@@ -1,0 +1,183 @@
+#include <algorithm>
+#include <cstdlib>
+#include <list>
+#include <utility>
+
+#include <encore/autograd/internal/pool.h>
+
+namespace encore::internal {
+namespace {
+
+double knob(const char* name, double value) { const char* s = std::getenv(name); return s ? std::atof(s) : value; }
+
+constexpr size_t most_newcomers = 32;
+/// Each drop pays for pricing this many values, and for one more for each so many of its bytes.
+constexpr int64_t prices_per_drop = 32, bytes_per_price = 16 << 10;
+/// A price looks no further back than this many recipes.
+constexpr size_t longest_look = 64;
+
+/// The share of the neighbouring replays that a value answers for, which keeps runs of them even.
+const double neighbours_share = knob("K_A", 0.01);
+/// Backward soon needs the newest values again, and those that it has rebuilt, so dropping them
+/// helps only for a moment.
+const double newest_surcharge = knob("K_N", 0.25), rebuilt_factor = knob("K_R", 2);
+const double k_over = knob("K_O", 2), k_short = knob("K_S", 0);
+constexpr double favoured_factor = 1e9;
+
+/// Dropping it would free its bytes, and nothing is about to read it.
+bool is_idle(const Value& value) { return value.held.use_count() == 1 && value.reads_due == 0; }
+
+/// The replays that a value needs if it is dropped.
+struct Ancestry {
+  /// Of those that are not due yet.
+  double effort = 0;
+  /// Of those that are.
+  Stretch due;
+};
+
+void widen(Stretch& longest, const Stretch& other) {
+  longest = {std::max(longest.effort, other.effort), std::max(longest.bytes, other.bytes)};
+}
+
+/// Absent if one of them has been used up, or has had an input overwritten. It looks at no more than `limit` recipes.
+std::optional<Ancestry> ancestry_of(const Value& value, size_t limit) {
+  static uint64_t visit = 0;
+  static auto& found = *new std::vector<Recipe*>;
+  ++visit;
+  found.assign(1, value.maker);
+  Ancestry ancestry;
+  for (size_t next = 0; next < std::min(found.size(), limit); ++next) {
+    ++counters().budget_steps;
+    Recipe* recipe = found[next];
+    if (recipe == nullptr) return std::nullopt;
+    if (recipe->is_due()) {
+      widen(ancestry.due, stretch_before(*recipe));
+      continue;
+    }
+    if (std::ranges::any_of(recipe->node.inputs, &Pin::has_changed, &Edge::pin)) return std::nullopt;
+    ancestry.effort += recipe->effort;
+    for (const std::shared_ptr<Value>& input : recipe->inputs) {
+      if (!input || input->held || input->is_alive()) continue;
+      if (input->maker == nullptr || std::exchange(input->maker->last_visit, visit) != visit)
+        found.push_back(input->maker);
+    }
+  }
+  return ancestry;
+}
+
+}  // namespace
+
+Pool& Pool::of(Device device) {
+  static auto& pools = *new std::list<std::pair<Device, Pool>>;  // tensors may outlive `main`
+  const auto found = std::ranges::find(pools, device, &std::pair<Device, Pool>::first);
+  return found != pools.end() ? found->second : pools.emplace_back(device, Pool()).second;
+}
+
+void Pool::add(Value& value) {
+  if (value.bytes == 0) return;
+  value.place_in_pool = held_.size();
+  held_.push_back(value.shared_from_this());
+  bytes_ += value.bytes;
+  if (newcomers_.size() == most_newcomers) newcomers_.erase(newcomers_.begin());
+  newcomers_.push_back(held_.back());
+}
+
+void Pool::remove(Value& value) {
+  if (value.bytes == 0) return;
+  bytes_ -= value.bytes;
+  held_.back()->place_in_pool = value.place_in_pool;
+  std::swap(held_[value.place_in_pool], held_.back());
+  held_.pop_back();
+  if (!held_.empty()) return;
+  // No step's choices depend on an earlier step, so a dry run makes the same.
+  ranking_.clear();
+  newcomers_.clear();
+  allowance_ = 0;
+}
+
+// A dropped value joins the due replays before it with those after it. Backward holds all that such
+// a run rebuilds at once; if that is more than there is room for, the run will be replayed again.
+std::optional<double> Pool::price(const Value& value) const {
+  const std::optional<Ancestry> before = ancestry_of(value, longest_look);
+  if (!before) return std::nullopt;
+  Stretch after;
+  for (Recipe* reader : value.readers) {
+    ++counters().budget_steps;
+    if (reader->is_due()) widen(after, stretch_after(*reader));
+  }
+  const auto bytes = static_cast<double>(value.bytes);
+  const double crowding = (before->due.bytes + bytes + after.bytes) / static_cast<double>(bytes_);
+  const double share = neighbours_share + std::max(k_over * crowding - 1, 0.0);
+  const double youth = std::clamp(static_cast<double>(value.order - oldest_) /
+                                      static_cast<double>(newest_ - oldest_ + 1), 0.0, 1.0);
+  const double useful = k_short > 0 ? std::min(bytes, k_short * static_cast<double>(short_by_)) : bytes;
+  return (before->effort + share * (before->due.effort + after.effort)) / useful *
+         (1 + newest_surcharge * youth) * (value.was_rebuilt ? rebuilt_factor : 1) *
+         (value.is_favoured ? favoured_factor : 1);
+}
+
+bool Pool::offer(const std::shared_ptr<Value>& value) {
+  if (!is_idle(*value)) return !value->held;
+  if (const std::optional<double> asked = price(*value)) {
+    ranking_.push_back({*asked, value});
+    std::push_heap(ranking_.begin(), ranking_.end());
+  }
+  return true;
+}
+
+void Pool::rank_all() {
+  ranking_.clear();
+  allowance_ = 0;
+  if (held_.empty()) return;
+  counters().budget_steps += std::ssize(held_);
+  const auto [oldest, newest] = std::ranges::minmax(held_, {}, &Value::order);
+  oldest_ = oldest->order;
+  newest_ = newest->order;
+  for (const std::shared_ptr<Value>& value : held_) offer(value);
+}
+
+std::shared_ptr<Value> Pool::take_first() {
+  while (!ranking_.empty()) {
+    std::pop_heap(ranking_.begin(), ranking_.end());
+    Offer first = std::move(ranking_.back());
+    ranking_.pop_back();
+    const std::optional<double> asked = is_idle(*first.value) ? price(*first.value) : std::nullopt;
+    if (!asked) continue;
+    if (*asked > first.price) {
+      ranking_.push_back({*asked, std::move(first.value)});
+      std::push_heap(ranking_.begin(), ranking_.end());
+    } else if (ancestry_of(*first.value, SIZE_MAX)) {
+      return std::move(first.value);
+    }
+  }
+  return nullptr;
+}
+
+std::shared_ptr<Value> Pool::last_resort() const {
+  Offer best{0, nullptr};
+  for (const std::shared_ptr<Value>& value : held_) {
+    if (value->held.use_count() > 1 || value->is_fresh || !ancestry_of(*value, SIZE_MAX)) continue;
+    if (Offer other{*price(*value), value}; !best.value || best < other) best = std::move(other);
+  }
+  return best.value;
+}
+
+std::shared_ptr<Value> Pool::choose(int64_t short_by) {
+  short_by_ = short_by;
+  allowance_ += prices_per_drop;
+  const bool is_renewed = ranking_.empty() || allowance_ >= std::ssize(held_);
+  if (is_renewed) rank_all();
+  std::erase_if(newcomers_, [&](const std::shared_ptr<Value>& value) {
+    return is_renewed ? is_idle(*value) || !value->held : offer(value);
+  });
+  std::shared_ptr<Value> chosen = take_first();
+  if (!chosen && !is_renewed) {
+    rank_all();
+    chosen = take_first();
+  }
+  if (!chosen) chosen = last_resort();
+  if (chosen) allowance_ += chosen->bytes / bytes_per_price;
+  return chosen;
+}
+
+}  // namespace encore::internal
