@@ -2,10 +2,12 @@ cmake_minimum_required(VERSION 3.22)
 project(encore VERSION 0.1.0 LANGUAGES CXX)
 
 set(ENCORE_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
+set(ENCORE_MPI AUTO CACHE STRING "Build encore::mpi on MPI: AUTO, ON or OFF")
 option(ENCORE_IO "Build encore::io and the program" ${PROJECT_IS_TOP_LEVEL})
 option(ENCORE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(ENCORE_TESTS "Build the tests and benchmarks" OFF)
 option(ENCORE_WERROR "Treat warnings as errors" OFF)
+option(ENCORE_PRECOMPILE "Precompile the standard headers, which hides missing includes" OFF)
 set(ENCORE_SANITIZE "" CACHE STRING "Sanitizers for all host code, such as address,undefined")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -47,11 +49,21 @@ endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${ENCORE_FLAGS}>")
 include_directories(${ENCORE_INCLUDE})
 
+set(ENCORE_COMMON_HEADERS <algorithm> <array> <atomic> <chrono> <cmath> <filesystem> <fstream>
+    <functional> <map> <memory> <mutex> <optional> <random> <ranges> <span> <string> <thread>
+    <unordered_map> <vector>)
+function(encore_precompile target)
+  if(ENCORE_PRECOMPILE)
+    target_precompile_headers(${target} PRIVATE ${ENCORE_COMMON_HEADERS} ${ARGN})
+  endif()
+endfunction()
+
 # Everything but the back ends' kernels. The tests link it with the host-built CUDA device too.
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp nn/*.cpp)
-list(FILTER engine_sources EXCLUDE REGEX "/(ops/cpu|nn/io)/")
+list(FILTER engine_sources EXCLUDE REGEX "/(ops/cpu|nn/io|nn/mpi)/")
 add_library(encore_engine OBJECT ${engine_sources})
 target_link_libraries(encore_engine PRIVATE nlohmann_json::nlohmann_json)
+encore_precompile(encore_engine)
 
 add_subdirectory(ops/cpu)  # sets ENCORE_CPU_OBJECTS
 add_subdirectory(cuda)     # makes encore_cuda; sets ENCORE_HAS_CUDA and ENCORE_CUDA_LIBRARIES
@@ -72,6 +84,8 @@ endfunction()
 encore_add_library(encore encore_cuda ${ENCORE_CUDA_LIBRARIES})
 add_library(encore::encore ALIAS encore)
 install(TARGETS encore EXPORT encore)
+
+add_subdirectory(nn/mpi)  # makes encore::mpi; sets ENCORE_MPI_LIBRARIES, and with MPI ENCORE_MPIRUN
 
 if(ENCORE_IO)
   add_subdirectory(nn/io)  # makes encore_io_objects; sets ENCORE_IO_LIBRARIES

@@ -14,9 +14,10 @@ MAY_INCLUDE = {
     "cuda/": ("core/", "cuda/"),
     "ops/": ENGINE[:3],
     "nn/io/": (*ENGINE, "nn/io/"),
+    "nn/mpi/": (*ENGINE, "nn/mpi/"),
     "nn/": ENGINE,
-    "cli/": (*ENGINE, "nn/io/", "cli/"),
-    "examples/": ("encore.h", *ENGINE, "nn/io/"),
+    "cli/": (*ENGINE, "nn/io/", "nn/mpi/", "cli/"),
+    "examples/": ("encore.h", *ENGINE, "nn/io/", "nn/mpi/"),
 }
 
 

@@ -6,6 +6,7 @@
 #include <encore/cuda/kernels.h>
 #include <encore/cuda/libraries/conv.h>
 #include <encore/cuda/libraries/matmul.h>
+#include <encore/cuda/libraries/nccl.h>
 
 namespace encore {
 namespace internal::gpu {
@@ -17,6 +18,9 @@ class CudaBackend final : public Backend {
       : Backend(Device::Kind::cuda, message("cuda:", index)),
         index_(index),
         context_(index, allocator()) {}
+
+  int index() const { return index_; }
+  const Context& context() const { return context_; }
 
   std::string description() const override {
     const cudaDeviceProp& device = context_.properties();
@@ -125,6 +129,19 @@ std::string why_not_available() {
 
 }  // namespace
 }  // namespace internal::gpu
+
+std::string internal::nccl_device_id(Backend& backend) {
+  gpu::load_nccl();
+  const cudaUUID_t& id = dynamic_cast<gpu::CudaBackend&>(backend).context().properties().uuid;
+  return {id.bytes, sizeof id.bytes};
+}
+
+std::unique_ptr<internal::DeviceSums> internal::join_nccl_group(Backend& backend,
+                                                                const std::string& group, int rank,
+                                                                int size) {
+  const auto& device = dynamic_cast<gpu::CudaBackend&>(backend);
+  return gpu::join_group(device.index(), device.context(), group, rank, size);
+}
 
 bool cuda_is_built() { return true; }
 int cuda_device_count() { return internal::gpu::census().devices; }

@@ -30,6 +30,7 @@ set_source_files_properties(support/support.cpp PROPERTIES
 file(GLOB suites CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp nn/*.cpp)
 add_library(encore_suites OBJECT ${suites})
 target_link_libraries(encore_suites PRIVATE encore_doctest)
+target_precompile_headers(encore_suites PRIVATE ${ENCORE_COMMON_HEADERS} <doctest/doctest.h>)
 encore_test_program(encore-tests $<TARGET_OBJECTS:encore_suites>)
 target_link_libraries(encore-tests PRIVATE encore)
 
@@ -48,8 +49,18 @@ if(ENCORE_HAS_CUDA_HEADERS)
   add_subdirectory(cuda_host)
   file(GLOB host_suites CONFIGURE_DEPENDS cuda_host/*_test.cpp)
   encore_test_program(encore-tests-cuda-host ${host_suites} $<TARGET_OBJECTS:encore_suites>)
+  target_precompile_headers(encore-tests-cuda-host PRIVATE ${ENCORE_COMMON_HEADERS} <doctest/doctest.h>)
   target_link_libraries(encore-tests-cuda-host PRIVATE encore_cuda_host encore_cuda_host_headers)
   encore_test(cuda-host COMMAND encore-tests-cuda-host ${usual} ENVIRONMENT ENCORE_TEST_DEVICE=cuda)
+endif()
+
+if(ENCORE_MPIRUN)
+  # For Open MPI as root, in a container, with more replicas than cores. It leaks by design.
+  set(ENCORE_MPI_ENVIRONMENT OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+      OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
+      OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_plm=isolated OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
+      OMPI_MCA_btl_vader_single_copy_mechanism=none ASAN_OPTIONS=detect_leaks=0)
+  add_subdirectory(mpi)
 endif()
 
 if(ENCORE_EXAMPLES)
@@ -73,6 +84,7 @@ file(GLOB io_suites CONFIGURE_DEPENDS io/*.cpp)
 add_library(encore_io_suites OBJECT ${io_suites})
 target_link_libraries(encore_io_suites PUBLIC encore_doctest ${ENCORE_IO_LIBRARIES}
                                               nlohmann_json::nlohmann_json PkgConfig::httplib)
+target_precompile_headers(encore_io_suites PRIVATE ${ENCORE_COMMON_HEADERS} <doctest/doctest.h>)
 encore_test_program(encore-tests-io)
 target_link_libraries(encore-tests-io PRIVATE encore_io_suites encore::io)
 encore_test(io COMMAND encore-tests-io)
@@ -82,8 +94,10 @@ set(program ENCORE=$<TARGET_FILE:encore_program>)
 encore_test(program COMMAND Python3::Interpreter ${scripts}/program_test.py ENVIRONMENT ${program})
 if(ENCORE_HAS_CUDA_HEADERS)
   add_executable(encore-cuda-host $<TARGET_OBJECTS:encore_cli_objects>
-                                  $<TARGET_OBJECTS:encore_io_objects>)
-  target_link_libraries(encore-cuda-host PRIVATE encore_cuda_host ${ENCORE_IO_LIBRARIES})
+                                  $<TARGET_OBJECTS:encore_io_objects>
+                                  $<TARGET_OBJECTS:encore_mpi_objects>)
+  target_link_libraries(encore-cuda-host PRIVATE encore_cuda_host ${ENCORE_IO_LIBRARIES}
+                                                 ${ENCORE_MPI_LIBRARIES})
   set_target_properties(encore-cuda-host PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   encore_test(program.cuda-host COMMAND Python3::Interpreter ${scripts}/program_test.py
               ENVIRONMENT ENCORE=$<TARGET_FILE:encore-cuda-host> ENCORE_TEST_DEVICE=cuda)

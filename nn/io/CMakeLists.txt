@@ -33,4 +33,5 @@ if(NOT ENCORE_protozero_INCLUDE)
 endif()
 target_include_directories(encore_io_objects SYSTEM PRIVATE ${ENCORE_protozero_INCLUDE})
 
+encore_precompile(encore_io_objects <nlohmann/json.hpp>)
 set(ENCORE_IO_LIBRARIES ${io_libraries} PARENT_SCOPE)

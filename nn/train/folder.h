@@ -11,4 +11,8 @@ namespace encore::nn {
 void replace_folder(const std::filesystem::path& folder,
                     const std::function<void(const std::filesystem::path& staged)>& write);
 
+/// Makes the folder's parents, clears up after a process that was killed while replacing it, and
+/// throws what would keep it from being replaced. It is for the start of a long job.
+void prepare_to_replace(const std::filesystem::path& folder);
+
 }  // namespace encore::nn

@@ -15,5 +15,6 @@ set_source_files_properties(${kernels} PROPERTIES
 
 add_library(encore_cuda_host_objects OBJECT ${kernels} ${sources})
 target_link_libraries(encore_cuda_host_objects PRIVATE encore_cuda_host_headers Boost::context)
+encore_precompile(encore_cuda_host_objects)
 
 encore_add_library(encore_cuda_host encore_cuda_host_objects Boost::context)

@@ -5,7 +5,8 @@
 #include <encore/core/memory.h>
 #include <encore/cuda/context.h>
 #include <encore/tests/cuda_host/memory.h>
-#include <encore/tests/support/support.h>
+#include <encore/tests/cuda_host/runtime.h>
+#include <encore/tests/nn/toy_training.h>
 
 namespace encore::test {
 namespace {
@@ -38,6 +39,26 @@ TEST_CASE("cuda back end: a failing cudaMalloc is OutOfMemory, and leaves no err
   CHECK_THROWS_AS(context.scratch<char>(too_many), OutOfMemory);
   CHECK(context.scratch_bytes() == 0);
   CHECK(sum_of_copies(2, cuda()) == 20000);
+}
+
+TEST_CASE("cuda back end: Trainer recovers from a failing cudaMalloc, with no limit set") {
+  const DefaultDevice there(cuda(1));
+  const Rows rows = toy_rows(8, 30, 32);
+  const auto run = [&](std::optional<int64_t> room) {
+    release_cached_memory(cuda(1));
+    cuda_host::leave_room(room);
+    const std::shared_ptr<void> at_exit(nullptr, [](void*) { cuda_host::leave_room({}); });
+    Tagger model({.layers = 4});
+    return train(model, rows, toy_options(2, 8));
+  };
+  const History expected = run({});
+  const int64_t needed = expected.steps[0].peak_bytes;
+  const History recomputed = run(needed);  // the cache rounds sizes up
+  CHECK(recomputed.worst() == nn::Recovery::recompute);
+  CHECK(recomputed.losses == expected.losses);
+  const History split = run(needed / 3);
+  CHECK(split.worst() == nn::Recovery::split);
+  CHECK(relative_error(split.losses, expected.losses) < 1e-5);
 }
 
 TEST_CASE("cuda back end: working space is counted, and used again") {

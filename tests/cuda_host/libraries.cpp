@@ -3,6 +3,9 @@
 #include <cublasLt.h>
 #include <cuda.h>
 #include <cudnn.h>
+#if __has_include(<nccl.h>)
+#include <nccl.h>
+#endif
 
 #include <map>
 #include <string_view>
@@ -43,6 +46,14 @@ Symbols* stand_ins() {
       ENCORE_EXPORT(cudnnBackendGetAttribute),
       ENCORE_EXPORT(cudnnBackendFinalize),
       ENCORE_EXPORT(cudnnBackendExecute),
+#ifdef NCCL_MAJOR
+      ENCORE_EXPORT(ncclGetErrorString),
+      ENCORE_EXPORT(ncclGetUniqueId),
+      ENCORE_EXPORT(ncclCommInitRank),
+      ENCORE_EXPORT(ncclCommGetAsyncError),
+      ENCORE_EXPORT(ncclCommAbort),
+      ENCORE_EXPORT(ncclAllReduce),
+#endif
   };
 #undef ENCORE_EXPORT
   return symbols;

@@ -76,6 +76,12 @@ bool Memory::holds(const void* pointer, size_t bytes, int device) const {
   return allocation.device == device && offset + bytes <= allocation.bytes;
 }
 
+size_t Memory::live_bytes() const {
+  size_t total = 0;
+  for (const auto& [start, allocation] : live_) total += allocation.bytes;
+  return total;
+}
+
 void Memory::open() {
   if (mprotect(start_, extent_, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
   for (char* pointer : fresh_) std::memset(pointer, 0xFF, live_.at(pointer).bytes);

@@ -29,6 +29,8 @@ class Memory {
   /// Whether the bytes lie within one live allocation of `device`.
   bool holds(const void* pointer, size_t bytes, int device) const;
 
+  size_t live_bytes() const;
+
   void open();
   void close();
 

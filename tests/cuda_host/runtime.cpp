@@ -18,6 +18,22 @@ struct CUstream_st {  // NOLINT(readability-identifier-naming)
   std::vector<std::function<void()>> queue;
   /// Of a kernel, until a synchronisation has reported it.
   const char* fault = nullptr;
+  /// Of all the work ever queued, how much has run, and how much has left the queue.
+  size_t done = 0, cleared = 0;
+
+  /// Device memory must be open.
+  void run_until(size_t position) {
+    while (done < position) {
+      const std::function<void()>& work = queue[done++ - cleared];
+      if (fault == nullptr) work();
+    }
+  }
+  size_t end() const { return cleared + queue.size(); }
+};
+
+struct CUevent_st {  // NOLINT(readability-identifier-naming)
+  CUstream_st* stream = nullptr;
+  size_t position = 0;
 };
 
 struct CUctx_st {};  // NOLINT(readability-identifier-naming)
@@ -34,14 +50,14 @@ struct Runtime {
   std::deque<CUstream_st> streams;
   /// Sizes by start.
   std::map<const char*, size_t> pinned;
+  std::optional<size_t> capacity;
   Downloads downloads;
 
   void drain(CUstream_st& stream) {
     if (stream.queue.empty()) return;
     memory.open();
-    for (const auto& work : stream.queue) {
-      if (stream.fault == nullptr) work();
-    }
+    stream.run_until(stream.end());
+    stream.cleared = stream.done;
     stream.queue.clear();
     memory.close();
   }
@@ -118,6 +134,12 @@ bool is_allocated(const void* pointer, int64_t bytes) {
   return runtime().memory.holds(pointer, bytes, current_device);
 }
 
+void leave_room(std::optional<int64_t> bytes) {
+  const std::lock_guard lock(runtime().mutex);
+  runtime().capacity.reset();
+  if (bytes) runtime().capacity = runtime().memory.live_bytes() + *bytes;
+}
+
 }  // namespace encore::cuda_host
 
 using namespace encore::cuda_host;
@@ -171,6 +193,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   *prop = {};
   std::string_view("host-built test device, not a GPU").copy(prop->name, sizeof prop->name - 1);
   prop->major = 8;
+  prop->uuid.bytes[0] = static_cast<char>(device);
   prop->totalGlobalMem = memory_bytes;
   return cudaSuccess;
 }
@@ -187,6 +210,34 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return finish(*stream);
 }
 
+cudaError_t cudaStreamQuery(cudaStream_t stream) { return cudaStreamSynchronize(stream); }
+cudaError_t cudaStreamDestroy(cudaStream_t stream) { return cudaStreamSynchronize(stream); }
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned int /*flags*/) {
+  *event = new CUevent_st;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  if (!is_current(stream)) return refuse(cudaErrorInvalidResourceHandle);
+  const std::lock_guard lock(runtime().mutex);
+  *event = {stream, stream->end()};
+  return cudaSuccess;
+}
+
+/// The other stream runs as far as the event and no further, so a missing wait shows.
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned int /*flags*/) {
+  const bool queued = enqueue_work(stream, [recorded = *event] {
+    if (recorded.stream != nullptr) recorded.stream->run_until(recorded.position);
+  });
+  return queued ? cudaSuccess : refuse(cudaErrorInvalidResourceHandle);
+}
+
 cudaError_t cudaDeviceSynchronize() {
   const std::lock_guard lock(runtime().mutex);
   for (CUstream_st& stream : runtime().streams) {
@@ -197,6 +248,9 @@ cudaError_t cudaDeviceSynchronize() {
 
 cudaError_t cudaMalloc(void** devPtr, size_t size) {
   const std::lock_guard lock(runtime().mutex);
+  const std::optional<size_t> capacity = runtime().capacity;
+  if (capacity && runtime().memory.live_bytes() + size > *capacity)
+    return refuse(cudaErrorMemoryAllocation);
   void* pointer = runtime().memory.allocate(size, current_device);
   if (pointer == nullptr) return refuse(cudaErrorMemoryAllocation);
   *devPtr = pointer;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 
 // `runtime.cpp` defines the calls of CUDA's runtime that the back end makes, for two devices.
 // Work waits in its stream until something has to wait for it. A kernel's fault is reported by the
@@ -25,5 +26,12 @@ struct Downloads {
   int64_t count = 0, bytes = 0;
 };
 Downloads downloads();
+
+/// `cudaMalloc` fails where more than `bytes` beyond what it has given out now would be in use.
+/// Without a size, all the memory is there again.
+void leave_room(std::optional<int64_t> bytes);
+
+/// How many sums this process has handed to the stand-in for NCCL.
+int64_t nccl_sums();
 
 }  // namespace encore::cuda_host

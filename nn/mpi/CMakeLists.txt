@@ -1,0 +1,35 @@
+# Makes encore::mpi. Without MPI it is still there, and serves a single process.
+
+string(TOUPPER "${ENCORE_MPI}" mode)
+if(NOT mode MATCHES "^(AUTO|ON|OFF|TRUE|FALSE|YES|NO|1|0)$")
+  message(FATAL_ERROR "ENCORE_MPI must be AUTO, ON or OFF, not '${ENCORE_MPI}'")
+endif()
+if(mode)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI QUIET COMPONENTS CXX)
+  if(NOT MPI_CXX_FOUND AND NOT mode STREQUAL "AUTO")
+    message(FATAL_ERROR "ENCORE_MPI is ${ENCORE_MPI}, but MPI was not found: install "
+                        "libopenmpi-dev (its name on Debian and Ubuntu)")
+  endif()
+endif()
+
+add_library(encore_mpi_objects OBJECT world.cpp)
+set(libraries "")
+if(mode AND MPI_CXX_FOUND)
+  target_sources(encore_mpi_objects PRIVATE internal/job.cpp)
+  target_link_libraries(encore_mpi_objects PRIVATE MPI::MPI_CXX)
+  # Plain library paths, so an installed export needs no find_dependency.
+  set(libraries ${MPI_CXX_LIBRARIES})
+  list(FILTER libraries EXCLUDE REGEX "mpi_?cxx")
+  set(ENCORE_MPIRUN ${MPIEXEC_EXECUTABLE} PARENT_SCOPE)
+else()
+  message(STATUS "encore: MPI is left out, so training runs on one process only")
+  target_sources(encore_mpi_objects PRIVATE internal/absent.cpp)
+endif()
+set(ENCORE_MPI_LIBRARIES ${libraries} PARENT_SCOPE)
+
+add_library(encore_mpi STATIC $<TARGET_OBJECTS:encore_mpi_objects>)
+target_link_libraries(encore_mpi PUBLIC encore PRIVATE ${libraries})
+set_target_properties(encore_mpi PROPERTIES EXPORT_NAME mpi)
+add_library(encore::mpi ALIAS encore_mpi)
+install(TARGETS encore_mpi EXPORT encore)

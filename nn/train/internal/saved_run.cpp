@@ -1,0 +1,149 @@
+#include <fstream>
+
+#include <encore/core/internal/tensor_data.h>
+#include <encore/nn/internal/files.h>
+#include <encore/nn/internal/json.h>
+#include <encore/nn/train/folder.h>
+#include <encore/nn/train/internal/saved_run.h>
+#include <encore/nn/weights/safetensors.h>
+#include <encore/nn/weights/weights.h>
+
+namespace encore {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int format = 1;
+constexpr const char* run_file = "encore_run.json";
+constexpr const char* weights_file = "model.safetensors";
+constexpr const char* moments_file = "optimizer.safetensors";
+
+std::string moment_name(const std::string& parameter, size_t index) {
+  return message(parameter, ".moment", index + 1);
+}
+
+}  // namespace
+
+bool nn::holds_saved_run(const fs::path& folder) {
+  std::error_code ignored;
+  return fs::exists(folder / run_file, ignored);
+}
+
+namespace internal {
+
+bool claim_run_folder(const nn::SaveOptions& options) {
+  const fs::path& folder = options.folder;
+  nn::prepare_to_replace(folder);
+  const bool has_run = nn::holds_saved_run(folder);
+  if (has_run && !options.resume) {
+    fail(folder.string(), " already holds a training run: resume it, remove it, or save to ",
+         "another folder");
+  }
+  if (std::error_code ignored; !has_run && fs::exists(folder, ignored) && !fs::is_empty(folder)) {
+    fail(folder.string(), " holds files that are not a training run's, and will not be ",
+         "overwritten: save to a new or empty folder");
+  }
+  return has_run;
+}
+
+void save_run(const nn::SaveOptions& options, const Progress& progress, const nn::Module& model,
+              const nn::Optimizer& optimizer, const std::vector<std::string>& names) {
+  Json json{{"format", format},
+            {"step", progress.step},
+            {"updates", progress.updates},
+            {"loss_scale", progress.scaler.scale},
+            {"steps_at_loss_scale", progress.scaler.good_steps},
+            {"order", progress.order},
+            {"settings", progress.settings},
+            {"optimizer_steps", Json::object()}};
+  TensorMap moments;
+  const std::vector<nn::Optimizer::State> states = optimizer.state();
+  for (size_t i = 0; i < states.size(); ++i) {
+    if (states[i].steps == 0) continue;
+    json["optimizer_steps"][names[i]] = states[i].steps;
+    for (size_t k = 0; k < states[i].moments.size(); ++k) {
+      moments[moment_name(names[i], k)] = states[i].moments[k];
+    }
+  }
+  std::string text;
+  try {
+    text = json.dump(2);
+  } catch (const Json::exception&) {
+    fail("cannot save ", options.folder.string(), ": a setting or a parameter's name is not UTF-8");
+  }
+  nn::replace_folder(options.folder, [&](const fs::path& staged) {
+    if (options.write_files) options.write_files(staged);
+    if (!fs::exists(staged / weights_file)) nn::save_weights(model, staged / weights_file);
+    save_safetensors(staged / moments_file, moments);
+    write_file(staged / run_file, [&](std::ostream& stream) { stream << text << "\n"; });
+  });
+}
+
+Progress read_progress(const fs::path& folder) {
+  const fs::path path = folder / run_file;
+  const Json json = read_json_object(path);
+  if (json.contains("format") && json["format"] != format) {
+    fail(path.string(), " has format ", json["format"].dump(), ", and this encore reads format ",
+         format, ": resume with the encore that wrote it, or start a new run from its weights");
+  }
+  const auto damaged = [&](const std::string& cause) {
+    fail(path.string(), " is damaged (", cause, "): start a new run from the folder's weights");
+  };
+  Progress progress;
+  try {
+    const auto count = [&](const char* key) {
+      const Json& value = json.at(key);
+      if (!value.is_number_unsigned() || value.get<int64_t>() < 0)
+        damaged(message(key, " is ", value.dump()));
+      return value.get<int64_t>();
+    };
+    count("format");
+    progress.step = count("step");
+    progress.updates = count("updates");
+    progress.scaler = {json.at("loss_scale").get<double>(), count("steps_at_loss_scale")};
+    json.at("order").get_to(progress.order);
+    json.at("settings").get_to(progress.settings);
+    json.at("optimizer_steps").get_to(progress.optimizer_steps);
+  } catch (const Json::exception& error) {
+    damaged(error.what());
+  }
+  return progress;
+}
+
+void read_tensors(const nn::SaveOptions& options, const Progress& progress, nn::Module& model,
+                  const nn::Optimizer& optimizer, const std::vector<std::string>& names) {
+  if (options.read_weights) {
+    options.read_weights(options.folder);
+  } else {
+    nn::load_weights(model, options.folder / weights_file);
+  }
+  const SafetensorsFile file(options.folder / moments_file);
+  const std::vector<nn::Optimizer::State> states = optimizer.state();
+  for (size_t i = 0; i < states.size(); ++i) {
+    if (!progress.optimizer_steps.contains(names[i])) continue;
+    for (size_t k = 0; k < states[i].moments.size(); ++k) {
+      const Tensor& moment = states[i].moments[k];
+      const std::string name = moment_name(names[i], k);
+      if (file.dtype(name) != moment.dtype() || file.entries().at(name).shape != moment.shape()) {
+        fail(file.path().string(), ": tensor '", name, "' is not ", moment.dtype(), " ",
+             moment.shape(), ": the run was saved from another model");
+      }
+      const Tensor host = file.read(name, cpu());
+      if (host.bytes() > 0)
+        backend_of(moment).upload(view_of(moment).data, view_of(host).data, host.bytes());
+    }
+  }
+}
+
+void check_same_settings(const fs::path& folder, const std::map<std::string, std::string>& saved,
+                         const std::map<std::string, std::string>& given) {
+  for (const auto& [name, value] : given) {
+    const auto before = saved.find(name);
+    if (before == saved.end() || before->second == value) continue;
+    fail("cannot resume ", folder.string(), ": its ", name, " was ", before->second, " and is now ",
+         value, "; keep it as it was, or start a new run from the folder's weights");
+  }
+}
+
+}  // namespace internal
+}  // namespace encore

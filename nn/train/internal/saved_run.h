@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include <encore/nn/train/internal/packet.h>
+#include <encore/nn/train/trainer.h>
+
+namespace encore::internal {
+
+/// How far a run has come: with the weights and the optimizer's moments, all that it has to save.
+struct Progress {
+  int64_t step = 0;
+  /// The steps that changed the weights.
+  int64_t updates = 0;
+  /// Its scale is zero in a run without loss scaling.
+  nn::LossScaler::State scaler{0, 0};
+  /// What must be the same when the run goes on: the trainer's own, and the user's.
+  std::map<std::string, std::string> order, settings;
+  /// The optimizer's count for each parameter that it has changed.
+  std::map<std::string, int64_t> optimizer_steps;
+
+  std::string packed() const {
+    return pack(step, updates, scaler, order, settings, optimizer_steps);
+  }
+  void unpack_from(const std::string& bytes) {
+    unpack(bytes, step, updates, scaler, order, settings, optimizer_steps);
+  }
+};
+
+/// Throws unless a run may be saved there, and returns whether there is one to go on from.
+bool claim_run_folder(const nn::SaveOptions& options);
+
+/// `names` are those of the optimizer's parameters.
+void save_run(const nn::SaveOptions& options, const Progress& progress, const nn::Module& model,
+              const nn::Optimizer& optimizer, const std::vector<std::string>& names);
+
+Progress read_progress(const std::filesystem::path& folder);
+/// Reads the weights, and the moments that the optimizer has allocated.
+void read_tensors(const nn::SaveOptions& options, const Progress& progress, nn::Module& model,
+                  const nn::Optimizer& optimizer, const std::vector<std::string>& names);
+
+/// An error that shows the first value that differs.
+void check_same_settings(const std::filesystem::path& folder,
+                         const std::map<std::string, std::string>& saved,
+                         const std::map<std::string, std::string>& given);
+
+}  // namespace encore::internal

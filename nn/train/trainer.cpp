@@ -1,0 +1,438 @@
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cmath>
+#include <mutex>
+#include <unordered_map>
+#include <unordered_set>
+
+#include <encore/core/internal/map.h>
+#include <encore/core/memory.h>
+#include <encore/core/random.h>
+#include <encore/nn/models/model.h>
+#include <encore/nn/train/gradients.h>
+#include <encore/nn/train/internal/agreement.h>
+#include <encore/nn/train/internal/evaluation.h>
+#include <encore/nn/train/internal/saved_run.h>
+#include <encore/nn/train/internal/stepper.h>
+#include <encore/nn/train/internal/sums.h>
+#include <encore/nn/train/trainer.h>
+
+namespace encore::nn {
+
+using namespace internal;
+
+namespace {
+
+void check_options(const TrainerOptions& options) {
+  const auto at_least = [](std::string_view name, int64_t value, int64_t least) {
+    if (value < least) fail("Trainer: ", name, " must be at least ", least, ", got ", value);
+  };
+  if (options.steps && options.epochs) fail("Trainer: give steps or epochs, not both");
+  at_least("steps", options.steps.value_or(0), 0);
+  at_least("epochs", options.epochs.value_or(0), 0);
+  at_least("batch", options.batch, 1);
+  at_least("micro_batch", options.micro_batch, 0);
+  at_least("most_skipped_steps", options.most_skipped_steps, 1);
+  at_least("reduction_bytes", options.reduction_bytes, 1);
+  at_least("save.every", options.save.every, 0);
+  if (!(options.clip >= 0)) fail("Trainer: clip must be at least 0, got ", options.clip);
+  if (!options.schedule) fail("Trainer: the schedule is empty: use schedule::constant()");
+  if (options.save.folder.empty() && (options.save.every > 0 || options.save.resume))
+    fail("Trainer: saving and resuming need save.folder");
+}
+
+void check_task(const AnyTask& task) {
+  if (task.size < 1) fail("Trainer: the dataset has no rows");
+  if (!task.load) fail("Trainer: the dataset has no load function");
+  if (!task.lengths.empty() && std::ssize(task.lengths) != task.size) {
+    fail("Trainer: the dataset has ", task.lengths.size(), " lengths for ", task.size, " rows");
+  }
+}
+
+/// FNV-1a.
+std::string digest(const std::string& bytes) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const char byte : bytes) hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100000001b3;
+  return message(hash);
+}
+
+void check_alike(const std::vector<std::string>& parts, std::string_view what) {
+  for (size_t rank = 1; rank < parts.size(); ++rank) {
+    if (parts[rank] != parts[0]) fail("replicas 0 and ", rank, " differ in ", what);
+  }
+}
+
+std::string rows_in_words(const std::vector<int64_t>& rows) {
+  constexpr size_t shown = 8;
+  std::string text = rows.size() == 1 ? "row " : "rows ";
+  for (size_t i = 0; i < std::min(rows.size(), shown); ++i)
+    text += message(i > 0 ? ", " : "", rows[i]);
+  return rows.size() > shown ? message(text, " and ", rows.size() - shown, " more") : text;
+}
+
+std::string recovery_in_words(const StepReport& report) {
+  if (report.recovered == Recovery::recompute) return "it was redone under a byte budget";
+  if (report.recovered == Recovery::split) return "it was redone in pieces";
+  return "it went without " + rows_in_words(report.skipped_rows) + ", for which there is no room";
+}
+
+}  // namespace
+
+Loss::Loss(const ModelOutput& output) : Loss(output.loss, output.loss_count) {}
+
+std::string_view recovery_name(Recovery recovery) {
+  constexpr std::array names{"none", "recompute", "split", "skipped"};
+  return names.at(static_cast<size_t>(recovery));
+}
+
+/// Whatever can fail on one replica alone runs inside `agree`. The rest is the same on all.
+class Trainer::Run {
+ public:
+  Run(Module& model, Optimizer* optimizer, TrainerOptions options)
+      : model_(model),
+        options_(std::move(options)),
+        replicas_(options_.replicas != nullptr ? *options_.replicas : single_process()),
+        optimizer_(optimizer) {
+    check_alike(agree(replicas_, "starting", [&] { return set_up(); }),
+                "their models or their options");
+    if (replicas_.size() > 1) sums_ = connect_sums(replicas_, device_);
+    prepare();
+    start_from_first_replica();
+  }
+  ~Run() { optimizer_->set_learning_rate(learning_rate_); }
+
+  bool fit(const AnyTask& task);
+  Evaluation evaluate(const AnyTask& task);
+  void save();
+  int64_t step() const { return progress_.step; }
+  double loss_scale() const { return scaler_ ? scaler_->state().scale : 1; }
+
+  std::atomic<bool> stop_requested = false;
+
+ private:
+  /// Steps in a row that came to nothing.
+  struct Streaks {
+    std::vector<int64_t> lost_share;
+    int64_t no_update = 0;
+  };
+
+  std::string set_up();
+  void prepare();
+  Tensors trainable() const;
+  void start_from_first_replica();
+  void adopt_optimizer_steps();
+  void settle_order(const AnyTask& task, int64_t steps);
+  StepReport update(const StepResult& result, int64_t steps);
+  void check_streaks(const StepResult& result, const StepReport& report, Streaks& streaks) const;
+  bool end_step(const StepReport& report);
+  bool is_first() const { return replicas_.rank() == 0; }
+
+  Module& model_;
+  TrainerOptions options_;
+  Communicator& replicas_;
+  std::unique_ptr<Optimizer> own_optimizer_;
+  Optimizer* optimizer_;
+  /// Of the optimizer's parameters.
+  std::vector<std::string> names_;
+  Tensors tensors_, buffers_;
+  Device device_ = cpu();
+  double learning_rate_ = 0;
+  uint64_t seed_ = 0;
+  std::optional<LossScaler> scaler_;
+  Progress progress_;
+  /// The step whose state the folder holds.
+  std::optional<int64_t> saved_step_;
+  bool resumed_ = false, fitting_ = false;
+  std::unique_ptr<DeviceSums> sums_;
+  std::unique_ptr<Stepper> stepper_;
+  std::mutex loading_;
+};
+
+/// Returns what the replicas must have in common.
+std::string Trainer::Run::set_up() {
+  check_options(options_);
+  for (const std::string& parts : options_.freeze) model_.freeze(parts);
+  if (model_.parameters().empty()) fail("Trainer: the model has no parameters");
+  device_ = model_.parameters()[0].device();
+  if (device_ == meta()) fail("Trainer: the model is on meta: move it to a device with to()");
+  std::unordered_map<const void*, std::string> names;
+  std::string layout;
+  for (const NamedTensor& entry : model_.state()) {
+    const Tensor& x = entry.tensor;
+    if (!names.emplace(&x.data(), entry.name).second) continue;
+    if (x.device() != device_) {
+      fail("Trainer: '", entry.name, "' is on ", x.device(), " and the first parameter on ",
+           device_, ": move the model to one device with to()");
+    }
+    tensors_.push_back(x);
+    if (entry.is_buffer) buffers_.push_back(x);
+    layout += message(entry.name, x.dtype(), x.shape());
+  }
+  if (optimizer_ == nullptr) {
+    own_optimizer_ = std::make_unique<AdamW>(decay_groups(model_), options_.adamw);
+    optimizer_ = own_optimizer_.get();
+  }
+  for (const Tensor& parameter : optimizer_->parameters()) {
+    const auto name = names.find(&parameter.data());
+    if (name == names.end()) {
+      fail("Trainer: the optimizer has a parameter of shape ", parameter.shape(),
+           " that is not the model's: put all that is trained in one module");
+    }
+    names_.push_back(name->second);
+  }
+  learning_rate_ = optimizer_->learning_rate();
+  seed_ = options_.seed.value_or(default_generator().state().seed);
+  if (options_.autocast == DType::f16) scaler_.emplace(options_.loss_scaling);
+  return digest(pack(layout, names_, learning_rate_, options_.clip, loss_scale(),
+                     options_.reduction_bytes, options_.save.every, options_.save.folder.empty(),
+                     options_.most_skipped_steps));
+}
+
+Tensors Trainer::Run::trainable() const {
+  Tensors parameters = optimizer_->parameters();
+  std::erase_if(parameters, [](const Tensor& parameter) { return !parameter.requires_grad(); });
+  return parameters;
+}
+
+/// Allocates all that an update needs, for the parameters that are trainable now.
+void Trainer::Run::prepare() {
+  const auto allocate = [&] {
+    const Tensors parameters = trainable();
+    if (parameters.empty())
+      fail("Trainer: every parameter is frozen, so there is nothing to train");
+    if (!stepper_ || !std::ranges::equal(parameters, stepper_->parameters(), &Tensor::is)) {
+      const auto is_f32 = [](const Tensor& parameter) { return parameter.dtype() == DType::f32; };
+      if (sums_ && !std::ranges::all_of(parameters, is_f32))
+        fail("Trainer: replicas need f32 parameters: use autocast for half precision");
+      stepper_.reset();
+      try {
+        optimizer_->allocate_state();
+        stepper_ =
+            std::make_unique<Stepper>(options_, replicas_, sums_.get(), parameters, buffers_);
+      } catch (const OutOfMemory& error) {
+        const std::string cause = error.what();
+        throw OutOfMemory(cause.substr(0, cause.find(';')) +
+                          "; the weights and the optimizer's state alone do not fit: freeze some "
+                          "layers, or allow more memory");
+      }
+    }
+    std::string flags;
+    for (const Tensor& x : tensors_) flags += x.requires_grad() ? '1' : '0';
+    return flags;
+  };
+  check_alike(agree(replicas_, "preparing a step", allocate), "which parameters are frozen");
+}
+
+/// Only the first replica reads the disk, so the machines need not share one.
+void Trainer::Run::start_from_first_replica() {
+  const SaveOptions& save = options_.save;
+  const auto read = [&] {
+    resumed_ = is_first() && !save.folder.empty() && claim_run_folder(save);
+    if (resumed_) {
+      progress_ = read_progress(save.folder);
+      check_same_settings(save.folder, progress_.settings, save.settings);
+    }
+    return pack(resumed_, seed_, progress_.packed());
+  };
+  std::string packed;
+  unpack(agree(replicas_, "looking for a saved run", read)[0], resumed_, seed_, packed);
+  progress_.unpack_from(packed);
+  progress_.settings = save.settings;
+  Tensors shared = tensors_;
+  if (resumed_) {
+    together(replicas_, [&] {
+      adopt_optimizer_steps();
+      if (is_first()) read_tensors(save, progress_, model_, *optimizer_, names_);
+      if (scaler_ && progress_.scaler.scale > 0) scaler_->set_state(progress_.scaler);
+    });
+    for (const Optimizer::State& state : optimizer_->state()) {
+      if (state.steps > 0) shared.insert(shared.end(), state.moments.begin(), state.moments.end());
+    }
+    saved_step_ = progress_.step;
+  }
+  broadcast(replicas_, shared);
+}
+
+/// A parameter that was trained and is frozen now keeps its moments, since it may thaw again.
+void Trainer::Run::adopt_optimizer_steps() {
+  std::vector<Optimizer::State> states = optimizer_->state();
+  const Tensors parameters = optimizer_->parameters();
+  size_t moments = 0;
+  for (const Optimizer::State& state : states) moments = std::max(moments, state.moments.size());
+  for (size_t i = 0; i < states.size(); ++i) {
+    const auto saved = progress_.optimizer_steps.find(names_[i]);
+    if (saved == progress_.optimizer_steps.end()) continue;
+    states[i].steps = saved->second;
+    while (states[i].moments.size() < moments) {
+      states[i].moments.push_back(
+          empty(parameters[i].shape(), compute_type(parameters[i].dtype()), device_));
+    }
+  }
+  optimizer_->set_state(states);
+}
+
+void Trainer::Run::settle_order(const AnyTask& task, int64_t steps) {
+  const std::map<std::string, std::string> order{
+      {"batch", message(options_.batch)},
+      {"count of rows", message(task.size)},
+      {"digest of the rows' lengths", digest(pack(task.lengths))},
+      {"seed", message(seed_)},
+      {"shuffling", options_.shuffle ? message("by buckets of ", options_.bucket) : "off"}};
+  check_alike(agree(replicas_, "starting to fit", [&] { return pack(order, steps); }),
+              "their data, their batch or their count of steps");
+  if (resumed_) check_same_settings(options_.save.folder, progress_.order, order);
+  progress_.order = order;
+}
+
+bool Trainer::Run::fit(const AnyTask& task) {
+  if (fitting_) fail("Trainer: fit cannot be called from its own callback");
+  std::optional<BatchOrder> order;
+  together(replicas_, [&] {
+    check_task(task);
+    order.emplace(task.size, BatchOrderOptions{options_.batch, seed_, options_.shuffle,
+                                               task.lengths, options_.bucket});
+  });
+  const int64_t per_epoch = order->steps_per_epoch();
+  const int64_t steps = options_.steps.value_or(
+      std::min(options_.epochs.value_or(1), INT64_MAX / 2 / per_epoch) * per_epoch);
+  settle_order(task, steps);
+  if (!model_.is_training()) model_.train();
+
+  fitting_ = true;
+  const std::shared_ptr<void> at_exit(nullptr, [&](void*) {
+    fitting_ = false;
+    model_.zero_grad();
+  });
+  Loader loader(task, replicas_,
+                {step() + 1, steps, [&](int64_t at) { return order->batch(at); }, seed_}, loading_);
+  StandIn stand_in;
+  Streaks streaks{std::vector<int64_t>(replicas_.size())};
+  for (bool stopped = false; step() < steps && !stopped;) {
+    prepare();
+    reset_peak_memory(device_);
+    const StepResult result =
+        stepper_->run({task, loader, stand_in, step() + 1, seed_, loss_scale()});
+    const StepReport report = update(result, steps);
+    stopped = end_step(report);
+    check_streaks(result, report, streaks);
+    if (options_.save.every > 0 && step() % options_.save.every == 0) save();
+  }
+  if (!options_.save.folder.empty() && saved_step_ != step()) save();
+  return step() >= steps;
+}
+
+StepReport Trainer::Run::update(const StepResult& result, int64_t steps) {
+  const Tensors& parameters = stepper_->parameters();
+  const auto has_grad = [](const Tensor& parameter) { return parameter.grad().defined(); };
+  const bool has_gradients = std::ranges::any_of(parameters, has_grad);
+  StepReport report{.step = step() + 1,
+                    .steps = steps,
+                    .loss = result.totals.loss(),
+                    .grad_norm = result.norm,
+                    .updated = has_gradients && std::isfinite(result.norm),
+                    .recovered = result.recovered,
+                    .skipped_rows = result.totals.skipped_rows,
+                    .peak_bytes = memory_stats(device_).peak_bytes,
+                    .tallies = result.totals.tallies};
+  agree(replicas_, "about to update", [&] {
+    report.learning_rate = learning_rate_ * options_.schedule(progress_.updates + 1);
+    optimizer_->set_learning_rate(report.learning_rate);
+    if (!report.updated) return "";
+    const double clipping = options_.clip > 0 ? clipping_factor(result.norm, options_.clip) : 1;
+    scale_grads(parameters, result.factor * clipping);
+    if (options_.before_update) options_.before_update(report);
+    return "";
+  });
+  // Running out of memory says nothing about the scale.
+  if (scaler_ && has_gradients) scaler_->adjust(report.updated);
+  return report;
+}
+
+/// Applies the update, tells of the step, and returns whether any replica was asked to stop.
+bool Trainer::Run::end_step(const StepReport& report) {
+  const auto work = [&] {
+    if (report.updated) optimizer_->step();
+    model_.zero_grad();
+    progress_.updates += report.updated ? 1 : 0;
+    progress_.step = report.step;
+    if (is_first() && options_.warn_of_recovery && report.recovered != Recovery::none) {
+      warn(message("step ", report.step, " ran out of memory: ", recovery_in_words(report)));
+    }
+    if (is_first() && !scaler_ && !std::isfinite(report.grad_norm)) {
+      warn(
+          message("the gradients of step ", report.step, " are not finite, so it changed nothing"));
+    }
+    if (options_.on_step) options_.on_step(report);
+    return stop_requested.exchange(false) ? "stop" : "";
+  };
+  return std::ranges::count(agree(replicas_, "ending a step", work), "stop") > 0;
+}
+
+void Trainer::Run::check_streaks(const StepResult& result, const StepReport& report,
+                                 Streaks& streaks) const {
+  const bool all_in_vain = report.step == report.steps && progress_.updates == 0;
+  for (size_t rank = 0; rank < streaks.lost_share.size(); ++rank) {
+    int64_t& streak = streaks.lost_share[rank];
+    streak = result.lost_share[rank] ? streak + 1 : 0;
+    if (streak < options_.most_skipped_steps && !(all_in_vain && streak > 0)) continue;
+    throw OutOfMemory(message(replicas_.size() > 1 ? message("on replica ", rank, ", ") : "",
+                              "not even one row fitted in the last ", streak,
+                              streak == 1 ? " step (" : " steps (",
+                              result.shortage.substr(0, result.shortage.find(';')),
+                              "): use shorter rows, freeze some layers, or allow more memory"));
+  }
+  // A loss scaler has its own limit.
+  if (result.totals.rows == 0 || (scaler_ && !std::isfinite(report.grad_norm))) return;
+  streaks.no_update = report.updated ? 0 : streaks.no_update + 1;
+  if (streaks.no_update < options_.most_skipped_steps && !all_in_vain) return;
+  fail("no weight changed in the last ", streaks.no_update,
+       streaks.no_update == 1 ? " step: " : " steps: ",
+       std::isfinite(report.grad_norm)
+           ? "the loss depends on no trainable parameter"
+           : "the gradients are not finite; check the data, or lower the learning rate");
+}
+
+Evaluation Trainer::Run::evaluate(const AnyTask& task) {
+  const auto describe = [&] {
+    check_task(task);
+    return digest(pack(task.size, task.lengths));
+  };
+  check_alike(agree(replicas_, "starting an evaluation", describe), "their evaluation data");
+  broadcast(replicas_, buffers_);
+  const EvalMode mode;
+  Evaluation result = evaluate_rows(task, options_, replicas_, device_, seed_, loading_);
+  if (is_first() && options_.warn_of_recovery && !result.skipped_rows.empty()) {
+    warn("evaluation ran out of memory, and went without " + rows_in_words(result.skipped_rows));
+  }
+  return result;
+}
+
+void Trainer::Run::save() {
+  if (options_.save.folder.empty()) fail("Trainer: saving needs save.folder");
+  agree(replicas_, "saving", [&] {
+    if (scaler_) progress_.scaler = scaler_->state();
+    if (!is_first()) return "";
+    // Something else may have come there since the start.
+    if (!saved_step_) claim_run_folder({options_.save.folder});
+    save_run(options_.save, progress_, model_, *optimizer_, names_);
+    return "";
+  });
+  saved_step_ = step();
+  broadcast(replicas_, buffers_);  // as a resumed run would have them
+}
+
+Trainer::Trainer(Module& model, TrainerOptions options)
+    : run_(std::make_unique<Run>(model, nullptr, std::move(options))) {}
+Trainer::Trainer(Module& model, Optimizer& optimizer, TrainerOptions options)
+    : run_(std::make_unique<Run>(model, &optimizer, std::move(options))) {}
+Trainer::~Trainer() = default;
+
+bool Trainer::fit(const AnyTask& task) { return run_->fit(task); }
+Evaluation Trainer::evaluate(const AnyTask& task) { return run_->evaluate(task); }
+void Trainer::save() { run_->save(); }
+void Trainer::request_stop() noexcept { run_->stop_requested = true; }
+int64_t Trainer::step() const { return run_->step(); }
+double Trainer::loss_scale() const { return run_->loss_scale(); }
+
+}  // namespace encore::nn

@@ -1,0 +1,25 @@
+encore_test_program(encore-tests-mpi replicas_test.cpp $<TARGET_OBJECTS:encore_mpi_objects>)
+if(ENCORE_HAS_CUDA_HEADERS)
+  target_link_libraries(encore-tests-mpi PRIVATE encore_cuda_host encore_cuda_host_headers)
+  target_compile_definitions(encore-tests-mpi PRIVATE ENCORE_CUDA_HOST)
+else()
+  target_link_libraries(encore-tests-mpi PRIVATE encore)
+endif()
+target_link_libraries(encore-tests-mpi PRIVATE ${ENCORE_MPI_LIBRARIES})
+
+function(encore_mpi_test name replicas device)
+  encore_test(${name} COMMAND ${ENCORE_MPIRUN} -n ${replicas} $<TARGET_FILE:encore-tests-mpi> ${ARGN}
+              ENVIRONMENT ${ENCORE_MPI_ENVIRONMENT} ENCORE_TEST_DEVICE=${device})
+endfunction()
+
+encore_mpi_test(mpi.2 2 cpu --test-suite-exclude=fatal,nccl)
+encore_mpi_test(mpi.3 3 cpu --test-suite-exclude=fatal,nccl)
+encore_mpi_test(mpi.exit 2 cpu --test-case=exit)
+encore_mpi_test(mpi.kill 2 cpu --test-case=kill)
+set_tests_properties(mpi.exit PROPERTIES PASS_REGULAR_EXPRESSION "replica 1 exited with status 3")
+set_tests_properties(mpi.kill PROPERTIES PASS_REGULAR_EXPRESSION "rank 1 .*signal 9")
+if(ENCORE_HAS_CUDA_HEADERS)
+  encore_mpi_test(mpi.nccl.cuda-host 2 cuda --test-suite-exclude=fatal)
+  # There are two host-built devices, so three replicas must share.
+  encore_mpi_test(mpi.shared.cuda-host 3 cuda --test-case=*uneven*)
+endif()
