@@ -30,7 +30,8 @@ Tensors seed_for(std::string_view caller, const Tensor& output, const Tensor& se
 /// Outside the scope of any budget, a pass keeps to the one that its tape was recorded under.
 Tensors run(std::string_view caller, const Tensor& output, const Tensors* targets,
             const BackwardOptions& options) {
-  const internal::Node* node = output.requires_grad() ? output.data().autograd->node.get() : nullptr;
+  const internal::Node* node =
+      output.requires_grad() ? output.data().autograd->node.get() : nullptr;
   std::optional<internal::BudgetScope> own;
   if (node != nullptr && node->budget && internal::BudgetScope::current() == nullptr)
     own.emplace(*node->budget);

@@ -1,8 +1,8 @@
 #include <encore/autograd/internal/budget.h>
 #include <encore/autograd/internal/interception.h>
-#include <encore/autograd/internal/pass.h>
 #include <encore/autograd/internal/node.h>
 #include <encore/autograd/internal/observation.h>
+#include <encore/autograd/internal/pass.h>
 #include <encore/autograd/internal/record.h>
 #include <encore/autograd/op.h>
 #include <encore/core/internal/map.h>
@@ -33,7 +33,8 @@ void note_device(internal::BudgetScope& budget, const Tensors& inputs) {
 
 Tensors run_and_record(std::unique_ptr<const Op> op, const Tensors& inputs) {
   const internal::ThreadState caller = internal::thread_state();
-  if (internal::BudgetScope* budget = internal::BudgetScope::current()) note_device(*budget, inputs);
+  if (internal::BudgetScope* budget = internal::BudgetScope::current())
+    note_device(*budget, inputs);
   internal::Observation* const observation = internal::Observation::of_ops();
   internal::Label label = observation != nullptr ? observation->label(inputs) : nullptr;
   if (observation != nullptr)
@@ -51,7 +52,8 @@ Tensors run_and_record(std::unique_ptr<const Op> op, const Tensors& inputs) {
     }
   }
   if (caller.observer != nullptr) caller.observer->on_op(*op, inputs, outputs);
-  if (caller.grad_enabled) internal::record(std::move(op), flops, std::move(label), inputs, outputs);
+  if (caller.grad_enabled)
+    internal::record(std::move(op), flops, std::move(label), inputs, outputs);
   return outputs;
 }
 

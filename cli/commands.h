@@ -9,12 +9,12 @@
 #include <encore/core/device.h>
 #include <encore/core/dtype.h>
 
-// Each command's arguments, as plain values, and the function that runs it. Only main.cpp knows the
-// command line's syntax.
+// Each command's arguments, as plain values, and the function that runs it. Only syntax.cpp knows
+// the command line's syntax.
 
 namespace encore::cli {
 
-enum Status { success = 0, bad_input = 1, bad_usage = 2, out_of_memory = 3 };
+enum Status { success = 0, bad_input = 1, bad_usage = 2, out_of_memory = 3, interrupted = 130 };
 
 struct CommonFlags {
   std::string device = "auto";
@@ -31,13 +31,17 @@ Device set_up(const CommonFlags& flags, bool dry_run = false);
 /// From each `--column KEY=NAME`.
 std::map<std::string, std::string> column_names(const std::vector<std::string>& assignments);
 
+constexpr int64_t largest_batch = 1 << 20;
+
 struct StudyFlags {
   std::string model;
-  int64_t batch = 0, length = 0, target_length = 0;
+  /// A batch of zero stands for the largest that fits.
+  int64_t batch = 0, length = 0, target_length = 0, beams = 1;
   std::vector<std::string> policies;
-  std::string mode = "train";
+  std::string mode = "train", optimizer = "none";
   int steps = 3;
   bool dry_run = false, input_grad = false, dtypes = false;
+  std::string report, trace;
 };
 Status study(const CommonFlags& common, const StudyFlags& flags);
 
@@ -45,6 +49,7 @@ struct TranscribeFlags {
   std::string model, manifest;
   std::vector<std::string> files, columns;
   int64_t batch = 1;
+  std::optional<int64_t> window;
 };
 Status transcribe(const CommonFlags& common, const TranscribeFlags& flags);
 
@@ -58,11 +63,34 @@ struct PredictFlags {
 };
 Status predict(const CommonFlags& common, const PredictFlags& flags);
 
+struct GenerateFlags {
+  std::string model, table;
+  std::vector<std::string> texts, columns;
+  std::optional<int64_t> beams, max_new_tokens, min_new_tokens, max_length;
+  int64_t batch = 1;
+};
+Status generate(const CommonFlags& common, const GenerateFlags& flags);
+
+struct TrainFlags {
+  std::string model, data, eval, out, policy = "none";
+  std::vector<std::string> columns;
+  std::optional<int64_t> steps, epochs, max_length, decay_until;
+  int64_t batch = 8, micro_batch = 0, warmup = 0, eval_every = 0, save_every = 500;
+  double lr = 5e-5, weight_decay = 0.01, clip = 1;
+  bool new_head = false, resume = false;
+};
+Status train(const CommonFlags& common, const TrainFlags& flags);
+
 struct DumpFlags {
   std::string folder, out, policy = "none";
 };
 Status dump(const CommonFlags& common, const DumpFlags& flags);
 
 Status selftest(const CommonFlags& common);
+
+/// Parses the command line and runs its command.
+Status run(int argc, char** argv);
+/// Prints the exception that is being handled, if `prints`, and gives its exit status.
+Status report_failure(bool prints = true);
 
 }  // namespace encore::cli

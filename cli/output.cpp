@@ -1,9 +1,13 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <charconv>
 #include <cstdio>
+#include <cstdlib>
 #include <system_error>
+#include <utility>
 
 #include <encore/cli/output.h>
 #include <encore/core/error.h>
@@ -50,7 +54,20 @@ std::string json_list(const std::vector<std::string>& values) {
   return "[" + items + "]";
 }
 
+bool can_show_status() {
+  const char* terminal = std::getenv("TERM");
+  return isatty(STDERR_FILENO) != 0 &&
+         (terminal == nullptr || std::string_view(terminal) != "dumb");
+}
+
+void show_status(std::string_view text) {
+  static bool is_shown = false;
+  if (std::exchange(is_shown, !text.empty()) || !text.empty())
+    std::fputs(message("\r", text, "\x1b[K").c_str(), stderr);
+}
+
 void print_line(std::string_view line) {
+  show_status("");
   const std::string text = message(line, "\n");
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     fail("cannot write to standard output: ", std::generic_category().message(errno));
@@ -58,6 +75,7 @@ void print_line(std::string_view line) {
 }
 
 void print_message(std::string_view label, std::string_view text) {
+  show_status("");
   std::fputs(message(label, ": ", printable(text), "\n").c_str(), stderr);
 }
 
@@ -79,11 +97,23 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
+std::string place_of(const std::string& table, int64_t line) {
+  return table.empty() ? message("text ", line) : message(table, ", line ", line);
+}
+
 std::string fixed(double number, int decimals) {
   std::array<char, 400> text{};
   return {text.data(), std::to_chars(text.data(), text.data() + text.size(), number,
                                      std::chars_format::fixed, decimals)
                            .ptr};
+}
+
+std::string megabytes(int64_t bytes) { return fixed(static_cast<double>(bytes) / 1e6, 1); }
+
+std::string percent(int64_t part, int64_t whole) {
+  return fixed(100 * static_cast<double>(part) / static_cast<double>(std::max<int64_t>(whole, 1)),
+               1) +
+         "%";
 }
 
 std::string aligned_left(std::string_view text, size_t width) {

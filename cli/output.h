@@ -31,6 +31,11 @@ class JsonLine {
 /// Of values that are already JSON.
 std::string json_list(const std::vector<std::string>& values);
 
+/// Whether standard error is a terminal, on which a line can be redrawn.
+bool can_show_status();
+/// Draws a line there in place of the last. An empty one wipes it, as the two functions below do.
+void show_status(std::string_view text);
+
 /// Writes a line to standard output at once. An error if it cannot.
 void print_line(std::string_view line);
 /// Writes a line to standard error, after `label` and a colon.
@@ -40,7 +45,13 @@ void print_message(std::string_view label, std::string_view text);
 /// table nor steer the terminal.
 std::string printable(std::string_view text);
 
+/// Where a row is: its line in a table or, without a table, its number on the command line.
+std::string place_of(const std::string& table, int64_t line);
+
 std::string fixed(double number, int decimals);
+/// With one decimal, and no unit.
+std::string megabytes(int64_t bytes);
+std::string percent(int64_t part, int64_t whole);
 std::string aligned_left(std::string_view text, size_t width);
 std::string aligned_right(std::string_view text, size_t width);
 

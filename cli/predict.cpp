@@ -26,10 +26,6 @@ std::vector<io::TableRow> rows_to_predict(const PredictFlags& flags, Head head) 
   return io::read_table(flags.table, {text, pair}, column_names(flags.columns));
 }
 
-std::string place_of(const PredictFlags& flags, int64_t line) {
-  return flags.table.empty() ? message("text ", line) : message(flags.table, ", line ", line);
-}
-
 std::string entities_as_json(const std::vector<io::Entity>& entities) {
   std::vector<std::string> items;
   items.reserve(entities.size());
@@ -162,14 +158,14 @@ Status predict(const CommonFlags& common, const PredictFlags& flags) {
       batch.add(row);
     } catch (const Error& error) {
       // One bad row does not cost the others their results.
-      print_message("error", message(place_of(flags, row.line), ": ", error.what()));
+      print_message("error", message(place_of(flags.table, row.line), ": ", error.what()));
       status = bad_input;
     }
     if (batch.size() == flags.batch) batch.flush();
   }
   batch.flush();
   if (const std::vector<int64_t>& lines = batch.truncated_lines(); !lines.empty()) {
-    warn(message(place_of(flags, lines[0]),
+    warn(message(place_of(flags.table, lines[0]),
                  lines.size() > 1 ? message(" and ", lines.size() - 1, " more were") : " was",
                  " truncated to ", predictor.max_length(),
                  " tokens; --max-length sets that limit"));

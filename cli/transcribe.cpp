@@ -19,27 +19,32 @@ std::vector<io::SpeechRow> rows_to_transcribe(const TranscribeFlags& flags) {
 /// Gathers clips into batches, and prints their texts in order.
 class Batcher {
  public:
-  Batcher(const io::Transcriber& transcriber, bool json, bool show_paths)
-      : transcriber_(transcriber), json_(json), show_paths_(show_paths) {}
+  Batcher(const io::Transcriber& transcriber, bool json, const TranscribeFlags& flags)
+      : transcriber_(transcriber),
+        json_(json),
+        show_paths_(flags.files.size() != 1),
+        window_(flags.window ? static_cast<double>(*flags.window) : io::Transcriber::usual_window) {
+  }
 
+  /// A clip that is longer than the window runs at once, by itself.
   void add(const io::SpeechRow& row) {
-    clips_.push_back(transcriber_.read(row.file));
+    std::optional<std::vector<float>> clip;
+    if (std::error_code ignored;
+        std::filesystem::is_regular_file(row.file, ignored))  // a pipe can be read only once
+      clip = transcriber_.read_at_most(row.file, window_);
+    if (!clip) {
+      const std::string text = transcriber_.transcribe(row.file, window_);
+      flush();
+      return print(row, text);
+    }
+    clips_.push_back(std::move(*clip));
     rows_.push_back(&row);
   }
   int64_t size() const { return std::ssize(rows_); }
 
   void flush() {
     const std::vector<std::string> texts = transcriber_(clips_);
-    for (size_t i = 0; i < texts.size(); ++i) {
-      const io::SpeechRow& row = *rows_[i];
-      if (json_) {
-        JsonLine().add("path", row.path).add("text", texts[i]).print();
-      } else {
-        print_line((show_paths_ ? printable(row.path) + "\t" : "") + printable(texts[i]));
-      }
-      if (row.text)
-        errors_ = errors_.value_or(io::WordErrors()) += io::count_word_errors(*row.text, texts[i]);
-    }
+    for (size_t i = 0; i < texts.size(); ++i) print(*rows_[i], texts[i]);
     clips_.clear();
     rows_.clear();
   }
@@ -52,8 +57,19 @@ class Batcher {
   }
 
  private:
+  void print(const io::SpeechRow& row, const std::string& text) {
+    if (json_) {
+      JsonLine().add("path", row.path).add("text", text).print();
+    } else {
+      print_line((show_paths_ ? printable(row.path) + "\t" : "") + printable(text));
+    }
+    if (row.text)
+      errors_ = errors_.value_or(io::WordErrors()) += io::count_word_errors(*row.text, text);
+  }
+
   const io::Transcriber& transcriber_;
   bool json_, show_paths_;
+  double window_;
   std::vector<std::vector<float>> clips_;
   std::vector<const io::SpeechRow*> rows_;
   std::optional<io::WordErrors> errors_;
@@ -66,12 +82,14 @@ Status transcribe(const CommonFlags& common, const TranscribeFlags& flags) {
   const std::vector<io::SpeechRow> rows = rows_to_transcribe(flags);
   const io::Transcriber transcriber(io::resolve_model(flags.model),
                                     {.device = device, .overrides = common.overrides});
-  Batcher batch(transcriber, common.json, flags.files.size() != 1);
+  Batcher batch(transcriber, common.json, flags);
   const Autocast precision(common.autocast);
   Status status = success;
   for (const io::SpeechRow& row : rows) {
     try {
       batch.add(row);
+    } catch (const OutOfMemory&) {
+      throw;
     } catch (const Error& error) {
       // One bad clip does not cost the others their results.
       print_message(

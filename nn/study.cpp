@@ -115,7 +115,8 @@ class Study {
     reset_peak_memory(device_);
     const TapeStats before = tape_stats();
     const Tensor loss = forward(options_.observer);
-    result.saved_bytes = memory_stats(device_).live_bytes - result.parameter_bytes - buffer_bytes - result.optimizer_bytes;
+    result.saved_bytes = memory_stats(device_).live_bytes - result.parameter_bytes - buffer_bytes -
+                         result.optimizer_bytes;
     result.weight_cast_bytes = memory_stats(device_).weight_cast_bytes;
     result.tape_nodes = (tape_stats() - before).live_nodes;
     finish(loss, options_.observer);

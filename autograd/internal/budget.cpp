@@ -12,7 +12,7 @@ BudgetScope::BudgetScope(int64_t bytes)
 
 BudgetScope::~BudgetScope() { memory_hooks().reclaimer = outer_; }
 
-BudgetScope* BudgetScope::current() { return static_cast<BudgetScope*>(memory_hooks().reclaimer); }
+BudgetScope* BudgetScope::current() { return dynamic_cast<BudgetScope*>(memory_hooks().reclaimer); }
 
 void BudgetScope::add_device(Device device) {
   if (std::ranges::count(devices_, device) == 0) devices_.push_back(device);

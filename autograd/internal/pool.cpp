@@ -8,7 +8,10 @@
 namespace encore::internal {
 namespace {
 
-double knob(const char* name, double value) { const char* s = std::getenv(name); return s ? std::atof(s) : value; }
+double knob(const char* name, double value) {
+  const char* s = std::getenv(name);
+  return s ? std::atof(s) : value;
+}
 
 constexpr size_t most_newcomers = 32;
 /// Each drop pays for pricing this many values, and for one more for each so many of its bytes.
@@ -39,7 +42,8 @@ void widen(Stretch& longest, const Stretch& other) {
   longest = {std::max(longest.effort, other.effort), std::max(longest.bytes, other.bytes)};
 }
 
-/// Absent if one of them has been used up, or has had an input overwritten. It looks at no more than `limit` recipes.
+/// Absent if one of them has been used up, or has had an input overwritten. It looks at no more
+/// than `limit` recipes.
 std::optional<Ancestry> ancestry_of(const Value& value, size_t limit) {
   static uint64_t visit = 0;
   static auto& found = *new std::vector<Recipe*>;
@@ -54,7 +58,8 @@ std::optional<Ancestry> ancestry_of(const Value& value, size_t limit) {
       widen(ancestry.due, stretch_before(*recipe));
       continue;
     }
-    if (std::ranges::any_of(recipe->node.inputs, &Pin::has_changed, &Edge::pin)) return std::nullopt;
+    if (std::ranges::any_of(recipe->node.inputs, &Pin::has_changed, &Edge::pin))
+      return std::nullopt;
     ancestry.effort += recipe->effort;
     for (const std::shared_ptr<Value>& input : recipe->inputs) {
       if (!input || input->held || input->is_alive()) continue;
@@ -108,9 +113,11 @@ std::optional<double> Pool::price(const Value& value) const {
   const auto bytes = static_cast<double>(value.bytes);
   const double crowding = (before->due.bytes + bytes + after.bytes) / static_cast<double>(bytes_);
   const double share = neighbours_share + std::max(k_over * crowding - 1, 0.0);
-  const double youth = std::clamp(static_cast<double>(value.order - oldest_) /
-                                      static_cast<double>(newest_ - oldest_ + 1), 0.0, 1.0);
-  const double useful = k_short > 0 ? std::min(bytes, k_short * static_cast<double>(short_by_)) : bytes;
+  const double youth = std::clamp(
+      static_cast<double>(value.order - oldest_) / static_cast<double>(newest_ - oldest_ + 1), 0.0,
+      1.0);
+  const double useful =
+      k_short > 0 ? std::min(bytes, k_short * static_cast<double>(short_by_)) : bytes;
   return (before->effort + share * (before->due.effort + after.effort)) / useful *
          (1 + newest_surcharge * youth) * (value.was_rebuilt ? rebuilt_factor : 1) *
          (value.is_favoured ? favoured_factor : 1);

@@ -142,7 +142,8 @@ void secure(Edge& edge, const Tensor& value) {
   if (edge.source && policy_is_cheap()) edge.source->outputs[edge.index].is_kept = true;
 }
 
-void record(std::unique_ptr<const Op> op, int64_t flops, Label label, const Tensors& inputs, Tensors& outputs) {
+void record(std::unique_ptr<const Op> op, int64_t flops, Label label, const Tensors& inputs,
+            Tensors& outputs) {
   const bool differentiable =
       std::ranges::any_of(inputs, needs_grad) &&
       std::ranges::any_of(outputs, [](const Tensor& y) { return is_floating(y.dtype()); });

@@ -87,6 +87,8 @@ struct MatmulArgs {
   View b;     // [batch, k, n]
   View bias;  // [n], optional
   View out;   // [batch, m, n]
+  /// `out` is initialised, is f32 or f64, and is added to. There is then no bias.
+  bool accumulate = false;
 };
 
 /// Cross-correlation over time and width, channels last, with zero padding on both sides and no

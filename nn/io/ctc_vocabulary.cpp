@@ -8,10 +8,8 @@ namespace {
 
 std::shared_ptr<const detail::CtcDecoder> read_decoder(const std::filesystem::path& path) {
   if (detail::is_nemo(path)) return detail::NemoFile(path).decoder();
-  const std::string kind =
-      detail::Settings(path, "tokenizer_config.json").get("tokenizer_class", std::string());
-  const bool parakeet = kind.empty() ? detail::is_parakeet(path) : kind.starts_with("Parakeet");
-  return parakeet ? detail::parakeet_decoder(path) : detail::wav2vec2_decoder(path);
+  return detail::has_parakeet_tokenizer(path) ? detail::parakeet_decoder(path)
+                                              : detail::wav2vec2_decoder(path);
 }
 
 }  // namespace

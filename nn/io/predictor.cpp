@@ -3,6 +3,7 @@
 
 #include <encore/autograd/grad_mode.h>
 #include <encore/nn/io/internal/readouts.h>
+#include <encore/nn/io/internal/row_length.h>
 #include <encore/nn/io/predictor.h>
 #include <encore/ops/index.h>
 #include <encore/ops/view.h>
@@ -28,20 +29,6 @@ std::unique_ptr<nn::Model> load_text_model(const std::filesystem::path& folder,
   return model;
 }
 
-int64_t longest_row(const nn::Model& model, const Tokenizer& tokenizer,
-                    std::optional<int64_t> wanted) {
-  const int64_t positions = model.config().integer("max_position_embeddings", 512);
-  const bool is_bounded = model.config().flag("position_biased_input", true);
-  if (wanted && is_bounded && *wanted > positions) {
-    fail("the maximum length is ", *wanted, ", but the model has positions for only ", positions,
-         " tokens: lower it");
-  }
-  if (wanted) return *wanted;
-  int64_t longest = tokenizer.model_max_length().value_or(positions);
-  if (is_bounded) longest = std::min(longest, positions);
-  return model.head() == Head::question_answering ? std::min(longest, usual_window) : longest;
-}
-
 }  // namespace
 
 Predictor::Predictor(const std::filesystem::path& folder, const nn::LoadOptions& load,
@@ -50,7 +37,9 @@ Predictor::Predictor(const std::filesystem::path& folder, const nn::LoadOptions&
       tokenizer_(folder),
       options_(options),
       labels_(model_->config().labels()),
-      max_length_(longest_row(*model_, tokenizer_, options.max_length)) {
+      max_length_(detail::longest_row(model_->config(), tokenizer_, options.max_length)) {
+  if (model_->head() == Head::question_answering && !options.max_length)
+    max_length_ = std::min(max_length_, usual_window);
   if (std::min({options.batch, options.candidates, options.longest_answer}) < 1) {
     fail("a predictor's batch, candidates and longest_answer must each be at least 1");
   }

@@ -4,6 +4,7 @@
 #include <encore/nn/io/audio.h>
 #include <encore/nn/io/internal/nemo_file.h>
 #include <encore/nn/io/internal/settings.h>
+#include <encore/nn/io/internal/speech_files.h>
 #include <encore/nn/io/speech_processor.h>
 
 namespace encore::io {
@@ -25,13 +26,14 @@ Settings extractor_settings(const std::filesystem::path& folder) {
 LogMel parakeet_log_mel(const Settings& settings, int64_t sample_rate) {
   const nn::Config config = nn::Config::parse(settings.values.dump(), settings.source);
   const bool has_preemphasis = settings.values.contains("preemphasis");  // null turns it off
-  return LogMel({.sample_rate = sample_rate,
-                 .mel_bins = config.integer("feature_size", 80),
-                 .fft_size = config.integer("n_fft", 512),
-                 .window_size = config.integer("win_length", 400),
-                 .hop = config.integer("hop_length", 160),
-                 .preemphasis = config.number("preemphasis", has_preemphasis ? 0 : 0.97)},
-                settings.source);
+  LogMelOptions options{.sample_rate = sample_rate,
+                        .mel_bins = config.integer("feature_size", 80),
+                        .fft_size = config.integer("n_fft", 512),
+                        .window_size = config.integer("win_length", 400),
+                        .hop = config.integer("hop_length", 160),
+                        .preemphasis = config.number("preemphasis", has_preemphasis ? 0 : 0.97)};
+  detail::read_further_log_mel(settings, options);
+  return LogMel(std::move(options), settings.source);
 }
 
 }  // namespace

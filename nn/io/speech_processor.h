@@ -33,6 +33,10 @@ class SpeechProcessor {
   Tensor features(std::span<const float> samples, Device device = default_device()) const;
   /// The fewest samples whose features have that length.
   int64_t samples_for(int64_t length) const;
+  /// The length of the features of that many samples.
+  int64_t length_of(int64_t samples) const {
+    return log_mel_ ? log_mel_->frames(samples) : samples;
+  }
 
  private:
   std::optional<LogMel> log_mel_;

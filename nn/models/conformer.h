@@ -26,8 +26,7 @@ class ConformerEncoder : public Model {
   Head head() const override { return Head::none; }
 
   int64_t width() const;
-  /// How many frames subsampling leaves of this many.
-  int64_t frames(int64_t feature_frames) const;
+  int64_t frames(int64_t feature_frames) const override;
 
  private:
   struct Parts;
@@ -42,6 +41,7 @@ class ConformerForCTC : public Model {
   ModelOutput operator()(const ModelInput& input) const override;
   ModelInput random_input(int64_t batch, int64_t length, int64_t target_length) const override;
   int64_t shortest_input() const override { return encoder.shortest_input(); }
+  int64_t frames(int64_t feature_frames) const override { return encoder.frames(feature_frames); }
   Head head() const override { return Head::ctc; }
 
   ConformerEncoder encoder;

@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <ostream>
 
+#include <encore/nn/internal/files.h>
+#include <encore/nn/internal/json.h>
 #include <encore/nn/internal/weight_source.h>
 #include <encore/nn/models/conformer.h>
 #include <encore/nn/models/deberta.h>
@@ -145,6 +148,22 @@ std::unique_ptr<Model> load_model(const std::filesystem::path& folder, const Loa
       {folder.string(), [&] { return internal::open_weights(folder); }}, options);
 }
 
+void save_model(const Model& model, const std::filesystem::path& folder) {
+  internal::Json config = internal::parse_json(model.config().to_json(), "the config");
+  const Variant variant = variant_of(model.config(), model.head());
+  if (!variant.architectures.empty()) config["architectures"] = {variant.architectures[0]};
+  // transformers loads the weights as this type, whatever the file holds.
+  const DType dtype = model.parameters().at(0).dtype();
+  config.erase("torch_dtype");
+  config["dtype"] = dtype == DType::bf16 ? "bfloat16" : message("float", 8 * size_of(dtype));
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) fail("cannot make the folder ", folder.string(), ": ", error.message());
+  save_weights(model, folder / "model.safetensors");
+  internal::write_file(folder / "config.json",
+                       [&](std::ostream& stream) { stream << config.dump(2) << "\n"; });
+}
+
 std::vector<std::string> usually_frozen(const Model& model) {
   return family_of(model.config()).usually_frozen;
 }
@@ -168,12 +187,16 @@ std::unique_ptr<nn::Model> load_model_from(const nn::Config& config, const Weigh
     return model->head() != Head::none && !family.prefix.empty() &&
            !name.starts_with(family.prefix + ".");
   };
+  for (const NamedTensor& entry : options.new_head ? model->state() : std::vector<NamedTensor>()) {
+    if (in_head(entry.name))
+      stored.erase(source.stored_name ? source.stored_name(entry.name) : entry.name);
+  }
   const auto is_among = [](const std::string& name, const std::vector<std::string_view>& all) {
     return std::ranges::any_of(all, [&](auto parts) { return has_dotted_parts(name, parts); });
   };
   const auto is_idle = [&](const std::string& name) { return is_among(name, family.idle_tensors); };
   const auto may_be_missing = [&](const std::string& name) {
-    if (in_head(name) && !options.allow_new_head) {
+    if (in_head(name) && !options.allow_new_head && !options.new_head) {
       fail(source.name, " has no trained head for this task: it lacks ", name,
            "; use a model that was fine-tuned for it, or train one");
     }
@@ -183,7 +206,7 @@ std::unique_ptr<nn::Model> load_model_from(const nn::Config& config, const Weigh
       load_weights_from(*model, {source.name, [&] { return stored; }, source.stored_name},
                         {family.prefix, may_be_missing, options.device, is_idle});
   if (const auto fresh = std::ranges::find_if(report.missing, in_head);
-      fresh != report.missing.end()) {
+      fresh != report.missing.end() && !options.new_head) {
     warn(message(source.name, " lacks ", *fresh, ", so the head is new: train it before use"));
   }
   if (options.report != nullptr) *options.report = report;

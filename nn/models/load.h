@@ -22,6 +22,8 @@ struct LoadOptions {
   bool allow_new_head = false;
   /// If given, is filled in.
   LoadReport* report = nullptr;
+  /// Initialise the head even if the weights have one, as for another vocabulary or other labels.
+  bool new_head = false;
 };
 
 /// Loads a Hugging Face model folder, in eval mode, with every parameter trainable and in f32.
@@ -31,6 +33,11 @@ std::unique_ptr<Model> load_model(const std::filesystem::path& folder,
 
 /// A model with random weights, in training mode.
 std::unique_ptr<Model> make_model(const Config& config, const LoadOptions& options = {});
+
+/// Writes `config.json` and `model.safetensors` into a folder, which it makes if need be. Both
+/// `load_model` and transformers read them. To replace a whole folder at once, see
+/// `replace_folder`.
+void save_model(const Model& model, const std::filesystem::path& folder);
 
 /// What fine-tuning leaves frozen by custom, for `Module::freeze`: Wav2Vec2's feature encoder.
 std::vector<std::string> usually_frozen(const Model& model);

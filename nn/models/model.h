@@ -79,6 +79,8 @@ class Model : public Module {
 
   /// The shortest row that the model takes.
   virtual int64_t shortest_input() const = 0;
+  /// How many frames the encoder makes of a row of this length.
+  virtual int64_t frames(int64_t length) const { return length; }
   virtual Head head() const = 0;
 
   const Config& config() const { return config_; }

@@ -21,8 +21,6 @@ class WaveformEncoder : public Model {
 
   virtual int64_t width() const = 0;
   virtual int64_t layer_count() const = 0;
-  /// How many frames this many samples make.
-  virtual int64_t frames(int64_t samples) const = 0;
   /// How many frames make one position of `hidden_states` and `attentions`.
   virtual int64_t squeeze() const { return 1; }
 
@@ -39,6 +37,7 @@ class WaveformForCTC : public Model {
   ModelOutput operator()(const ModelInput& input) const override;
   ModelInput random_input(int64_t batch, int64_t length, int64_t target_length) const override;
   int64_t shortest_input() const override { return encoder.shortest_input(); }
+  int64_t frames(int64_t samples) const override { return encoder.frames(samples); }
   Head head() const override { return Head::ctc; }
 
   Encoder encoder;
@@ -56,6 +55,7 @@ class WaveformForSequenceClassification : public Model {
   ModelOutput operator()(const ModelInput& input) const override;
   ModelInput random_input(int64_t batch, int64_t length, int64_t target_length) const override;
   int64_t shortest_input() const override { return encoder.shortest_input(); }
+  int64_t frames(int64_t samples) const override { return encoder.frames(samples); }
   Head head() const override { return Head::classification; }
 
   Encoder encoder;

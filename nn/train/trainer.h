@@ -170,8 +170,7 @@ namespace encore::nn {
 /// not fit is redone under a byte budget, then in pieces, and only a row that fails alone is lost.
 ///
 ///     nn::Trainer trainer(model, {.epochs = 3, .batch = 16});
-///     trainer.fit(nn::in_memory(rows), [&](const std::vector<Row>& some) { return loss_of(some);
-///     });
+///     trainer.fit(nn::in_memory(rows), loss_of);
 ///
 /// With several replicas, each makes the same calls, and an exception on one is thrown on all.
 class Trainer {

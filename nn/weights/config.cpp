@@ -90,7 +90,8 @@ Config Config::with(std::string_view assignment) const {
   }
   changed->overridden = state_->overridden;
   changed->overridden.insert(key);
-  if (changed->locate(key) == nullptr) changed->unread.insert(key);
+  // transformers reads `label2id` from a saved config, though no model here does.
+  if (changed->locate(key) == nullptr && key != "label2id") changed->unread.insert(key);
   Json* place = &changed->json;
   for (size_t start = 0, dot = 0; dot != std::string::npos; start = dot + 1) {
     if (!place->is_object() && !place->is_null())

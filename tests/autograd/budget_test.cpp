@@ -112,7 +112,8 @@ TEST_CASE("a budget that cannot be met throws, frees the pass and leaves the eng
       CHECK(same_bits(chain.weight.grad(), expected));
     } catch (const OutOfMemory& error) {
       ++(loss.defined() ? in_backward : in_forward);
-      CHECK(std::string(error.what()).find(message("budget of ", start + room)) != std::string::npos);
+      CHECK(std::string(error.what()).find(message("budget of ", start + room)) !=
+            std::string::npos);
       CHECK(live_bytes() == start + (loss.defined() ? loss.bytes() : 0));
     }
     chain.zero_grad();
@@ -167,7 +168,12 @@ TEST_CASE("a chain of n equal layers fits in 3 sqrt(n) values at one extra forwa
     Chain chain(root * root);
     const nn::StudyResult result = chain.measure(chain.budget(3 * root));
     CHECK(result.recomputed_flops <= result.forward_flops);
-    if (std::getenv("SHOW")) for (double c : {1.0, 1.5, 2.0, 2.5, 3.0}) { auto r = chain.measure(chain.budget(int64_t(c * double(root)) + 3)); printf("chain %ld c %.1f: %.3f\n", root * root, c, double(r.recomputed_flops) / double(r.forward_flops)); }
+    if (std::getenv("SHOW"))
+      for (double c : {1.0, 1.5, 2.0, 2.5, 3.0}) {
+        auto r = chain.measure(chain.budget(int64_t(c * double(root)) + 3));
+        printf("chain %ld c %.1f: %.3f\n", root * root, c,
+               double(r.recomputed_flops) / double(r.forward_flops));
+      }
   }
 }
 
@@ -272,7 +278,8 @@ TEST_CASE("a budget redoes little more than the best set of values to keep" *
         }
         try {
           const nn::StudyResult result = graph.measure(Policy::budget(budget));
-          const double excess = double(result.recomputed_flops - best) / double(result.forward_flops);
+          const double excess =
+              double(result.recomputed_flops - best) / double(result.forward_flops);
           better += excess < 0 ? 1 : 0;
           total_excess += std::max(excess, 0.0);
           worst = std::max(worst, excess);
@@ -283,8 +290,9 @@ TEST_CASE("a budget redoes little more than the best set of values to keep" *
     }
     const int runs = int(graphs) * budgets;
     const double mean = total_excess / (runs - missed);
-    MESSAGE(std::string(branches ? "branching graphs" : "chains"), ": mean excess ", mean, ", worst ",
-            worst, "; of ", runs, " budgets, ", missed, " missed and ", better, " beat the search");
+    MESSAGE(std::string(branches ? "branching graphs" : "chains"), ": mean excess ", mean,
+            ", worst ", worst, "; of ", runs, " budgets, ", missed, " missed and ", better,
+            " beat the search");
     CHECK(mean <= 0.03);
     CHECK(missed <= runs / 100);
   }

@@ -187,8 +187,9 @@ TEST_CASE("random programs give the same bits under every policy, and dry runs p
       }
     }
     const int64_t value_bytes = 2 * side * side * 4;
-    for (const int64_t budget : {plain.peak_bytes, (plain.peak_bytes + lowest_peak) / 2, lowest_peak,
-                                 lowest_peak - value_bytes, lowest_peak - 3 * value_bytes}) {
+    for (const int64_t budget :
+         {plain.peak_bytes, (plain.peak_bytes + lowest_peak) / 2, lowest_peak,
+          lowest_peak - value_bytes, lowest_peak - 3 * value_bytes}) {
       CAPTURE(budget);
       const bool with_regions = (seed + budget / value_bytes) % 2 == 0;
       const auto result = real.try_budget(budget, with_regions);

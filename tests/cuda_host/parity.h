@@ -15,7 +15,7 @@
 
 namespace encore::test {
 
-constexpr std::array float_dtypes{DType::f32, DType::bf16, DType::f16};
+[[maybe_unused]] constexpr std::array float_dtypes{DType::f32, DType::bf16, DType::f16};
 
 /// Makes a kernel's views on one device. The same calls give the same inputs on every device.
 class Trial {

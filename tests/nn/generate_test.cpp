@@ -165,7 +165,8 @@ TEST_CASE("a seed repeats its samples on every device, and spares the default ge
     return all;
   };
   for (const int64_t beams : {1, 3}) {
-    GenerationOptions options{.beams = beams, .results = 3, .sample = true, .seed = 5};
+    GenerationOptions options{
+        .beams = beams, .results = 3, .sample = true, .temperature = 9, .seed = 5};
     const uint64_t before = default_generator().state().offset;
     const nn::SequenceGenerator generate(model, options);
     const std::vector<Tokens> first = draw(generate);
@@ -280,11 +281,12 @@ TEST_CASE("a cache follows reordered rows without moving anything") {
     const Tensor own = cache.attend_to_self(0, q, k, v);
     // The table and the result; at first, the keys and values too.
     CHECK(memory_stats(default_device()).allocations - allocations == (position == 1 ? 4 : 2));
-    CHECK(relative_error(own, attention(unsqueeze(q, 1), keys, values, {.heads = 2})) < 1e-5);
+    CHECK(relative_error(unsqueeze(own, 1),
+                         attention(unsqueeze(q, 1), keys, values, {.heads = 2})) < 1e-5);
 
     Lengths lengths;
     for (const int64_t input : inputs) lengths.push_back(input == 0 ? 5 : 2);
-    CHECK(relative_error(cache.attend_to_memory(0, q),
+    CHECK(relative_error(unsqueeze(cache.attend_to_memory(0, q), 1),
                          attention(unsqueeze(q, 1), index_select(memory_k, 0, tensor(inputs)),
                                    index_select(memory_v, 0, tensor(inputs)),
                                    {.heads = 2, .key_lengths = lengths})) < 1e-5);

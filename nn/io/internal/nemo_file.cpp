@@ -72,4 +72,15 @@ std::shared_ptr<const CtcDecoder> NemoFile::decoder() const {
   return decoder;
 }
 
+Files NemoFile::as_files() const {
+  decoder();  // for its check of the vocabulary
+  const std::string file = config_.tokenizer_file();
+  Files files =
+      file.empty()
+          ? parakeet_letter_files(config_.values().texts("decoder.vocabulary"))
+          : parakeet_piece_files(SentencePiece(archive_.read(file), archive_.source(file)));
+  files.merge(parakeet_processor_files(log_mel()));
+  return files;
+}
+
 }  // namespace encore::io::detail

@@ -6,6 +6,7 @@
 #include <encore/nn/io/internal/ctc_decoders.h>
 #include <encore/nn/io/internal/nemo_archive.h>
 #include <encore/nn/io/internal/nemo_config.h>
+#include <encore/nn/io/internal/speech_files.h>
 #include <encore/nn/models/load.h>
 
 namespace encore::io::detail {
@@ -21,6 +22,10 @@ class NemoFile {
   LogMel log_mel() const;
   std::unique_ptr<nn::Model> model(const nn::LoadOptions& options) const;
   std::shared_ptr<const CtcDecoder> decoder() const;
+
+  nn::Config model_config() const { return config_.model(); }
+  /// The processor and the tokenizer, as a Parakeet folder has them.
+  Files as_files() const;
 
  private:
   NemoArchive archive_;

@@ -18,7 +18,8 @@ constexpr std::string_view space_mark = "\u2581";
 
 // Field numbers in sentencepiece_model.proto.
 constexpr uint32_t model_piece = 1, model_trainer = 2, model_normalizer = 3, model_denormalizer = 5;
-constexpr uint32_t piece_text = 1, piece_score = 2, piece_kind = 3, trainer_unknown_text = 44;
+constexpr uint32_t piece_text = 1, piece_score = 2, piece_kind = 3;
+constexpr uint32_t trainer_model_type = 3, trainer_unknown_text = 44, byte_pair_type = 2;
 constexpr uint32_t normalizer_rules = 2, normalizer_dummy_prefix = 3, normalizer_extra_spaces = 4;
 
 std::string text_in(pbf_reader part, uint32_t field, std::string value = {}) {
@@ -81,6 +82,7 @@ void SentencePiece::parse(const std::string& model, const std::string& source) {
       if (piece.empty() || (kind == Kind::byte && !byte_of(piece))) reject(source);
       scores_.push_back(score_in(part));
     } else if (field == model_trainer) {
+      has_merges_ = number_in(part, trainer_model_type, 1) == byte_pair_type;
       unknown_text_ = text_in(part, trainer_unknown_text, unknown_text_);
     } else if (field == model_normalizer) {
       character_map_ = text_in(part, normalizer_rules);

@@ -23,6 +23,8 @@ class SentencePiece {
   const std::vector<float>& scores() const { return scores_; }
   /// The compiled normalization rules. Empty if there are none.
   const std::string& character_map() const { return character_map_; }
+  /// Whether its scores rank merges, and are not a unigram model's.
+  bool has_merges() const { return has_merges_; }
   /// Each id must index `pieces()`.
   std::string decode(std::span<const int64_t> ids) const;
 
@@ -34,6 +36,7 @@ class SentencePiece {
   std::vector<float> scores_;
   std::string character_map_;
   std::string unknown_text_ = " \u2047 ";
+  bool has_merges_ = false;
   bool adds_first_space_ = true, removes_extra_spaces_ = true;
 };
 

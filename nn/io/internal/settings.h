@@ -44,4 +44,10 @@ inline bool is_parakeet(const std::filesystem::path& folder) {
   return Settings(folder, "config.json").get("model_type", std::string()).starts_with("parakeet");
 }
 
+inline bool has_parakeet_tokenizer(const std::filesystem::path& folder) {
+  const std::string kind =
+      Settings(folder, "tokenizer_config.json").get("tokenizer_class", std::string());
+  return kind.empty() ? is_parakeet(folder) : kind.starts_with("Parakeet");
+}
+
 }  // namespace encore::io::detail

@@ -100,6 +100,23 @@ std::vector<std::string_view> split_words(std::string_view text) {
 
 std::string lower_case(std::string_view text) { return map_case(text, u8_tolower, nullptr); }
 
+std::string upper_case(std::string_view text) { return map_case(text, u8_toupper, nullptr); }
+
+std::string composed(std::string_view text) {
+  const auto normalize = [](const uint8_t* from, size_t size, const char*, uninorm_t form,
+                            uint8_t* to,
+                            size_t* length) { return u8_normalize(form, from, size, to, length); };
+  return is_ascii(text) ? std::string(text) : map_case(text, normalize, UNINORM_NFC);
+}
+
+std::vector<std::string_view> split_letters(std::string_view text) {
+  std::vector<std::string_view> letters;
+  for (ucs4_t letter = 0; !text.empty(); text.remove_prefix(letters.back().size())) {
+    letters.push_back(text.substr(0, u8_mbtouc(&letter, bytes(text), text.size())));
+  }
+  return letters;
+}
+
 std::string fold_case(std::string_view text) {
   if (!is_ascii(text)) return map_case(text, u8_casefold, UNINORM_NFC);
   std::string folded(text);  // this runs for every key of every row of JSON Lines

@@ -14,6 +14,11 @@ namespace encore::io::detail {
 std::string_view strip(std::string_view text);
 std::vector<std::string_view> split_words(std::string_view text);
 std::string lower_case(std::string_view text);
+std::string upper_case(std::string_view text);
+/// NFC.
+std::string composed(std::string_view text);
+/// Each code point's bytes.
+std::vector<std::string_view> split_letters(std::string_view text);
 
 /// Equal for texts that differ only in letter case or in how accents are composed.
 std::string fold_case(std::string_view text);

@@ -108,8 +108,8 @@ void read_model(const Json& model, TokenizerParts& parts) {
     return;
   }
   if (type != "BPE") not_implemented("model", type);
-  for (const char* setting : {"dropout", "continuing_subword_prefix", "end_of_word_suffix",
-                              "fuse_unk", "byte_fallback", "ignore_merges"}) {
+  for (const char* setting :
+       {"dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges"}) {
     const Json value = member(model, setting);
     if (!value.is_null() && value != false && value != 0 && value != Json("")) {
       not_implemented("BPE setting", setting);
@@ -117,9 +117,10 @@ void read_model(const Json& model, TokenizerParts& parts) {
   }
   parts.vocabulary = read_vocabulary(model.at("vocab"));
   const Json unknown = member(model, "unk_token");
-  parts.segmenter =
-      segmenters::byte_pairs(parts.vocabulary, read_merges(model.at("merges")),
-                             unknown.is_null() ? std::nullopt : parts.vocabulary.id(unknown));
+  parts.segmenter = segmenters::byte_pairs(
+      parts.vocabulary, read_merges(model.at("merges")),
+      {unknown.is_null() ? std::nullopt : parts.vocabulary.id(unknown),
+       member(model, "fuse_unk") == true, member(model, "byte_fallback") == true});
 }
 
 std::vector<Slot> read_template(const Json& processor, const char* which) {

@@ -26,10 +26,11 @@ struct KnownClass {
   Family family;
 };
 
-constexpr std::array<KnownClass, 5> known_classes{{
+constexpr std::array<KnownClass, 6> known_classes{{
     {"DebertaV2Tokenizer", "deberta-v2", "spm.model", Family::deberta_v2},
     {"T5Tokenizer", "t5", "spiece.model", Family::t5},
     {"DebertaTokenizer", "deberta", "vocab.json", Family::deberta},
+    {"ParakeetTokenizer", "parakeet_ctc", "tokenizer.json", Family::as_described},
     {"TokenizersBackend", "", "tokenizer.json", Family::as_described},
     {"PreTrainedTokenizer", "", "tokenizer.json", Family::as_described},
 }};

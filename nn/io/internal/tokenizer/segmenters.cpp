@@ -8,6 +8,20 @@
 namespace encore::io::detail::segmenters {
 namespace {
 
+/// The ids of the tokens `<0x00>` to `<0xFF>`. Empty unless the vocabulary has them all.
+std::vector<int64_t> byte_tokens(const Vocabulary& vocabulary) {
+  constexpr std::string_view digits = "0123456789ABCDEF";
+  std::vector<int64_t> ids;
+  for (const char high : digits) {
+    for (const char low : digits) {
+      const std::optional<int64_t> id = vocabulary.id(message("<0x", high, low, ">"));
+      if (!id) return {};
+      ids.push_back(*id);
+    }
+  }
+  return ids;
+}
+
 class Unigram {
  public:
   Unigram(const Vocabulary& vocabulary, std::vector<double> scores, int64_t unknown,
@@ -18,13 +32,7 @@ class Unigram {
     }
     unknown_score_ = std::ranges::min(scores_) - 10;
     for (const auto& [token, id] : vocabulary.ids()) tokens_.add(to_codes(token), id);
-    if (!byte_fallback) return;
-    constexpr std::string_view digits = "0123456789ABCDEF";
-    for (const char high : digits) {
-      for (const char low : digits) {
-        bytes_.push_back(vocabulary.id(message("<0x", high, low, ">")).value_or(unknown));
-      }
-    }
+    if (byte_fallback) bytes_ = byte_tokens(vocabulary);
   }
 
   std::vector<Piece> operator()(std::u32string_view word) const {
@@ -91,8 +99,9 @@ class Unigram {
 
 class BytePairs {
  public:
-  BytePairs(const Vocabulary& vocabulary, const Merges& merges, std::optional<int64_t> unknown)
+  BytePairs(const Vocabulary& vocabulary, const Merges& merges, const UnknownLetters& unknown)
       : unknown_(unknown) {
+    if (unknown.as_bytes) bytes_ = byte_tokens(vocabulary);
     for (const auto& [token, id] : vocabulary.ids()) {
       const std::u32string codes = to_codes(token);
       if (codes.size() == 1) letters_[codes[0]] = id;
@@ -109,10 +118,20 @@ class BytePairs {
 
   std::vector<Piece> operator()(std::u32string_view word) const {
     std::vector<Link> links;
+    const auto add = [&](int64_t id, size_t at) {
+      links.push_back({{id, at, at + 1}, links.size() - 1, links.size() + 1});
+    };
     for (size_t at = 0; at < word.size(); ++at) {
-      const auto letter = letters_.find(word[at]);
-      const std::optional<int64_t> id = letter == letters_.end() ? unknown_ : letter->second;
-      if (id) links.push_back({{*id, at, at + 1}, links.size() - 1, links.size() + 1});
+      if (const auto letter = letters_.find(word[at]); letter != letters_.end()) {
+        add(letter->second, at);
+      } else if (!bytes_.empty()) {
+        for (const char byte : to_utf8(word.substr(at, 1)))
+          add(bytes_[static_cast<uint8_t>(byte)], at);
+      } else if (unknown_.fused && !links.empty() && links.back().piece.id == unknown_.id) {
+        links.back().piece.end = at + 1;
+      } else if (unknown_.id) {
+        add(*unknown_.id, at);
+      }
     }
     merge(links);
     std::vector<Piece> pieces;
@@ -163,7 +182,8 @@ class BytePairs {
 
   std::unordered_map<char32_t, int64_t> letters_;
   std::unordered_map<uint64_t, Rule> rules_;
-  std::optional<int64_t> unknown_;
+  UnknownLetters unknown_;
+  std::vector<int64_t> bytes_;
 };
 
 }  // namespace
@@ -174,7 +194,7 @@ Segmenter unigram(const Vocabulary& vocabulary, std::vector<double> scores, int6
 }
 
 Segmenter byte_pairs(const Vocabulary& vocabulary, const Merges& merges,
-                     std::optional<int64_t> unknown) {
+                     const UnknownLetters& unknown) {
   return BytePairs(vocabulary, merges, unknown);
 }
 

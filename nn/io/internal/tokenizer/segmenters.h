@@ -30,10 +30,17 @@ Segmenter unigram(const Vocabulary& vocabulary, std::vector<double> scores, int6
 
 using Merges = std::vector<std::pair<std::string, std::string>>;
 
-/// Joins neighbours, earlier `merges` first. A letter that has no token is `unknown`, if there is
-/// one, and is otherwise left out.
+/// What becomes of a letter that has no token: its bytes' tokens, or else `id`, or else nothing.
+struct UnknownLetters {
+  std::optional<int64_t> id{};
+  /// Whether a run of them is one `id`.
+  bool fused = false;
+  bool as_bytes = false;
+};
+
+/// Joins neighbours, earlier `merges` first.
 Segmenter byte_pairs(const Vocabulary& vocabulary, const Merges& merges,
-                     std::optional<int64_t> unknown);
+                     const UnknownLetters& unknown);
 
 }  // namespace segmenters
 }  // namespace encore::io::detail

@@ -1,0 +1,98 @@
+#include <algorithm>
+#include <chrono>
+
+#include <encore/autograd/tape_stats.h>
+#include <encore/cli/commands.h>
+#include <encore/cli/output.h>
+#include <encore/core/memory.h>
+#include <encore/nn/io/hub.h>
+#include <encore/nn/io/table.h>
+#include <encore/nn/io/text_generator.h>
+#include <encore/ops/autocast.h>
+
+namespace encore::cli {
+namespace {
+
+io::TextGenerator open_generator(const CommonFlags& common, const GenerateFlags& flags,
+                                 Device device) {
+  std::vector<std::string> settings, config;
+  for (const std::string& assignment : common.overrides) {
+    const bool is_setting = nn::is_generation_setting(assignment.substr(0, assignment.find('=')));
+    (is_setting ? settings : config).push_back(assignment);
+  }
+  for (const auto& [key, value] : {std::pair("num_beams=", flags.beams),
+                                   {"max_new_tokens=", flags.max_new_tokens},
+                                   {"min_new_tokens=", flags.min_new_tokens}}) {
+    if (value) settings.push_back(message(key, *value));
+  }
+  const std::filesystem::path folder = io::resolve_model(flags.model);
+  nn::GenerationOptions options = nn::read_generation_options(folder, settings);
+  options.seed = common.seed;
+  return io::TextGenerator(folder, {.device = device, .overrides = config}, options);
+}
+
+JsonLine as_json(const io::GeneratedText& result) {
+  std::vector<std::string> tokens;
+  tokens.reserve(result.tokens.size());
+  for (const int64_t token : result.tokens) tokens.push_back(message(token));
+  return JsonLine()
+      .add("text", result.text)
+      .add_json("tokens", json_list(tokens))
+      .add("score", result.score);
+}
+
+void run_batch(const io::TextGenerator& generator, std::span<const io::Encoding> prompts,
+               bool json) {
+  const Device device = generator.model().device();
+  reset_peak_memory(device);
+  const TapeStats before = tape_stats();
+  const auto start = std::chrono::steady_clock::now();
+  const std::vector<std::vector<io::GeneratedText>> rows = generator.from_tokens(prompts);
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  for (const std::vector<io::GeneratedText>& results : rows) {
+    std::string texts;
+    std::vector<std::string> all;
+    for (const io::GeneratedText& result : results) {
+      texts += (all.empty() ? "" : "\t") + printable(result.text);
+      all.push_back(as_json(result).text());
+    }
+    JsonLine line = as_json(results.empty() ? io::GeneratedText() : results[0]);
+    line.add("seconds", taken.count())
+        .add("peak_bytes", memory_stats(device).peak_bytes)
+        .add("tape_nodes", (tape_stats() - before).created_nodes);
+    if (results.size() > 1) line.add_json("results", json_list(all));
+    print_line(json ? line.text() : texts);
+  }
+}
+
+}  // namespace
+
+Status generate(const CommonFlags& common, const GenerateFlags& flags) {
+  const Device device = set_up(common);
+  std::vector<io::TableRow> rows;
+  for (const std::string& text : flags.texts) rows.push_back({{text}, std::ssize(rows) + 1});
+  if (!flags.table.empty()) {
+    rows = io::read_table(flags.table, {{.names = {"text"}, .required = true, .is_prose = true}},
+                          column_names(flags.columns));
+  }
+  const io::TextGenerator generator = open_generator(common, flags, device);
+  const Autocast precision(common.autocast);
+  std::vector<io::Encoding> prompts;
+  Status status = success;
+  for (const io::TableRow& row : rows) {
+    try {
+      prompts.push_back(
+          generator.tokenizer().encode(*row.cells[0], {.max_length = flags.max_length}));
+    } catch (const Error& error) {
+      // One bad row does not cost the others their results.
+      print_message("error", message(place_of(flags.table, row.line), ": ", error.what()));
+      status = bad_input;
+    }
+    if (std::ssize(prompts) < flags.batch && &row != &rows.back()) continue;
+    run_batch(generator, prompts, common.json);
+    prompts.clear();
+  }
+  return status;
+}
+
+}  // namespace encore::cli

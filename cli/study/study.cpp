@@ -1,0 +1,193 @@
+#include <algorithm>
+#include <filesystem>
+#include <ostream>
+
+#include <encore/cli/commands.h>
+#include <encore/cli/output.h>
+#include <encore/cli/study/findings.h>
+#include <encore/cli/study/search.h>
+#include <encore/core/parallel.h>
+#include <encore/nn/dtype_trace.h>
+#include <encore/nn/internal/files.h>
+
+namespace encore::cli {
+namespace {
+
+void print_dtypes(const Subject& subject, bool json) {
+  const std::vector<nn::ModuleDtypes> rows = nn::trace_dtypes(
+      subject.model(), [&] { subject.forward(); }, subject.report().stored_names);
+  size_t width = 0;
+  for (const nn::ModuleDtypes& row : rows) width = std::max(width, row.module.size() + 2);
+  if (!json) print_line("\n" + aligned_left("module", width) + "input   weight  output  casts");
+  for (const nn::ModuleDtypes& row : rows) {
+    JsonLine line;
+    line.add("module", row.module);
+    std::string text = aligned_left(printable(row.module), width);
+    for (const auto& [key, dtype] :
+         {std::pair("input", row.input), {"weight", row.weight}, {"output", row.output}}) {
+      dtype ? line.add(key, to_string(*dtype)) : line.add_null(key);
+      text += aligned_left(dtype ? to_string(*dtype) : "-", 8);
+    }
+    for (const std::string& cast : row.casts)
+      text += (&cast == row.casts.data() ? "" : "; ") + cast;
+    json ? line.add_list("casts", row.casts).print()
+         : print_line(text.erase(text.find_last_not_of(' ') + 1));
+  }
+}
+
+/// Found before the work, so that a mistyped path does not cost its results.
+void check_writable(const std::string& flag, const std::filesystem::path& file) {
+  std::error_code ignored;
+  if (file.empty()) return;
+  if (std::filesystem::is_directory(file, ignored) ||
+      !std::filesystem::is_directory(std::filesystem::absolute(file).parent_path(), ignored)) {
+    fail(flag, " ", file.string(), ": give a file in a folder that exists");
+  }
+}
+
+void write_text(const std::string& file, const std::string& text) {
+  internal::write_file(file, [&](std::ostream& stream) { stream << text; });
+}
+
+class Study {
+ public:
+  Study(const CommonFlags& common, const StudyFlags& flags)
+      : common_(common), flags_(flags), device_(set_up(common, flags.dry_run)) {
+    if (policies_.empty()) policies_ = {"none", "cheap", "layers"};
+    for (const std::string& policy : policies_)
+      policy_width_ = std::max(policy_width_, policy.size());
+  }
+
+  void run() {
+    std::string failure;
+    for (const std::string& policy : policies_) {
+      Finding& finding = findings_.policies.emplace_back(Finding{policy, flags_.batch});
+      try {
+        measure(finding);
+        common_.json ? print_json(finding) : print_row(finding);
+      } catch (const OutOfMemory& error) {
+        finding.error = error.what();
+        print_failure(finding);
+        failure = message("policy ", policy, ": ", finding.error);
+      }
+    }
+    if (flags_.dtypes && subject_ && subject_->batch() > 0) print_dtypes(*subject_, common_.json);
+    if (!flags_.trace.empty()) write_text(flags_.trace, as_trace(findings_));
+    if (!flags_.report.empty()) write_report();
+    if (!failure.empty()) throw OutOfMemory(failure);
+  }
+
+ private:
+  void measure(Finding& finding) {
+    const Policy policy = parse_policy(finding.policy);
+    if (!subject_) {
+      subject_.emplace(common_, flags_, device_);
+      subject_->set_batch(flags_.batch);
+      describe();
+    }
+    if (flags_.batch == 0)  // where none fits, one row shows why
+      finding.batch =
+          std::max<int64_t>(largest_fitting_batch(*subject_, policy, *common_.memory_limit), 1);
+    subject_->set_batch(finding.batch);
+    if (!flags_.report.empty() || !flags_.trace.empty())
+      finding.recording = std::make_unique<nn::Recorder>(device_);
+    finding.result = subject_->measure(policy, finding.recording.get());
+  }
+
+  void describe() {
+    const std::string place = device_ == cpu()
+                                  ? message(device_.description(), ", ", thread_count(), " threads")
+                                  : device_.description();
+    findings_.setting = message(
+        fixed(static_cast<double>(subject_->model().parameter_count()) / 1e6, 1), " M parameters, ",
+        flags_.batch > 0 ? message("batch ", flags_.batch) : "the largest batch", " x ",
+        flags_.length, " (", flags_.dry_run ? "dry run" : place, ")");
+    if (common_.json) return;
+    print_line(printable(flags_.model) + ": " + findings_.setting);
+    print_cells("policy", "batch", {"saved MB", "peak MB", "GFLOP", "redone", "nodes", "seconds"},
+                "gradients");
+  }
+
+  void print_cells(const std::string& policy, const std::string& batch,
+                   std::initializer_list<std::string> cells, const std::string& last) const {
+    std::string line =
+        aligned_left(policy, policy_width_) + (flags_.batch == 0 ? aligned_right(batch, 8) : "");
+    for (const std::string& cell : cells) line += " " + aligned_right(cell, 9);
+    print_line(line + "  " + last);
+  }
+
+  void print_row(const Finding& finding) const {
+    const nn::StudyResult& result = finding.result;
+    print_cells(finding.policy, message(finding.batch),
+                {megabytes(result.saved_bytes), megabytes(result.peak_bytes),
+                 fixed(static_cast<double>(result.flops) / 1e9, 1),
+                 percent(result.recomputed_flops, result.forward_flops), message(result.tape_nodes),
+                 result.step_seconds ? fixed(*result.step_seconds, 3) : "-"},
+                result.gradient_digest.value_or("-"));
+  }
+
+  void print_json(const Finding& finding) const {
+    const nn::StudyResult& result = finding.result;
+    JsonLine line;
+    line.add("policy", finding.policy).add("batch", finding.batch);
+    if (result.step_seconds) line.add("step_seconds", *result.step_seconds);
+    line.add("parameter_bytes", result.parameter_bytes)
+        .add("optimizer_bytes", result.optimizer_bytes)
+        .add("saved_bytes", result.saved_bytes)
+        .add("weight_cast_bytes", result.weight_cast_bytes)
+        .add("peak_bytes", result.peak_bytes)
+        .add("forward_flops", result.forward_flops)
+        .add("flops", result.flops)
+        .add("recomputed_flops", result.recomputed_flops)
+        .add("tape_nodes", result.tape_nodes);
+    if (result.gradient_digest) line.add("gradient_digest", *result.gradient_digest);
+    line.print();
+  }
+
+  /// For a budget, the error becomes one that names a budget which fits.
+  void print_failure(Finding& finding) {
+    const std::optional<int64_t> budget = parse_policy(finding.policy).budget_bytes();
+    const int64_t limit = common_.memory_limit.value_or(INT64_MAX);
+    std::optional<FittingBudget> enough;
+    if (budget && subject_ && subject_->batch() > 0)
+      enough = least_fitting_budget(*subject_, std::min(*budget, limit), 4);
+    if (enough && enough->bytes > std::min(*budget, limit)) {
+      finding.error =
+          message("this budget cannot be met; a dry run shows that budget:", enough->bytes,
+                  " fits, and redoes ",
+                  percent(enough->result.recomputed_flops, enough->result.forward_flops),
+                  " of forward", enough->bytes > limit ? "; raise --memory-limit to that too" : "");
+    }
+    common_.json ? JsonLine().add("policy", finding.policy).add("error", finding.error).print()
+                 : print_cells(finding.policy, "-", {}, "does not fit");
+  }
+
+  void write_report() {
+    const auto fitted = std::ranges::find(findings_.policies, "", &Finding::error);
+    if (subject_ && fitted != findings_.policies.end()) subject_->set_batch(fitted->batch);
+    if (subject_ && subject_->batch() > 0 && flags_.mode == "train")
+      findings_.sweep = sweep_budgets(*subject_);
+    write_text(flags_.report, as_html(findings_));
+  }
+
+  const CommonFlags& common_;
+  const StudyFlags& flags_;
+  Device device_;
+  std::vector<std::string> policies_ = flags_.policies;
+  size_t policy_width_ = 8;
+  std::optional<Subject> subject_;
+  Findings findings_{flags_.model, "", flags_.dry_run};
+};
+
+}  // namespace
+
+Status study(const CommonFlags& common, const StudyFlags& flags) {
+  if (flags.mode == "generate" && (flags.dry_run || flags.batch == 0))
+    fail("--mode generate chooses tokens from real values, so it needs --batch and no --dry-run");
+  check_writable("--report", flags.report);
+  check_writable("--trace", flags.trace);
+  Study(common, flags).run();
+  return success;
+}
+
+}  // namespace encore::cli

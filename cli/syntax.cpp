@@ -1,0 +1,370 @@
+// The command line's syntax.
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <functional>
+#include <limits>
+
+#include <CLI/CLI.hpp>
+#include <encore/autograd/policy.h>
+#include <encore/cli/commands.h>
+#include <encore/cli/output.h>
+#include <encore/core/error.h>
+#include <encore/core/memory.h>
+
+namespace encore::cli {
+namespace {
+
+/// Accepts what `parse` does, and otherwise gives its error.
+CLI::Validator accepted_by(const std::function<void(const std::string&)>& parse) {
+  return {[parse](const std::string& text) -> std::string {
+            try {
+              parse(text);
+              return "";
+            } catch (const Error& error) {
+              return error.what();
+            }
+          },
+          ""};
+}
+
+/// Decimal digits only: CLI11 alone would read 010 as 8, and wrap -1 round.
+CLI::Validator whole_number(uint64_t least, uint64_t most) {
+  return {[=](std::string& text) -> std::string {
+            uint64_t value = 0;
+            const auto [end, error] =
+                std::from_chars(text.data(), text.data() + text.size(), value);
+            if (error != std::errc() || end != text.data() + text.size() || value < least ||
+                value > most) {
+              return message("'", text, "' is not a whole number from ", least, " to ", most);
+            }
+            text = std::to_string(value);
+            return "";
+          },
+          ""};
+}
+
+template <class T>
+CLI::Option* add_count(CLI::App& app, const std::string& name, T& value, const std::string& help,
+                       uint64_t most, uint64_t least = 1) {
+  return app.add_option(name, value, help)->transform(whole_number(least, most))->type_name("N");
+}
+
+void add_number(CLI::App& app, const std::string& name, double& value, const std::string& help) {
+  const auto parse = [](const std::string& text) {
+    double number = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(number) ||
+        number < 0)
+      fail("'", text, "' is not a number of at least 0, such as 0.1 or 5e-5");
+    return number;
+  };
+  app.add_option_function<std::string>(
+         name, [&value, parse](const std::string& text) { value = parse(text); }, help)
+      ->check(accepted_by(parse))
+      ->type_name("X");
+}
+
+/// Given once for each value, so that it does not swallow the arguments after it.
+CLI::Option* add_repeatable(CLI::App& app, const std::string& name,
+                            std::vector<std::string>& values, const std::string& type,
+                            const std::string& help) {
+  return app.add_option(name, values, help)->allow_extra_args(false)->type_name(type);
+}
+
+void check_assignment(const std::string& text) {
+  if (text.find('=') == 0 || text.find('=') == std::string::npos)
+    fail("'", text, "' is not KEY=VALUE");
+}
+
+void check_device_name(const std::string& name) {
+  const std::string index = name.starts_with("cuda:") ? name.substr(5) : "";
+  const bool numbered =
+      !index.empty() && index.find_first_not_of("0123456789") == std::string::npos;
+  if (name != "auto" && name != "cpu" && name != "cuda" && !numbered) {
+    fail("unknown device '", name, "': use auto, cpu, cuda or cuda:N");
+  }
+}
+
+CLI::App& add_command(CLI::App& app, CommonFlags& flags, const std::string& name,
+                      const std::string& help, const std::string& example) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  command.footer("Example:\n  encore " + name + " " + example);
+  command.add_option("--device", flags.device, "auto (default), cpu, cuda or cuda:N")
+      ->check(accepted_by(check_device_name));
+  command
+      .add_option_function<std::string>(
+          "--memory-limit",
+          [&](const std::string& size) { flags.memory_limit = parse_bytes(size); },
+          "The most live tensor bytes, as in 900MB or 1.5GiB")
+      ->check(accepted_by(parse_bytes))
+      ->type_name("SIZE");
+  add_count(command, "--threads", flags.threads, "Default: the cores that the process may use",
+            1024);
+  command.add_option("--seed", flags.seed, "Default: 0")
+      ->transform(whole_number(0, UINT64_MAX))
+      ->type_name("N");
+  command.add_flag("--json", flags.json, "Print one JSON object a line");
+  return command;
+}
+
+void add_model_flags(CLI::App& command, CommonFlags& flags) {
+  const auto choose = [&](const std::string& name) {
+    if (name != "off") flags.autocast = name == "bf16" ? DType::bf16 : DType::f16;
+  };
+  command.add_option_function<std::string>("--autocast", choose, "Mixed precision; default: off")
+      ->check(CLI::IsMember({"off", "bf16", "fp16"}));
+  add_repeatable(command, "--set", flags.overrides, "KEY=VALUE", "Override a config value")
+      ->check(accepted_by(check_assignment));
+}
+
+void add_freeze(CLI::App& command, CommonFlags& flags) {
+  add_repeatable(
+      command, "--freeze", flags.freeze, "NAME",
+      "Also freeze the weights with these dotted parts in their names; none clears the default");
+}
+
+void add_policy(CLI::App& command, std::string& policy) {
+  command.add_option("--checkpoint", policy, "none (default), cheap, layers, sqrt or budget:SIZE")
+      ->check(accepted_by(parse_policy))
+      ->type_name("POLICY");
+}
+
+CLI::Option* add_columns(CLI::App& command, std::vector<std::string>& columns,
+                         const std::string& keys) {
+  return add_repeatable(command, "--column", columns, "KEY=NAME", "The table's name for " + keys)
+      ->check(accepted_by(check_assignment));
+}
+
+/// The inputs, on the command line or else in a table. Returns the table's option.
+CLI::Option* add_inputs(CLI::App& command, const std::string& name, const std::string& help,
+                        std::vector<std::string>& inputs, std::string& table) {
+  CLI::Option* given = command.add_option(name, inputs, help);
+  command.callback([&inputs, &table, name] {
+    if (inputs.empty() && table.empty())
+      throw CLI::RequiredError((name == "audio" ? "An audio file" : "A " + name) + ", or --data,");
+  });
+  return command.add_option("--data", table, "A CSV, TSV or JSON Lines table")
+      ->excludes(given)
+      ->type_name("TABLE");
+}
+
+void add_model(CLI::App& command, std::string& model) {
+  command.add_option("model", model, "A model folder, a .nemo file or a hub name")->required();
+}
+
+CLI::App& add_study(CLI::App& app, CommonFlags& common, StudyFlags& flags) {
+  CLI::App& command =
+      add_command(app, common, "study", "Measure a step under each checkpoint policy",
+                  "wav2vec2-base --batch 2 --length 80000");
+  command
+      .add_option("model", flags.model,
+                  "A model folder, a built-in name such as wav2vec2-base, or a hub name")
+      ->required();
+  add_count(command, "--batch", flags.batch,
+            "Rows; with --memory-limit, by default the most that fit", largest_batch);
+  add_count(command, "--length", flags.length, "Samples, frames or tokens in a row",
+            uint64_t{1} << 40, 0)
+      ->required();
+  add_count(command, "--target-length", flags.target_length, "Labels in a row", INT32_MAX);
+  add_repeatable(command, "--checkpoint", flags.policies, "POLICY",
+                 "none, cheap, layers, sqrt or budget:SIZE; default: the first three")
+      ->check(accepted_by(parse_policy));
+  command.add_option("--mode", flags.mode, "Default: train")
+      ->check(CLI::IsMember({"train", "infer", "generate"}));
+  add_count(command, "--beams", flags.beams, "For --mode generate; default: 1", 1 << 20);
+  command.add_option("--optimizer", flags.optimizer, "Also hold this optimizer's state")
+      ->check(CLI::IsMember({"none", "adamw"}));
+  command.add_option("--report", flags.report, "Write a page of charts and tables")
+      ->type_name("F.html");
+  command.add_option("--trace", flags.trace, "Write a trace for Perfetto")->type_name("F.json");
+  command.callback([&] {
+    if (flags.batch == 0 && !common.memory_limit)
+      throw CLI::RequiredError("--batch, or --memory-limit to find the largest,");
+  });
+  add_count(command, "--steps", flags.steps, "Timed steps; default: 3", 1 << 20);
+  command.add_flag("--dry-run", flags.dry_run, "Predict bytes and FLOPs without running");
+  command.add_flag("--dtypes", flags.dtypes, "Also print the types that each module computes with");
+  command.add_flag("--input-grad", flags.input_grad,
+                   "Make the audio need a gradient, to see what that wastes");
+  add_model_flags(command, common);
+  add_freeze(command, common);
+  return command;
+}
+
+CLI::App& add_transcribe(CLI::App& app, CommonFlags& common, TranscribeFlags& flags) {
+  CLI::App& command = add_command(app, common, "transcribe", "Turn speech into text",
+                                  "facebook/wav2vec2-base-960h clip.wav");
+  add_model(command, flags.model);
+  CLI::Option* data =
+      add_inputs(command, "audio", "WAV, FLAC, Ogg or MP3 files", flags.files, flags.manifest);
+  add_columns(command, flags.columns, "path or text")->needs(data);
+  add_count(command, "--batch", flags.batch, "Clips to run at once; default: 1", 1 << 20);
+  add_count(command, "--window", flags.window,
+            "Longer clips run in windows of this many seconds; default: 40", 1 << 20);
+  add_model_flags(command, common);
+  return command;
+}
+
+CLI::App& add_predict(CLI::App& app, CommonFlags& common, PredictFlags& flags) {
+  CLI::App& command =
+      add_command(app, common, "predict", "Classify or tag text, answer questions or fill masks",
+                  "my-classifier \"A fine film.\"");
+  add_model(command, flags.model);
+  CLI::Option* data = add_inputs(command, "text", "Texts, or questions", flags.texts, flags.table);
+  command.add_option("--pair", flags.pair, "The second text, or the context, for every text")
+      ->excludes(data);
+  add_columns(command, flags.columns, "text or text_pair")->needs(data);
+  add_count(command, "--batch", flags.batch, "Rows to run at once; default: 1", 1 << 20);
+  add_count(command, "--max-length", flags.max_length,
+            "Tokens in a row or window; default: the model's", INT32_MAX);
+  add_count(command, "--candidates", flags.candidates, "For each mask; default: 5", INT32_MAX);
+  add_count(command, "--max-answer-length", flags.longest_answer, "In tokens; default: 15",
+            INT32_MAX);
+  command.add_flag("--whole-words", flags.whole_words, "Give each word the tag of its first token");
+  add_model_flags(command, common);
+  return command;
+}
+
+CLI::App& add_generate(CLI::App& app, CommonFlags& common, GenerateFlags& flags) {
+  CLI::App& command =
+      add_command(app, common, "generate", "Write text with a T5",
+                  "google-t5/t5-small \"translate English to German: Hello.\" --beams 4");
+  add_model(command, flags.model);
+  CLI::Option* data = add_inputs(command, "text", "Prompts", flags.texts, flags.table);
+  add_columns(command, flags.columns, "text")->needs(data);
+  add_count(command, "--batch", flags.batch, "Rows to run at once; default: 1", 1 << 20);
+  add_count(command, "--beams", flags.beams, "Default: the model's, or 1", 1 << 20);
+  add_count(command, "--max-new-tokens", flags.max_new_tokens, "Default: the model's, or 20",
+            INT32_MAX);
+  add_count(command, "--min-new-tokens", flags.min_new_tokens, "Default: the model's, or 0",
+            INT32_MAX, 0);
+  add_count(command, "--max-length", flags.max_length, "Truncate prompts to this many tokens",
+            INT32_MAX);
+  add_model_flags(command, common);
+  return command;
+}
+
+CLI::App& add_train(CLI::App& app, CommonFlags& common, TrainFlags& flags) {
+  CLI::App& command =
+      add_command(app, common, "train", "Fine-tune a model, on one process or under mpirun",
+                  "facebook/wav2vec2-base-960h --data clips.csv --out tuned --epochs 3");
+  add_model(command, flags.model);
+  command.add_option("--data", flags.data, "A CSV, TSV or JSON Lines table")
+      ->required()
+      ->type_name("TABLE");
+  command.add_option("--out", flags.out, "The model folder to make")->required()->type_name("DIR");
+  CLI::Option* eval =
+      command.add_option("--eval", flags.eval, "A table to evaluate on, at the end")
+          ->type_name("TABLE");
+  add_columns(command, flags.columns, "path, text, text_pair, label or target");
+  CLI::Option* steps =
+      add_count(command, "--steps", flags.steps, "In all, also after --resume", INT32_MAX);
+  add_count(command, "--epochs", flags.epochs, "Default: 1", INT32_MAX)->excludes(steps);
+  add_count(command, "--batch", flags.batch, "Rows in a step, over all replicas; default: 8",
+            1 << 20);
+  add_count(command, "--micro-batch", flags.micro_batch, "The most rows to run at once", 1 << 20);
+  add_number(command, "--lr", flags.lr, "AdamW's learning rate; default: 5e-5");
+  add_count(command, "--warmup", flags.warmup, "Steps over which the rate rises; default: 0",
+            INT32_MAX, 0);
+  add_count(command, "--decay-until", flags.decay_until,
+            "Then let it fall in a line, to zero after this step", INT32_MAX);
+  add_number(command, "--weight-decay", flags.weight_decay,
+             "Not for biases and norms; default: 0.01");
+  add_number(command, "--clip", flags.clip, "The largest gradient norm, or 0 for none; default: 1");
+  add_count(command, "--max-length", flags.max_length,
+            "Truncate texts to this many tokens; leave out clips of more samples or frames",
+            INT64_MAX);
+  command.add_flag("--new-head", flags.new_head,
+                   "Make a new head, for the data's letters or labels");
+  add_count(command, "--eval-every", flags.eval_every, "Also evaluate after this many steps",
+            INT32_MAX, 0)
+      ->needs(eval);
+  add_count(command, "--save-every", flags.save_every, "Steps between saves; default: 500",
+            INT32_MAX, 0);
+  command.add_flag("--resume", flags.resume, "Go on from the run in --out, if there is one");
+  add_policy(command, flags.policy);
+  add_model_flags(command, common);
+  add_freeze(command, common);
+  return command;
+}
+
+CLI::App& add_dump(CLI::App& app, CommonFlags& common, DumpFlags& flags) {
+  CLI::App& command = add_command(
+      app, common, "dump", "Write a case's outputs and gradients, to compare with PyTorch's",
+      "tests/reference/cases/wav2vec2_base_ctc --out actual.safetensors");
+  command.add_option("case", flags.folder, "A model folder with case.json and inputs.safetensors")
+      ->required();
+  command.add_option("--out", flags.out, "The safetensors file to write")
+      ->required()
+      ->type_name("FILE");
+  add_policy(command, flags.policy);
+  add_model_flags(command, common);
+  add_freeze(command, common);
+  return command;
+}
+
+/// CLI11 would split a text in brackets, such as `[MASK]`, as a list. So it gets each with a zero
+/// byte at its end, which no real argument has, and every option takes that off again.
+void parse_verbatim(CLI::App& app, int argc, char** argv) {
+  const CLI::Validator unmark(
+      [](std::string& text) {
+        std::erase(text, '\0');
+        return std::string();
+      },
+      "");
+  for (CLI::App* command : app.get_subcommands({})) {
+    for (CLI::Option* option : command->get_options()) option->transform(unmark);
+  }
+  std::vector<std::string> reversed(std::reverse_iterator(argv + argc),
+                                    std::reverse_iterator(argv + 1));
+  for (std::string& argument : reversed) {
+    if (argument.starts_with('[')) argument += '\0';
+  }
+  app.parse(reversed);
+}
+
+}  // namespace
+
+Status run(int argc, char** argv) {
+  CLI::App app("Trains and runs speech and text encoders, with checkpoints by tape replay.",
+               "encore");
+  app.set_version_flag("--version", "encore " ENCORE_VERSION);
+  app.require_subcommand(0, 1);
+  CommonFlags common;
+  StudyFlags study_flags;
+  TranscribeFlags transcribe_flags;
+  PredictFlags predict_flags;
+  GenerateFlags generate_flags;
+  TrainFlags train_flags;
+  DumpFlags dump_flags;
+  const CLI::App& study_command = add_study(app, common, study_flags);
+  const CLI::App& transcribe_command = add_transcribe(app, common, transcribe_flags);
+  const CLI::App& predict_command = add_predict(app, common, predict_flags);
+  const CLI::App& generate_command = add_generate(app, common, generate_flags);
+  const CLI::App& train_command = add_train(app, common, train_flags);
+  const CLI::App& dump_command = add_dump(app, common, dump_flags);
+  const CLI::App& selftest_command = add_command(
+      app, common, "selftest", "Check every kernel against a plain reference", "--device cuda");
+  try {
+    parse_verbatim(app, std::max(argc, 1), argv);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return static_cast<Status>(app.exit(error));
+    print_message("error", message(error.what(), "; see --help"));
+    return bad_usage;
+  }
+  if (study_command.parsed()) return study(common, study_flags);
+  if (transcribe_command.parsed()) return transcribe(common, transcribe_flags);
+  if (predict_command.parsed()) return predict(common, predict_flags);
+  if (generate_command.parsed()) return generate(common, generate_flags);
+  if (train_command.parsed()) return train(common, train_flags);
+  if (dump_command.parsed()) return dump(common, dump_flags);
+  if (selftest_command.parsed()) return selftest(common);
+  print_message("error",
+                "a command is required: study, transcribe, predict, generate, train, dump or "
+                "selftest; see --help");
+  return bad_usage;
+}
+
+}  // namespace encore::cli

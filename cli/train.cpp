@@ -1,0 +1,163 @@
+#include <chrono>
+#include <cmath>
+
+#include <encore/cli/commands.h>
+#include <encore/cli/output.h>
+#include <encore/nn/io/fine_tuning.h>
+#include <encore/nn/io/hub.h>
+#include <encore/nn/mpi/world.h>
+
+namespace encore::cli {
+namespace {
+
+/// A bar on a terminal, and otherwise a line for each step.
+class StepPrinter {
+ public:
+  StepPrinter(bool json, const io::FineTuning& job, const TrainFlags& flags)
+      : json_(json), job_(job), flags_(flags) {}
+
+  void print(const nn::StepReport& report, const std::optional<io::FineTuningScore>& score) {
+    const std::string step = message("step ", report.step, "/", report.steps);
+    const std::string loss =
+        message("  loss ", fixed(report.loss, 4), "  peak ", megabytes(report.peak_bytes), " MB");
+    if (report.recovered != nn::Recovery::none) warn_of_recovery(report);
+    if (json_) {
+      as_json(report, score).print();
+    } else if (score || !can_show_status() || report.step == report.steps) {
+      print_line(step + loss + (score ? in_words(*score) : ""));
+    }
+    ++steps_seen_;
+    if (can_show_status() && report.step < report.steps)
+      show_status(bar(report) + step + loss + time_left(report));
+  }
+
+ private:
+  static JsonLine as_json(const nn::StepReport& report,
+                          const std::optional<io::FineTuningScore>& score) {
+    JsonLine line;
+    line.add("step", report.step).add("loss", report.loss).add("peak_bytes", report.peak_bytes);
+    report.recovered == nn::Recovery::none
+        ? line.add_null("recovered")
+        : line.add("recovered", nn::recovery_name(report.recovered));
+    line.add("grad_norm", report.grad_norm).add("lr", report.learning_rate);
+    if (score) line.add("eval_loss", score->loss);
+    if (score && score->word_error_rate) line.add("wer", *score->word_error_rate);
+    if (score && score->accuracy) line.add("accuracy", *score->accuracy);
+    return line;
+  }
+
+  static std::string in_words(const io::FineTuningScore& score) {
+    std::string text = "  evaluation: loss " + fixed(score.loss, 4);
+    if (score.word_error_rate)
+      text += ", word error rate " + fixed(100 * *score.word_error_rate, 1) + "%";
+    if (score.accuracy) text += ", accuracy " + fixed(100 * *score.accuracy, 1) + "%";
+    return text;
+  }
+
+  void warn_of_recovery(const nn::StepReport& report) const {
+    std::string remedy = report.recovered == nn::Recovery::recompute
+                             ? "was redone under a byte budget"
+                             : "was redone in pieces";
+    if (report.recovered == nn::Recovery::skipped) {
+      remedy = "went without what does not fit even alone: " + flags_.data;
+      for (const int64_t row : report.skipped_rows) remedy += message(", line ", job_.line_of(row));
+    }
+    warn(message("step ", report.step, " ran out of memory, and ", remedy));
+  }
+
+  static std::string bar(const nn::StepReport& report) {
+    constexpr int64_t width = 12;
+    return "[" + aligned_left(std::string(report.step * width / report.steps, '='), width) + "] ";
+  }
+
+  std::string time_left(const nn::StepReport& report) const {
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start_;
+    const int64_t seconds =
+        std::llround(taken.count() * static_cast<double>(report.steps - report.step) /
+                     static_cast<double>(steps_seen_));
+    return seconds < 120 ? message("  ", seconds, " s left")
+                         : message("  ", seconds / 60, " min left");
+  }
+
+  bool json_;
+  const io::FineTuning& job_;
+  const TrainFlags& flags_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  int64_t steps_seen_ = 0;
+};
+
+nn::TrainerOptions options_from(const CommonFlags& common, const TrainFlags& flags,
+                                const io::FineTuning& job) {
+  nn::SaveOptions save = job.saving_to(flags.out);
+  save.every = flags.save_every;
+  save.resume = flags.resume;
+  return {.steps = flags.steps,
+          .epochs = flags.epochs,
+          .batch = flags.batch,
+          .micro_batch = flags.micro_batch,
+          .adamw = {.lr = flags.lr, .weight_decay = flags.weight_decay},
+          .schedule = flags.decay_until ? nn::schedule::linear(flags.warmup, *flags.decay_until)
+                                        : nn::schedule::constant(flags.warmup),
+          .clip = flags.clip,
+          .autocast = common.autocast,
+          .policy = parse_policy(flags.policy),
+          .seed = common.seed,
+          .warn_of_recovery = false,
+          .save = save};
+}
+
+Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator& replicas) {
+  std::optional<io::FineTuning> job;
+  nn::TrainerOptions options;
+  nn::together(replicas, [&] {
+    common.device = to_string(nn::replica_device(common.device, replicas));
+    nn::LoadReport report;
+    const nn::LoadOptions load{.device = set_up(common),
+                               .overrides = common.overrides,
+                               .report = &report,
+                               .new_head = flags.new_head};
+    job.emplace(io::resolve_model(flags.model),
+                io::FineTuningOptions{flags.data, flags.eval, column_names(flags.columns),
+                                      flags.max_length, load});
+    for (const std::string& parts : nn::usually_frozen(job->model())) job->model().freeze(parts);
+    nn::freeze_by_stored_names(job->model(), common.freeze, report);
+    options = options_from(common, flags, *job);
+  });
+
+  std::optional<nn::Trainer> trainer;
+  StepPrinter printer(common.json, *job, flags);
+  options.replicas = &replicas;
+  options.on_step = [&](const nn::StepReport& report) {
+    const bool is_due = report.step == report.steps ||
+                        (flags.eval_every > 0 && report.step % flags.eval_every == 0);
+    std::optional<io::FineTuningScore> score;
+    if (!flags.eval.empty() && is_due) score = job->evaluate(*trainer);
+    if (replicas.rank() == 0) printer.print(report, score);
+  };
+  trainer.emplace(job->model(), options);
+  const int64_t resumed_at = trainer->step();
+  const nn::StopOnInterrupt ctrl_c(*trainer);
+  const bool finished = job->fit(*trainer);
+  if (replicas.rank() == 0 && !finished) {
+    print_message("stopped", message("saved step ", trainer->step(), " in ", flags.out,
+                                     "; --resume goes on from there"));
+  } else if (trainer->step() == resumed_at) {
+    warn(message(flags.out, " is already at step ", resumed_at,
+                 "; raise --steps or --epochs to go on"));
+  }
+  return finished ? success : interrupted;
+}
+
+}  // namespace
+
+Status train(const CommonFlags& common, const TrainFlags& flags) {
+  nn::Communicator& replicas = mpi::world();
+  if (replicas.rank() > 0) set_warning_handler([](const std::string&) {});
+  try {
+    return run_replica(common, flags, replicas);
+  } catch (const std::exception&) {
+    return report_failure(replicas.rank() == 0);
+  }
+}
+
+}  // namespace encore::cli

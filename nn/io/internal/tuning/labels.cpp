@@ -1,0 +1,150 @@
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <set>
+#include <utility>
+
+#include <encore/nn/io/internal/text.h>
+#include <encore/nn/io/internal/tuning/labels.h>
+
+namespace encore::io::detail {
+namespace {
+
+/// With a decimal point or a decimal comma.
+std::optional<float> number_in(std::string_view label) {
+  std::string text = replace_all(replace_all(label, ",", "."), "\u2212", "-");
+  if (text.starts_with('+')) text.erase(0, 1);
+  float value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const bool is_whole_text = error == std::errc() && end == text.data() + text.size();
+  return is_whole_text && std::isfinite(value) ? std::optional(value) : std::nullopt;
+}
+
+/// As `1,250` does, and `0,125` or `1,25` do not.
+bool may_group_thousands(std::string_view label) {
+  if (label.starts_with('-') || label.starts_with('+')) label.remove_prefix(1);
+  const size_t comma = label.find(',');
+  return comma >= 1 && comma <= 3 && label.size() == comma + 4 && !label.starts_with('0');
+}
+
+/// Most are numbers and some have a fraction. The rest are then mistakes, such as `N/A`.
+bool look_like_numbers(const std::vector<Example>& rows) {
+  size_t numbers = 0;
+  bool has_fraction = false;
+  for (const Example& row : rows) {
+    const std::optional<float> number = number_in(row.wanted);
+    numbers += number ? 1 : 0;
+    has_fraction = has_fraction || (number && *number != std::floor(*number));
+  }
+  return has_fraction && 2 * numbers > rows.size();
+}
+
+void check_commas(const std::vector<Example>& rows, const std::filesystem::path& table) {
+  const Example* doubtful = nullptr;
+  bool has_points = false;
+  bool has_decimal_commas = false;
+  for (const Example& row : rows) {
+    if (!number_in(row.wanted)) continue;
+    has_points = has_points || row.wanted.find('.') != std::string::npos;
+    if (row.wanted.find(',') == std::string::npos) continue;
+    if (!may_group_thousands(row.wanted)) {
+      has_decimal_commas = true;
+    } else if (doubtful == nullptr) {
+      doubtful = &row;
+    }
+  }
+  if (doubtful == nullptr || (has_decimal_commas && !has_points)) return;
+  fail(table.string(), ", line ", doubtful->line, ": the comma in the label ", doubtful->wanted,
+       " may mark decimals or thousands; write labels with a decimal point and no grouping");
+}
+
+/// From `id2label`, or if that has only stand-ins, from `label2id`.
+std::vector<std::string> class_names(const nn::Config& config) {
+  std::vector<std::string> names = config.labels();
+  const Json ids = internal::parse_json(config.to_json(), "").value("label2id", Json());
+  if (!ids.is_object() || config.has("id2label")) return names;
+  for (const auto& [name, value] : ids.items()) {
+    const auto id = parse_count(value.is_string() ? value.get<std::string>() : value.dump());
+    if (!id || *id >= std::ssize(ids)) return config.labels();
+    names.resize(ids.size());
+    names[*id] = name;
+  }
+  return names;
+}
+
+}  // namespace
+
+Labels::Labels(const std::vector<Example>& rows, const nn::Config& config, bool is_head_new,
+               const std::filesystem::path& table)
+    : is_head_new_(is_head_new) {
+  std::set<std::string> seen;
+  for (const Example& row : rows) seen.insert(row.wanted);
+  seen.erase("");
+  name_classes(class_names(config));
+  const auto is_named = [&](const std::string& label) { return ids_.contains(label); };
+  const auto is_id = [&](const std::string& label) {
+    const std::optional<int64_t> id = parse_count(label);
+    return id && *id < std::ssize(names_) && label == message(*id);
+  };
+  const bool has_classes = names_.size() > 1;
+  if (has_classes && std::ranges::all_of(seen, is_named) &&
+      (!is_head_new || seen.size() == names_.size())) {
+    return;
+  }
+  if (look_like_numbers(rows) || (!is_head_new && !has_classes)) {
+    if (!is_head_new && has_classes) {
+      fail(table.string(), " has fractional labels, but the model's head has ", names_.size(),
+           " classes: make one for regression with --new-head");
+    }
+    check_commas(rows, table);
+    name_classes({});
+  } else if (!is_head_new && std::ranges::all_of(seen, is_id) &&
+             std::ranges::none_of(seen, is_named)) {
+    for (int64_t id = 0; id < std::ssize(names_); ++id) ids_.emplace(message(id), id);
+  } else if (is_head_new || (names_[0] == "LABEL_0" && seen.size() == names_.size())) {
+    if (seen.size() < 2)
+      fail(table.string(), " has only one label: a classifier needs two or more");
+    name_classes({seen.begin(), seen.end()});
+  }
+}
+
+void Labels::name_classes(std::vector<std::string> names) {
+  names_ = std::move(names);
+  ids_.clear();
+  for (int64_t id = 0; id < std::ssize(names_); ++id) ids_.emplace(names_[id], id);
+}
+
+std::vector<std::string> Labels::overrides() const {
+  const std::vector<std::string> names =
+      are_numbers() ? std::vector<std::string>{"LABEL_0"} : names_;
+  Json by_id, by_name;
+  for (size_t id = 0; id < names.size(); ++id) {
+    by_id[message(id)] = names[id];
+    by_name[names[id]] = id;
+  }
+  return {"id2label=" + by_id.dump(), "label2id=" + by_name.dump(),
+          message("num_labels=", names.size()),
+          are_numbers() ? "problem_type=regression" : "problem_type=single_label_classification"};
+}
+
+void Labels::encode(Example& row) const {
+  if (are_numbers()) {
+    const std::optional<float> number = number_in(row.wanted);
+    if (!number) {
+      fail("the label \"", row.wanted, "\" is not a number, as regression needs; correct it",
+           is_head_new_ ? " or remove the row" : ", or make a classifier with --new-head");
+    }
+    row.number = *number;
+  } else if (const auto found = ids_.find(row.wanted); found != ids_.end()) {
+    row.target = {found->second};
+  } else {
+    std::string known;
+    for (size_t id = 0; id < std::min<size_t>(names_.size(), 12); ++id)
+      known += message(id > 0 ? ", " : "", names_[id]);
+    fail("the label \"", row.wanted, "\" is not one of the ", names_.size(), " classes (", known,
+         "); correct it",
+         is_head_new_ ? " or remove the row" : ", or make a new head with --new-head");
+  }
+}
+
+}  // namespace encore::io::detail
