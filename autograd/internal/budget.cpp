@@ -26,7 +26,7 @@ std::optional<int64_t> BudgetScope::ceiling(Device device, int64_t live_bytes) c
 
 bool BudgetScope::reclaim(Device device, int64_t short_by) {
   const std::lock_guard lock(budget_mutex());
-  const std::shared_ptr<Value> value = Pool::of(device).choose(short_by);
+  const std::shared_ptr<Value> value = Pool::of(device).choose(short_by, bytes_);
   if (!value) return false;
   if (Observation* observation = Observation::current()) {
     const Node& node = value->maker->node;

@@ -99,6 +99,7 @@ void settle(std::vector<Value*> changed) {
     }
     const bool is_missing = value.claims > 0 && !value.held;
     if (std::exchange(value.is_missing, is_missing) == is_missing) continue;
+    Pool::of(value.device).set_missing(value, is_missing);
     forget_stretches_around(value);
     Recipe* maker = value.maker;
     if (maker == nullptr) continue;
@@ -150,7 +151,7 @@ Value::Value(Recipe& made_by, size_t output, const Tensor& tensor, bool is_own_s
       bytes(is_own_storage ? tensor.data().storage->bytes() : 0),
       storage(tensor.data().storage),
       version(tensor.data().storage->version()),
-      order(Pool::of(device).next_order()) {}
+      order(Pool::of(device).enrol(*this)) {}
 
 bool Value::is_alive() const {
   const std::shared_ptr<Storage> alive = storage.lock();

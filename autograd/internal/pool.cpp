@@ -1,17 +1,14 @@
+#include <tuple>
 #include <algorithm>
-#include <cstdlib>
+#include <cmath>
 #include <list>
 #include <utility>
 
+#include <encore/core/memory.h>
 #include <encore/autograd/internal/pool.h>
 
 namespace encore::internal {
 namespace {
-
-double knob(const char* name, double value) {
-  const char* s = std::getenv(name);
-  return s ? std::atof(s) : value;
-}
 
 constexpr size_t most_newcomers = 32;
 /// Each drop pays for pricing this many values, and for one more for each so many of its bytes.
@@ -19,13 +16,15 @@ constexpr int64_t prices_per_drop = 32, bytes_per_price = 16 << 10;
 /// A price looks no further back than this many recipes.
 constexpr size_t longest_look = 64;
 
+// These were chosen against exhaustive search on small graphs, and on the built-in models.
+
 /// The share of the neighbouring replays that a value answers for, which keeps runs of them even.
-const double neighbours_share = knob("K_A", 0.01);
-/// Backward soon needs the newest values again, and those that it has rebuilt, so dropping them
-/// helps only for a moment.
-const double newest_surcharge = knob("K_N", 0.25), rebuilt_factor = knob("K_R", 2);
-const double k_over = knob("K_O", 2), k_short = knob("K_S", 0);
-constexpr double favoured_factor = 1e9;
+constexpr double neighbours_share = 0.01;
+/// Backward soon needs the very newest values again, so dropping them helps only for a moment.
+constexpr double newest_surcharge = 2, newness_power = 6;
+/// Freeing more than is lacking counts for little: this share of an average value.
+constexpr double useful_surplus = 0.2;
+constexpr double relief_discount = 2, favoured_factor = 1e9;
 
 /// Dropping it would free its bytes, and nothing is about to read it.
 bool is_idle(const Value& value) { return value.held.use_count() == 1 && value.reads_due == 0; }
@@ -78,6 +77,44 @@ Pool& Pool::of(Device device) {
   return found != pools.end() ? found->second : pools.emplace_back(device, Pool()).second;
 }
 
+int64_t Pool::enrol(const Value& value) {
+  const int64_t beside = memory_stats(value.device).live_bytes - bytes_ - value.bytes;
+  fixed_bytes_ = held_.empty() && missing_.empty() ? beside : std::min(fixed_bytes_, beside);
+  return next_order_++;
+}
+
+void Pool::set_missing(const Value& value, bool is_missing) {
+  if (is_missing) {
+    missing_.emplace(value.order, value.bytes);
+  } else {
+    missing_.erase(value.order);
+  }
+}
+
+// Runs backward's memory in outline. When it reaches a value, the held ones before it are alive, and
+// it needs either that value and two gradients of its size, or the missing values just before it
+// and a gradient on each side of the op between them.
+void Pool::find_bottleneck() {
+  std::vector<std::tuple<int64_t, int64_t, bool>> values;
+  values.reserve(held_.size() + missing_.size());
+  for (const std::shared_ptr<Value>& value : held_) values.emplace_back(value->order, value->bytes, true);
+  for (const auto& [order, bytes] : missing_) values.emplace_back(order, bytes, false);
+  std::ranges::sort(values);
+  counters().budget_steps += std::ssize(missing_);
+  bottleneck_ = {};
+  int64_t held = 0, rebuilt = 0, last_held = 0, previous = 0;
+  for (const auto& [order, bytes, is_held] : values) {
+    const int64_t at_work = std::max((is_held ? 0 : rebuilt) + 3 * bytes, rebuilt + bytes + std::exchange(previous, bytes));
+    if (const int64_t needed = fixed_bytes_ + held + at_work; needed > budget_ && last_held > oldest_) {
+      bottleneck_ = {needed - budget_, last_held};
+      return;
+    }
+    if (is_held) last_held = order;
+    held += is_held ? bytes : 0;
+    rebuilt = is_held ? 0 : rebuilt + bytes;
+  }
+}
+
 void Pool::add(Value& value) {
   if (value.bytes == 0) return;
   value.place_in_pool = held_.size();
@@ -112,14 +149,15 @@ std::optional<double> Pool::price(const Value& value) const {
   }
   const auto bytes = static_cast<double>(value.bytes);
   const double crowding = (before->due.bytes + bytes + after.bytes) / static_cast<double>(bytes_);
-  const double share = neighbours_share + std::max(k_over * crowding - 1, 0.0);
-  const double youth = std::clamp(
-      static_cast<double>(value.order - oldest_) / static_cast<double>(newest_ - oldest_ + 1), 0.0,
-      1.0);
-  const double useful =
-      k_short > 0 ? std::min(bytes, k_short * static_cast<double>(short_by_)) : bytes;
+  const double share = neighbours_share + std::max(2 * crowding - 1, 0.0);
+  const double newness = std::clamp(
+      static_cast<double>(value.order - oldest_) / static_cast<double>(newest_ - oldest_ + 1), 0.0, 1.0);
+  const bool relieves = value.order < bottleneck_.before;
+  const int64_t lacking = std::max(short_by_, relieves ? bottleneck_.short_by : 0);
+  const double average = static_cast<double>(bytes_) / static_cast<double>(held_.size());
+  const double useful = std::min(bytes, static_cast<double>(lacking) + useful_surplus * average);
   return (before->effort + share * (before->due.effort + after.effort)) / useful *
-         (1 + newest_surcharge * youth) * (value.was_rebuilt ? rebuilt_factor : 1) *
+         (1 + newest_surcharge * std::pow(newness, newness_power)) / (relieves ? relief_discount : 1) *
          (value.is_favoured ? favoured_factor : 1);
 }
 
@@ -140,6 +178,7 @@ void Pool::rank_all() {
   const auto [oldest, newest] = std::ranges::minmax(held_, {}, &Value::order);
   oldest_ = oldest->order;
   newest_ = newest->order;
+  find_bottleneck();
   for (const std::shared_ptr<Value>& value : held_) offer(value);
 }
 
@@ -169,10 +208,11 @@ std::shared_ptr<Value> Pool::last_resort() const {
   return best.value;
 }
 
-std::shared_ptr<Value> Pool::choose(int64_t short_by) {
+std::shared_ptr<Value> Pool::choose(int64_t short_by, int64_t budget) {
+  budget_ = budget;
   short_by_ = short_by;
   allowance_ += prices_per_drop;
-  const bool is_renewed = ranking_.empty() || allowance_ >= std::ssize(held_);
+  const bool is_renewed = ranking_.empty() || allowance_ >= std::ssize(held_) + std::ssize(missing_);
   if (is_renewed) rank_all();
   std::erase_if(newcomers_, [&](const std::shared_ptr<Value>& value) {
     return is_renewed ? is_idle(*value) || !value->held : offer(value);

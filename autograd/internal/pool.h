@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -18,12 +19,14 @@ class Pool {
  public:
   static Pool& of(Device device);
 
-  int64_t next_order() { return next_order_++; }
+  /// Gives a new value its order.
+  int64_t enrol(const Value& value);
+  void set_missing(const Value& value, bool is_missing);
   void add(Value& value);
   void remove(Value& value);
 
   /// The value to drop when `short_by` bytes are lacking. Null if none can go.
-  std::shared_ptr<Value> choose(int64_t short_by);
+  std::shared_ptr<Value> choose(int64_t short_by, int64_t budget);
 
  private:
   struct Offer {
@@ -40,6 +43,7 @@ class Pool {
   /// False if it is held, but in use for now.
   bool offer(const std::shared_ptr<Value>& value);
   void rank_all();
+  void find_bottleneck();
   std::shared_ptr<Value> take_first();
   /// One that the rebuild under way has yet to read, and will have to make again.
   std::shared_ptr<Value> last_resort() const;
@@ -53,7 +57,15 @@ class Pool {
   int64_t oldest_ = 0, newest_ = 0;
   /// How many values may be priced for a new ranking.
   int64_t allowance_ = 0;
-  int64_t short_by_ = 0;
+  int64_t short_by_ = 0, budget_ = 0;
+  /// Bytes by order.
+  std::map<int64_t, int64_t> missing_;
+  /// The least that has been live beside the tape's values, such as the parameters.
+  int64_t fixed_bytes_ = INT64_MAX;
+  /// At the first place where it is so, backward will lack that many bytes, unless values before that order go.
+  struct {
+    int64_t short_by = 0, before = 0;
+  } bottleneck_;
 };
 
 }  // namespace encore::internal

@@ -187,7 +187,7 @@ struct Stack : Module {
     std::vector<int64_t> rows;
     for (int64_t offset = first; offset <= last; ++offset)
       rows.push_back(settings.bucket(offset, std::is_same_v<Block, EncoderBlock>));
-    return contiguous(transpose(biases(tensor(rows, biases.weight.device()))));
+    return contiguous(transpose(biases(tensor(rows, cpu()))));
   }
 
   template <class Context>

@@ -111,7 +111,7 @@ TEST_CASE_FIXTURE(Replica, "replicas follow the single process, with one out of 
 }
 
 TEST_CASE_FIXTURE(Replica, "sums begin during backward") {
-  Tagger model;
+  Tagger model({.layers = 4});
   int64_t begun = -sums();
   add_grad_hook(model.embedding->weight, [&](const Tensor&) { begun += sums(); });
   train(model, toy_rows(6), options(1, 6));

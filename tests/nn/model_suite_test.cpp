@@ -45,6 +45,33 @@ TEST_CASE("every model: policies give the same bits and save less, and dry runs 
   });
 }
 
+TEST_CASE("every model: each budget from the peak of layers or sqrt up fits, with the same bits") {
+  for_each_model([](const SuiteModel& entry) {
+    const auto run = [&](Device device, Policy policy) {
+      const auto model = entry.make(device);
+      const nn::ModelInput input = entry.input(*model);
+      const MemoryLimit equal(device, policy.budget_bytes());
+      return nn::study(*model, [&] { return (*model)(input).loss; },
+                       {.policy = policy, .steps = 0});
+    };
+    const int steps = default_device() == cpu() ? 6 : 1;  // the host-built device is slow
+    for (const std::optional<DType> dtype : {std::optional<DType>(), {DType::bf16}}) {
+      const Autocast precision(dtype);
+      const nn::StudyResult plain = run(default_device(), Policy::none);
+      const int64_t least =
+          std::min(run(meta(), Policy::layers).peak_bytes, run(meta(), Policy::sqrt).peak_bytes);
+      for (int step = 0; step < steps; ++step) {
+        const int64_t budget = least + (plain.peak_bytes - least) * step / steps;
+        CAPTURE(budget);
+        const nn::StudyResult result = run(default_device(), Policy::budget(budget));
+        CHECK(result.peak_bytes <= budget);
+        CHECK(result.gradient_digest == plain.gradient_digest);
+        check_predicts(run(meta(), Policy::budget(budget)), result);
+      }
+    }
+  });
+}
+
 TEST_CASE("every model: hidden states and attentions carry gradients under checkpoints") {
   for_each_model([](const SuiteModel& entry) {
     const auto model = entry.make();
