@@ -5,7 +5,6 @@
 #include <iostream>
 
 #include <encore/encore.h>
-#include <encore/nn/train/trainer.h>
 
 using namespace encore;
 

@@ -64,10 +64,16 @@ if(ENCORE_MPIRUN)
 endif()
 
 if(ENCORE_EXAMPLES)
+  set(classifier ${CMAKE_CURRENT_BINARY_DIR}/classifier)
+  file(COPY reference/text/tokenizers/v3/spm.model reference/text/models/classifier/
+       DESTINATION ${classifier})
+  set(fine_tune_deberta_arguments ${classifier} ${classifier}-tuned)
   file(GLOB examples CONFIGURE_DEPENDS ../examples/*.cpp)
   foreach(example ${examples})
     get_filename_component(name ${example} NAME_WE)
-    encore_test(example.${name} COMMAND ${name})
+    if(TARGET ${name})
+      encore_test(example.${name} COMMAND ${name} ${${name}_arguments})
+    endif()
   endforeach()
 endif()
 
@@ -91,7 +97,11 @@ encore_test(io COMMAND encore-tests-io)
 
 set(scripts ${CMAKE_CURRENT_SOURCE_DIR}/cli)
 set(program ENCORE=$<TARGET_FILE:encore_program>)
-encore_test(program COMMAND Python3::Interpreter ${scripts}/program_test.py ENVIRONMENT ${program})
+set(all_scripts -B -m unittest discover --start-directory ${scripts} --pattern *_test.py)
+if(ENCORE_MPIRUN)
+  set(with_mpi MPIRUN=${ENCORE_MPIRUN} ${ENCORE_MPI_ENVIRONMENT})
+endif()
+encore_test(program COMMAND Python3::Interpreter ${all_scripts} ENVIRONMENT ${program} ${with_mpi})
 if(ENCORE_HAS_CUDA_HEADERS)
   add_executable(encore-cuda-host $<TARGET_OBJECTS:encore_cli_objects>
                                   $<TARGET_OBJECTS:encore_io_objects>
@@ -99,8 +109,8 @@ if(ENCORE_HAS_CUDA_HEADERS)
   target_link_libraries(encore-cuda-host PRIVATE encore_cuda_host ${ENCORE_IO_LIBRARIES}
                                                  ${ENCORE_MPI_LIBRARIES})
   set_target_properties(encore-cuda-host PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-  encore_test(program.cuda-host COMMAND Python3::Interpreter ${scripts}/program_test.py
-              ENVIRONMENT ENCORE=$<TARGET_FILE:encore-cuda-host> ENCORE_TEST_DEVICE=cuda)
+  encore_test(program.cuda-host COMMAND Python3::Interpreter ${all_scripts}
+              ENVIRONMENT ENCORE=$<TARGET_FILE:encore-cuda-host> ENCORE_TEST_DEVICE=cuda ${with_mpi})
   encore_test_program(encore-tests-io-cuda-host $<TARGET_OBJECTS:encore_io_objects>)
   target_link_libraries(encore-tests-io-cuda-host PRIVATE encore_io_suites encore_cuda_host)
   encore_test(io.cuda-host COMMAND encore-tests-io-cuda-host --source-file=*nemo*,*parakeet*,*conformer*

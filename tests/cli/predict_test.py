@@ -7,7 +7,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from program_test import TINY, run
+from harness_test import TINY, run
 
 TEXT = Path(__file__).resolve().parent.parent / "reference" / "text"
 CASES = json.loads((TEXT / "models" / "expected.json").read_text(encoding="utf-8"))

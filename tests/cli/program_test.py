@@ -1,67 +1,19 @@
-"""The program as scripts see it: its output, messages and exit status. ENCORE names it."""
+"""The program as scripts see it: its output, messages and exit status."""
 
-import json
-import math
-import os
 import shutil
 import struct
-import subprocess
-import tempfile
 import unittest
-import wave
-from pathlib import Path
 
-CASES = Path(__file__).resolve().parent.parent / "reference" / "cases"
-TINY = CASES / "wav2vec2_base_ctc"
-STUDY = ["study", TINY, "--batch", 2, "--length", 900, "--steps", 1, "--set", "hidden_dropout=0.1"]
-POLICIES = ["none", "cheap", "layers", "sqrt"]
-DEVICE = os.environ.get("ENCORE_TEST_DEVICE", "cpu")
+import tiny_jobs
+from harness_test import CASES, POLICIES, STUDY, TINY, ProgramCase, read_safetensors, run
 
 
-def run(*arguments):
-    command = [os.environ["ENCORE"], *map(str, arguments)]
-    if arguments and "--device" not in command:
-        command += ["--device", DEVICE]
-    environment = os.environ | {"HF_HUB_OFFLINE": "1"}
-    return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
-
-
-def read_safetensors(path):
-    raw = path.read_bytes()
-    start = 8 + int.from_bytes(raw[:8], "little")
-    header = json.loads(raw[8:start])
-    header.pop("__metadata__", None)
-    return {key: raw[start:][slice(*entry["data_offsets"])] for key, entry in header.items()}
-
-
-class ProgramTest(unittest.TestCase):
-    def setUp(self):
-        self.folder = Path(tempfile.mkdtemp())
-        self.addCleanup(shutil.rmtree, self.folder)
-
-    def lines(self, *arguments, status=0):
-        result = run(*arguments, "--json")
-        self.assertEqual(result.returncode, status, result.stderr)
-        return [json.loads(line) for line in result.stdout.splitlines()]
-
-    def fails(self, status, part, *arguments):
-        result = run(*arguments)
-        self.assertEqual(result.returncode, status, result.stderr)
-        self.assertIn(part, result.stderr)
-        self.assertEqual(len(result.stderr.splitlines()), 1, result.stderr)
-
+class ProgramTest(ProgramCase):
     def speech_model(self):
-        model = shutil.copytree(TINY, self.folder / "model")
-        tokens = ["<pad>", "<s>", "</s>", "<unk>", "|", *"ABCDEFGH"]
-        (model / "vocab.json").write_text(json.dumps({token: i for i, token in enumerate(tokens)}))
-        return model
+        return tiny_jobs.speech(self.folder, TINY.name)[0]
 
     def clip(self, name, samples):
-        with wave.open(str(self.folder / name), "wb") as file:
-            file.setparams((1, 2, 16000, 0, "NONE", ""))
-            values = (int(9000 * math.sin(i * i / samples)) for i in range(samples))
-            file.writeframes(struct.pack(f"<{samples}h", *values))
-        return self.folder / name
+        return tiny_jobs.write_clip(self.folder / name, samples)
 
     def test_study_policies_agree_and_the_dry_run_is_exact(self):
         flags = [*STUDY, "--freeze", "none", *(f"--checkpoint={policy}" for policy in POLICIES)]
@@ -162,6 +114,18 @@ class ProgramTest(unittest.TestCase):
         self.assertIn("short.wav has 5 samples", result.stderr)
         self.assertEqual(len(result.stdout.splitlines()), 1)
         self.assertIn("line\\x0abreak\\x1b.wav\t", result.stdout)
+
+    def test_a_long_clip_runs_in_windows_whose_frames_follow_on(self):
+        model, _ = tiny_jobs.speech(self.folder, "sew_d_ctc")
+        clips = [self.clip("short.wav", 900), self.clip("long.wav", 17000)]
+        lines = self.lines("transcribe", model, *clips, clips[0], "--window", 1, "--batch", 3)
+        self.assertEqual([line["path"] for line in lines], list(map(str, [*clips, clips[0]])))
+        whole = self.lines("transcribe", model, clips[1])[0]["text"]
+        self.assertAlmostEqual(len(lines[1]["text"]) / len(whole), 1, delta=0.25)
+
+    def test_every_help_has_an_example(self):
+        for command in ["study", "transcribe", "predict", "generate", "train", "dump", "selftest"]:
+            self.assertIn(f"Example:\n  encore {command} ", run(command, "--help").stdout)
 
     def test_selftest_prints_a_line_for_each_kernel_and_dtype(self):
         lines = self.lines("selftest")
