@@ -1,5 +1,5 @@
+#include <pthread.h>
 #include <sched.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -55,9 +55,12 @@ void wait_while_equal(const std::atomic<uint32_t>& value, uint32_t old) {
 /// static destructors too.
 class Pool {
  public:
-  /// False, with nothing run, if the threads are taken, or were left behind by a fork.
+  /// A child of a fork has none of the threads, so for it they stay busy.
+  void abandon() { busy_ = true; }
+
+  /// False, with nothing run, if the threads are taken.
   bool try_run(int64_t count, int threads, const std::function<void(int64_t)>& task) {
-    if (getpid() != owner_ || busy_.exchange(true)) return false;
+    if (busy_.exchange(true)) return false;
     const auto helpers = static_cast<uint32_t>(std::min<int64_t>(threads, count) - 1);
     add_workers(helpers);
     job_ = {&task, count, internal::thread_state(), nullptr};
@@ -117,7 +120,6 @@ class Pool {
     }
   }
 
-  const pid_t owner_ = getpid();
   std::atomic<bool> busy_{false}, failed_{false};
   std::atomic<int64_t> next_task_{0};
   std::atomic<uint32_t> working_{0};
@@ -139,7 +141,11 @@ void set_thread_count(int count) {
 
 void parallel_for(int64_t count, const std::function<void(int64_t)>& task) {
   if (const int threads = thread_count(); count > 1 && threads > 1) {
-    static auto* const pool = new Pool;
+    static Pool* const pool = [] {
+      static auto* const made = new Pool;
+      pthread_atfork(nullptr, nullptr, [] { made->abandon(); });
+      return made;
+    }();
     if (pool->try_run(count, threads, task)) return;
   }
   for (int64_t i = 0; i < count; ++i) task(i);

@@ -41,20 +41,32 @@ Tensor as_factor(const Tensor& x, const Shape& batch) {
   return copy_as(stacked, x.dtype());
 }
 
-/// Both factors have at least two dimensions.
-Tensor product(const Tensor& a, const Tensor& b, const Tensor& bias = {}) {
-  const Shape batch = broadcast_shapes("matmul", batch_of(a.shape()), batch_of(b.shape()));
-  Tensor out = empty(with_matrix(batch, a.size(-2), b.size(-1)), a.dtype(), a.device());
+/// Writes to a dense `out`, or adds to it. Both factors have at least two dimensions.
+void multiply(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias, bool adds) {
   if (out.numel() == 0 || a.size(-1) == 0) {
-    map_into(out, Formula::copy, {bias.defined() ? Operand(bias) : 0.0});
-    return out;
+    if (!adds) map_into(out, Formula::copy, {bias.defined() ? Operand(bias) : 0.0});
+    return;
   }
+  const Shape batch = broadcast_shapes("matmul", batch_of(a.shape()), batch_of(b.shape()));
   const Tensor left = as_factor(a, batch);
   const Tensor right = as_factor(b, batch);
   const Tensor dense_bias = dense(bias);
   backend_of(out).matmul({view_of(left), view_of(right), view_of(dense_bias),
-                          view_of(out, {left.size(0), left.size(1), right.size(2)})});
+                          view_of(out, {left.size(0), left.size(1), right.size(2)}), adds});
+}
+
+Tensor product(const Tensor& a, const Tensor& b, const Tensor& bias = {}) {
+  const Shape batch = broadcast_shapes("matmul", batch_of(a.shape()), batch_of(b.shape()));
+  Tensor out = empty(with_matrix(batch, a.size(-2), b.size(-1)), a.dtype(), a.device());
+  multiply(out, a, b, bias, false);
   return out;
+}
+
+/// An input's gradient, or nothing where the product could add it to a total that is already there.
+Tensor gradient_from(const BackwardArgs& args, size_t input, const Tensor& a, const Tensor& b) {
+  const auto add = [&](const Tensor& total) { multiply(total, a, b, {}, true); };
+  if (!is_half(a.dtype()) && args.add_in_place(input, a.dtype(), add)) return {};
+  return reshape(product(a, b), args.shape(input));
 }
 
 /// [everything else, the last size].
@@ -108,8 +120,8 @@ struct Linear final : Product {
   Tensors backward(const BackwardArgs& args) const override {
     const Tensor grad = as_rows(dense(args.grad()));
     Tensors grads(3);
-    if (args.needs(0)) grads[0] = reshape(product(grad, args.input(1)), args.shape(0));
-    if (args.needs(1)) grads[1] = product(transpose(grad), as_rows(args.input(0)));
+    if (args.needs(0)) grads[0] = gradient_from(args, 0, grad, args.input(1));
+    if (args.needs(1)) grads[1] = gradient_from(args, 1, transpose(grad), as_rows(args.input(0)));
     if (args.needs(2)) grads[2] = sum_to(grad, args.shape(2), grad.dtype());
     return grads;
   }

@@ -189,6 +189,7 @@ class Pass final : GradientTotals {
     const Sum& sum = sums_.at(address_of(edge));
     if (sum.grad.defined()) {
       if (!is_sole_owner(sum.grad)) return false;
+      sum.grad.data().storage->mark_written();
       add(sum.grad);
       return true;
     }

@@ -25,7 +25,7 @@ class Head {
 
   void forward(int64_t query) const {
     const int64_t queries = std::min(query_tile, queries_ - query);
-    const Scratch<T> scores(queries * key_tile);
+    const Scratch<T> scores(queries * score_stride);
     const Accumulator<T> out = accumulator(args_.out, query, queries);
     T tops[query_tile];
     T sums[query_tile]{};
@@ -34,20 +34,20 @@ class Head {
       const Tile tile{query, queries, key, std::min(key_tile, seen_by(query + queries - 1) - key)};
       score(tile, scores.data());
       for (int64_t i = 0; i < queries; ++i) {
-        T* weights = &scores[i * key_tile];
-        const T top = std::max(max_of(tile.keys, weights), tops[i]);
+        T* weights = &scores[i * score_stride];
+        const T top = std::max(top_of(tile.keys, weights), tops[i]);
         const T shift = top == minus_infinity<T> ? T(0) : top;
-        const T shrink = std::exp(tops[i] - shift);
+        const T shrink = key > 0 && top != tops[i] ? std::exp(tops[i] - shift) : T(1);
         transform(
             tile.keys, weights, [=](auto s) { return exp(s - shift); }, weights);
         sums[i] = sums[i] * shrink + sum_of(tile.keys, weights);
         tops[i] = top;
-        if (key > 0) scale_line(out.data() + i * out.stride(), shrink);
+        if (shrink != 1) scale_line(out.data() + i * out.stride(), shrink);
         if (T factors[key_tile]; dropout_line(tile, i, factors)) {
           transform(tile.keys, weights, product, weights, factors);
         }
       }
-      multiply_add(out.data(), out.stride(), queries, size_, tile.keys, {scores.data(), key_tile},
+      multiply_add(out.data(), out.stride(), queries, size_, tile.keys, {scores.data(), score_stride},
                    matrix(args_.v, key));
     }
     for (int64_t i = 0; i < queries; ++i) {
@@ -60,8 +60,8 @@ class Head {
   void backward() const {
     const Scratch<T> expected(queries_);
     if (!has_one_key_tile()) find_expected(expected.data());
-    const Scratch<T> weights(query_tile * key_tile);
-    const Scratch<T> dscores(query_tile * key_tile);
+    const Scratch<T> weights(query_tile * score_stride);
+    const Scratch<T> dscores(query_tile * score_stride);
     const Accumulator<T> dq = accumulator(args_.dq, 0, queries_);
     const Accumulator<T> dq_for_positions = accumulator(args_.dq_for_positions, 0, queries_);
     const auto scale = static_cast<T>(args_.scale);
@@ -86,7 +86,7 @@ class Head {
           position_term(tile, Side::keys)
               .differentiate(dscores.data(), args_.dk ? dk.data() : nullptr, dk.stride());
         }
-        const Matrix ds(dscores.data(), key_tile);
+        const Matrix ds(dscores.data(), score_stride);
         if (args_.dq) {
           multiply_add(dq.data() + query * dq.stride(), dq.stride(), queries, size_, tile.keys, ds,
                        matrix(args_.k, key), scale);
@@ -97,7 +97,7 @@ class Head {
         }
         if (args_.dv) {
           multiply_add(dv.data(), dv.stride(), tile.keys, size_, queries,
-                       Matrix(weights.data(), key_tile).transposed(), matrix(args_.dout, query));
+                       Matrix(weights.data(), score_stride).transposed(), matrix(args_.dout, query));
         }
       }
       dk.store();
@@ -144,23 +144,19 @@ class Head {
 
   /// Scaled scores plus bias, and -inf where a query does not see a key.
   void score(const Tile& tile, T* scores) const {
-    for (int64_t i = 0; i < tile.queries; ++i) {
-      if (args_.bias) {
-        load_line(args_.bias, bias_offset(args_.bias, tile.query + i, tile.key), tile.keys,
-                  args_.bias.strides[3], scores + i * key_tile);
-      } else {
-        std::fill_n(scores + i * key_tile, tile.keys, T(0));
-      }
-      if (args_.position_bias)
-        add_to(tile.keys, scores + i * key_tile, by_distance(args_.position_bias, tile, i));
+    for (int64_t i = 0; args_.bias && i < tile.queries; ++i) {
+      load_line(args_.bias, bias_offset(args_.bias, tile.query + i, tile.key), tile.keys,
+                args_.bias.strides[3], scores + i * score_stride);
     }
-    multiply_add(scores, key_tile, tile.queries, tile.keys, size_, matrix(args_.q, tile.query),
-                 matrix(args_.k, tile.key).transposed(), static_cast<T>(args_.scale));
+    multiply<T>({scores, score_stride, tile.queries, tile.keys, size_, matrix(args_.q, tile.query),
+                 matrix(args_.k, tile.key).transposed(), static_cast<T>(args_.scale), static_cast<bool>(args_.bias)});
+    for (int64_t i = 0; args_.position_bias && i < tile.queries; ++i)
+      add_to(tile.keys, scores + i * score_stride, by_distance(args_.position_bias, tile, i));
     if (args_.position_k) position_term(tile, Side::queries).add_scores(scores);
     if (args_.position_q) position_term(tile, Side::keys).add_scores(scores);
     for (int64_t i = 0; args_.causal && i < tile.queries; ++i) {
       const int64_t seen = std::clamp<int64_t>(seen_by(tile.query + i) - tile.key, 0, tile.keys);
-      std::fill_n(scores + i * key_tile + seen, tile.keys - seen, minus_infinity<T>);
+      std::fill_n(scores + i * score_stride + seen, tile.keys - seen, minus_infinity<T>);
     }
   }
 
@@ -193,12 +189,11 @@ class Head {
   /// Writes the tile's weights, after dropout, and the gradient of its scores.
   void differentiate(const Tile& tile, const T* expected, T* weights, T* dscores) const {
     score(tile, weights);
-    std::fill_n(dscores, tile.queries * key_tile, T(0));
-    multiply_add(dscores, key_tile, tile.queries, tile.keys, size_, matrix(args_.dout, tile.query),
-                 matrix(args_.v, tile.key).transposed());
+    multiply<T>({dscores, score_stride, tile.queries, tile.keys, size_, matrix(args_.dout, tile.query),
+                 matrix(args_.v, tile.key).transposed()});
     for (int64_t i = 0; i < tile.queries; ++i) {
-      T* p = weights + i * key_tile;
-      T* ds = dscores + i * key_tile;
+      T* p = weights + i * score_stride;
+      T* ds = dscores + i * score_stride;
       const T logsumexp = *data_if<T>(args_.logsumexp, first_query_ + tile.query + i);
       const T shift = logsumexp == minus_infinity<T> ? T(0) : logsumexp;
       transform(

@@ -6,9 +6,11 @@
 
 namespace encore::internal::cpu_kernels {
 
-constexpr int64_t query_tile = 128, key_tile = 256;
+constexpr int64_t query_tile = 192, key_tile = 256;
+/// Not a power of two, with which a column would fall into a few sets of the cache.
+constexpr int64_t score_stride = key_tile + 16;
 
-/// Some queries against some keys. Its scores are stored `key_tile` apart.
+/// Some queries against some keys.
 struct Tile {
   int64_t query, queries, key, keys;
 };
@@ -16,8 +18,8 @@ struct Tile {
 /// The side of a tile that meets a table of relative positions.
 enum class Side { queries, keys };
 
-/// One head's term of a position table in one tile. It multiplies a strip of the side by only the
-/// rows that the strip reads, each once, and then spreads those products along the diagonals.
+/// One head's term of a position table in one tile. It multiplies a strip of the side's lines by
+/// only the rows that the strip reads, each once, and then spreads those products along the diagonals.
 template <class T>
 class PositionTerm {
  public:
@@ -32,28 +34,25 @@ class PositionTerm {
  private:
   static constexpr int64_t strip_lines = 32, most_rows = query_tile + key_tile;
 
+  /// Some lines of the factor, and the slots that they read. Its products are a band of
+  /// [slots, strip_lines].
   struct Strip {
-    /// Its part of the tile, counted from the tile's corner.
-    Tile part;
-    /// Its lines of the factor, and the slots that they read.
     int64_t line, lines, slot, slots;
   };
   template <class Body>
   void for_each_strip(const Body& body) const;
-  /// The slots that query `i` reads, from key `j` on.
-  const int32_t* slots_from(int64_t i, int64_t j) const {
-    return slot_at_ + (j - i + tile_.queries - 1);
-  }
-  void spread(const Strip& strip, const T* band, T* scores) const;
-  void collect(const Strip& strip, const T* dscores, T* dband) const;
+  /// Of a line and a line of the other side.
+  int64_t slot_of(int64_t line, int64_t other) const { return slot_at_[other - line + lines_ - 1]; }
+  // `terms` has a row for each line of the strip, and a column for each of the other side.
+  void spread(const Strip& strip, const T* band, T* terms) const;
+  void collect(const Strip& strip, const T* dterms, T* dband) const;
 
   const View& dtable_;
-  Tile tile_;
   Side side_;
   Matrix factor_;
-  int64_t size_, slots_ = 0;
+  int64_t lines_, others_, size_, slots_ = 0;
   T scale_;
-  /// The distinct rows that the tile reads, a slot each, in order of distance.
+  /// The distinct rows that the tile reads, a slot each.
   Scratch<T> rows_;
   int32_t slot_at_[most_rows];
   /// Where each slot's row starts in the table.

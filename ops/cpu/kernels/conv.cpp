@@ -3,6 +3,7 @@
 // unfolding. With a width, each output column is such a convolution over time, of the input columns
 // it reads.
 
+#include <encore/ops/cpu/kernels/transpose.h>
 #include <encore/ops/cpu/kernels/conv.h>
 #include <encore/ops/cpu/kernels/product.h>
 
@@ -59,9 +60,7 @@ class TapsFirst {
       for (int64_t channel = begin; channel < end; ++channel) {
         const T* from = filters.read(channel);
         T* to = values_.data() + channel * g.depth;
-        for (int64_t tap = 0; tap < taps; ++tap) {
-          for (int64_t i = 0; i < g.in; ++i) to[tap * g.in + i] = from[i * taps + tap];
-        }
+        taps == 1 ? void(std::copy_n(from, g.in, to)) : transpose(g.in, taps, from, taps, to, g.in);
       }
     });
   }
@@ -121,11 +120,10 @@ void forward(const Geometry& g) {
     const Strip strip = nth_strip(out, tile.index);
     const Window<T> x(g, strip, tile.row, tile.rows);
     const Accumulator<T> y(out, strip.offset(out, tile.row, g.out) + tile.column, tile.rows,
-                           tile.columns, out.strides[1]);
+                           tile.columns, out.strides[1], false);
     for (int64_t tap = 0; tap < g.taps; tap += g.run) {
-      multiply_add(
-          y.data(), y.stride(), tile.rows, tile.columns, g.run * g.frame, x.from(tap),
-          weight.from(strip.group * g.out + tile.column).from(0, tap * g.frame).transposed());
+      multiply<T>({y.data(), y.stride(), tile.rows, tile.columns, g.run * g.frame, x.from(tap),
+                   weight.from(strip.group * g.out + tile.column).from(0, tap * g.frame).transposed(), 1, tap > 0});
     }
     y.store();
   });
@@ -190,9 +188,7 @@ void weight_grad(const Geometry& g) {
     for (int64_t channel = 0; channel < tile.columns; ++channel) {
       const T* from = sums.data() + channel * g.depth;
       filters.write(tile.index * g.out + tile.column + channel, [&](T* to) {
-        for (int64_t i = 0; i < g.in; ++i) {
-          for (int64_t tap = 0; tap < taps; ++tap) to[i * taps + tap] = from[tap * g.in + i];
-        }
+        transpose(taps, g.in, from, g.in, to, taps);
       });
     }
   });

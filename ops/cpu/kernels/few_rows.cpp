@@ -102,7 +102,7 @@ void for_tiles(const MatmulArgs& args, const Body& body) {
 
 bool has_few_rows(const MatmulArgs& args) {
   return args.out.dtype != DType::f64 && args.out.shape[0] == 1 && args.out.shape[1] <= most_rows &&
-         args.b.strides[1] == 1;
+         args.b.strides[1] == 1 && !args.accumulate;
 }
 
 void multiply_few_rows(const MatmulArgs& args) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <array>
 #include <cmath>
 #include <cstdint>
@@ -25,8 +27,10 @@ using std::exp, std::sqrt;
 struct Floats {
   using Packet = packets::packet_traits<float>::type;
   static constexpr int64_t width = packets::packet_traits<float>::size;
+  // The compiler's own vectors, whose comparisons become mask registers where there are any.
+  using Words [[gnu::vector_size(sizeof(Packet))]] = uint32_t;
   struct Mask {
-    Packet bits;
+    decltype(Packet() < Packet()) lanes;
   };
 
   Floats(Packet lanes) : packet(lanes) {}
@@ -50,17 +54,26 @@ struct Floats {
   friend Floats operator*(Floats a, Floats b) { return packets::pmul(a.packet, b.packet); }
   friend Floats operator/(Floats a, Floats b) { return packets::pdiv(a.packet, b.packet); }
   friend Floats operator-(Floats a) { return packets::pnegate(a.packet); }
-  friend Mask operator<(Floats a, Floats b) { return {packets::pcmp_lt(a.packet, b.packet)}; }
-  friend Mask operator<=(Floats a, Floats b) { return {packets::pcmp_le(a.packet, b.packet)}; }
-  friend Mask operator==(Floats a, Floats b) { return {packets::pcmp_eq(a.packet, b.packet)}; }
+  friend Mask operator<(Floats a, Floats b) { return {a.packet < b.packet}; }
+  friend Mask operator<=(Floats a, Floats b) { return {a.packet <= b.packet}; }
+  friend Mask operator==(Floats a, Floats b) { return {a.packet == b.packet}; }
   friend Floats select(Mask mask, Floats yes, Floats no) {
-    return packets::pselect(mask.bits, yes.packet, no.packet);
+    return mask.lanes ? yes.packet : no.packet;
   }
 
-  /// Exactly zero below the normal range, where Eigen's gives slow denormals.
+  /// With `x = n ln 2 + r`, Taylor's series of `r`, and `n` added to its exponent. It is exactly
+  /// zero below the normal range, where denormals would be slow.
   friend Floats exp(Floats x) {
-    const Mask tiny = x < Floats(-87.3F);
-    return select(tiny, 0, packets::pexp(select(tiny, 0, x).packet));
+    constexpr float rounder = 0x1.8p23F;  // adding it leaves a whole number in the low bits
+    const Floats shifted = x * 1.44269504F + rounder;
+    const Floats n = shifted - rounder;
+    const Floats r = (x - n * 0x1.62e4p-1F) - n * 1.42860682e-6F;  // the first product is exact
+    Floats series = 1.0 / 5040;
+    for (const double term : {1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1.0, 1.0})
+      series = series * r + term;
+    const Floats scaled = std::bit_cast<Packet>(std::bit_cast<Words>(series.packet) +
+                                                (std::bit_cast<Words>(shifted.packet) << 23));
+    return select(x < Floats(88.722839F), select(x < Floats(-87.3F), 0, scaled), x + HUGE_VALF);
   }
   /// Exactly ±1 far out, so that GELU is exactly 0 or x there.
   friend Floats erf(Floats x) {
@@ -96,12 +109,46 @@ constexpr T minus_infinity = -std::numeric_limits<T>::infinity();
 
 inline Floats load(const float* from) { return packets::ploadu<Floats::Packet>(from); }
 
-/// The lanes beyond `count` are zero.
-inline Floats load(const float* from, int64_t count) {
-  std::array<float, Floats::width> lanes{};
-  for (int64_t i = 0; i < count; ++i) lanes[i] = from[i];
-  return load(lanes.data());
+inline void store(float* to, Floats values) { packets::pstoreu(to, values.packet); }
+
+// These two touch only lanes `[first, last)`, whose bounds may lie outside the vector. The other
+// lanes load as zero.
+#if defined(__AVX512F__)
+inline __mmask16 lanes_between(int64_t first, int64_t last) {
+  const auto below = [](int64_t lane) { return (1U << std::clamp<int64_t>(lane, 0, 16)) - 1; };
+  return static_cast<__mmask16>(below(last) & ~below(first));
 }
+inline Floats load(const float* from, int64_t first, int64_t last) {
+  return _mm512_maskz_loadu_ps(lanes_between(first, last), from);
+}
+inline void store(float* to, Floats values, int64_t first, int64_t last) {
+  _mm512_mask_storeu_ps(to, lanes_between(first, last), values.packet);
+}
+#else
+inline Floats load(const float* from, int64_t first, int64_t last) {
+  if (first <= 0 && last >= Floats::width) return load(from);
+#ifdef __AVX2__
+  const auto below = [](int64_t lane) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(std::clamp<int64_t>(lane, 0, 8))),
+                              _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+  };
+  return _mm256_maskload_ps(from, _mm256_andnot_si256(below(first), below(last)));
+#else
+  std::array<float, Floats::width> lanes{};
+  for (int64_t i = std::max<int64_t>(first, 0); i < std::min(last, Floats::width); ++i) lanes[i] = from[i];
+  return load(lanes.data());
+#endif
+}
+inline void store(float* to, Floats values, int64_t first, int64_t last) {
+  if (first <= 0 && last >= Floats::width) return store(to, values);
+  for (int64_t i = 0; i < Floats::width; ++i) {  // AVX2's masked store is slow on AMD's processors
+    if (i >= first && i < last) to[i] = values.packet[i];
+  }
+}
+#endif
+
+/// A square of floats in registers, a vector for each row.
+using Square = packets::PacketBlock<Floats::Packet, Floats::width>;
 
 /// `out[i] = function(in[i]...)`. `out` may be one of the inputs.
 template <class T, class Function, class... In>
@@ -109,16 +156,17 @@ template <class T, class Function, class... In>
   if constexpr (std::is_same_v<T, float>) {
     int64_t i = 0;
     for (; i + Floats::width <= count; i += Floats::width) {
-      packets::pstoreu(out + i, Floats(function(load(in + i)...)).packet);
+      store(out + i, function(load(in + i)...));
     }
-    if (i == count) return;
-    std::array<float, Floats::width> tail{};
-    packets::pstoreu(tail.data(), Floats(function(load(in + i, count - i)...)).packet);
-    for (int64_t lane = 0; lane < count - i; ++lane) out[i + lane] = tail[lane];
+    if (i < count) store(out + i, function(load(in + i, 0, count - i)...), 0, count - i);
   } else {
     for (int64_t i = 0; i < count; ++i) out[i] = function(in[i]...);
   }
 }
+
+struct Plus {
+  auto operator()(auto a, auto b) const { return formulas::plus(a, b); }
+};
 
 /// Combines `function(in[i]...)` over all `i`, starting from `identity`.
 template <class T, class Combine, class Function, class... In>
@@ -136,11 +184,17 @@ template <class T, class Combine, class Function, class... In>
     }
     if (i < count) {
       const auto inside = Floats(packets::plset<Floats::Packet>(0)) < Floats(count - i);
-      even = combine(even, select(inside, function(load(in + i, count - i)...), Floats(identity)));
+      even = combine(even, select(inside, function(load(in + i, 0, count - i)...), Floats(identity)));
     }
-    std::array<float, Floats::width> lanes{};
-    packets::pstoreu(lanes.data(), Floats(combine(even, odd)).packet);
-    for (const float lane : lanes) total = combine(total, lane);
+    // Halves are folded onto each other. The copy's second half is never part of the result.
+    std::array<float, 2 * Floats::width> lanes{};
+    Floats all = combine(even, odd);
+    if constexpr (std::is_same_v<Combine, Plus>) return packets::predux(all.packet);
+    for (int64_t half = Floats::width / 2; half > 0; half /= 2) {
+      store(lanes.data(), all);
+      all = combine(all, load(lanes.data() + half));
+    }
+    total = all.packet[0];
   } else {
     for (int64_t i = 0; i < count; ++i) total = combine(total, function(in[i]...));
   }
@@ -149,8 +203,7 @@ template <class T, class Combine, class Function, class... In>
 
 template <class Function, class T, class... In>
 T sum_of(int64_t count, const Function& function, const T* first, const In*... in) {
-  const auto add = [](auto a, auto b) { return formulas::plus(a, b); };
-  return fold(count, T(0), add, function, first, in...);
+  return fold(count, T(0), Plus(), function, first, in...);
 }
 
 template <class T>
@@ -167,11 +220,24 @@ T max_of(int64_t count, const T* values) {
       count, minus_infinity<T>, larger, [](auto x) { return x; }, values);
 }
 
+/// The same, but it may pass over NaN. That is quicker, and enough where `exp` will meet it again.
+template <class T>
+T top_of(int64_t count, const T* values) {
+  T top = minus_infinity<T>;
+  int64_t i = 0;
+  if constexpr (std::is_same_v<T, float>) {
+    Floats tops = top;
+    for (; i + Floats::width <= count; i += Floats::width) tops = packets::pmax(tops.packet, load(values + i).packet);
+    top = packets::predux_max(tops.packet);
+  }
+  for (; i < count; ++i) top = std::max(top, values[i]);
+  return top;
+}
+
 /// `total[i] += values[i]`.
 template <class T>
 void add_to(int64_t count, T* total, const T* values) {
-  transform(
-      count, total, [](auto a, auto b) { return formulas::plus(a, b); }, total, values);
+  transform(count, total, Plus(), total, values);
 }
 
 }  // namespace encore::internal::cpu_kernels

@@ -1,112 +1,161 @@
-#include <Eigen/Core>
+// A block of `b` is packed so that it stays in the second-level cache, and the rows of `a` pass over
+// it as they lie. So a weight is read once, straight into the cache, and an activation is not copied.
+
+#include <unistd.h>
+
 #include <encore/ops/cpu/kernels/lines.h>
 #include <encore/ops/cpu/kernels/product.h>
+#include <encore/ops/cpu/kernels/product_tile.h>
+#include <encore/ops/cpu/kernels/transpose.h>
 
 namespace encore::internal::cpu_kernels {
 namespace {
 
-using Eigen::ColMajor;
-using Eigen::Index;
-using Eigen::RowMajor;
+/// Sums are rounded in blocks of this depth, so it must not depend on the machine.
+constexpr int64_t depth_block = 768;
+/// The rows of `a` that are copied at once, where it is half or transposed.
+constexpr int64_t copied_rows = 8 * tile_rows;
 
-// Eigen holds a few packed columns of `b` in the first-level cache while the packed rows of `a`
-// pass through from the second.
-constexpr int64_t depth_block = 256;
-constexpr int64_t row_block = 256;
-constexpr int64_t column_block = 1536;
-/// Whole register tiles for every instruction set.
-constexpr int64_t column_unit = 48, row_unit = 4;
-
-/// The size of equal blocks of at most `most`.
+/// The size of equal blocks of at most `most`, which is a multiple of `unit`.
 int64_t even_block(int64_t size, int64_t most, int64_t unit) {
-  return std::min(size, round_up(ceil_div(size, ceil_div(size, most)), unit));
+  return round_up(ceil_div(size, ceil_div(size, most)), unit);
 }
 
-/// Gives Eigen packing space that outlives the call; its own would be allocated each time.
-template <class T>
-class Blocking : public Eigen::internal::level3_blocking<T, T> {
+int64_t columns_in_cache(int64_t depth) {
+  static const int64_t floats = [] {
+    int64_t bytes = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    return std::clamp<int64_t>(bytes, 512 << 10, 2 << 20) / 2 / int64_t{sizeof(float)};
+  }();
+  return std::max<int64_t>(floats / depth / tile_columns, 1) * tile_columns;
+}
+
+bool is_float(const Matrix& x) { return x.dtype == DType::f32; }
+
+/// Copies the first rows and columns of `x` in the order that they lie in, with `stride` between.
+Matrix widened(const Matrix& x, int64_t rows, int64_t columns, float* buffer, int64_t stride) {
+  if (x.column_stride != 1) return widened(x.transposed(), columns, rows, buffer, stride).transposed();
+  const View view{const_cast<void*>(x.data), x.dtype};
+  for (int64_t row = 0; row < rows; ++row) {
+    if (is_float(x)) {
+      transform(columns, buffer + row * stride, std::identity(), static_cast<const float*>(x.data) + row * x.row_stride);
+    } else {
+      load_line(view, row * x.row_stride, columns, 1, buffer + row * stride);
+    }
+  }
+  return {buffer, stride};
+}
+
+/// Into panels of [depth, tile_columns], with zeros up to a whole vector after the last column.
+void pack(const Matrix& b, int64_t depth, int64_t columns, float* panels) {
+  const int64_t ragged = columns / Floats::width * Floats::width;
+  for (int64_t p = 0; ragged < columns && p < depth; ++p)
+    store(panels + ragged / tile_columns * tile_columns * depth + p * tile_columns + ragged % tile_columns, 0);
+  const Scratch<float> wide(is_float(b) ? 0 : tile_columns * depth);
+  for (int64_t first = 0; first < columns; first += tile_columns) {
+    const int64_t count = std::min(tile_columns, columns - first);
+    Matrix part = b.from(0, first);
+    if (part.column_stride == 1) {
+      widened(part, depth, count, panels + first * depth, tile_columns);
+      continue;
+    }
+    if (!is_float(part)) part = widened(part, depth, count, wide.data(), depth);
+    transpose(count, depth, static_cast<const float*>(part.data), part.column_stride, panels + first * depth, tile_columns);
+  }
+}
+
+Prefetcher prefetcher(const Matrix& x, int64_t rows, int64_t columns) {
+  if (x.column_stride != 1) return prefetcher(x.transposed(), columns, rows);
+  const int64_t size = size_of(x.dtype);
+  return {static_cast<const char*>(x.data), columns > 0 ? rows : 0, columns * size, x.row_stride * size};
+}
+
+class FloatProduct {
  public:
-  Blocking(int64_t rows, int64_t columns, int64_t depth) : b_(columns * depth), a_(rows * depth) {
-    this->m_mc = columns;
-    this->m_nc = rows;
-    this->m_kc = depth;
-    this->m_blockA = b_.data();
-    this->m_blockB = a_.data();
+  explicit FloatProduct(const Product<float>& product)
+      : p_(product),
+        depth_(even_block(p_.k, depth_block, 1)),
+        columns_(even_block(p_.n, columns_in_cache(depth_), tile_columns)),
+        // Rows that are close together are as good as packed, and so is a small transposed `a`.
+        packs_b_(!is_float(p_.b) || p_.b.column_stride != 1 || p_.b.row_stride > 2 * tile_columns + 16 || p_.n % Floats::width != 0),
+        copies_a_(!is_float(p_.a) || (p_.a.column_stride != 1 && p_.a.column_stride * depth_ > 1 << 16)),
+        panels_(packs_b_ ? depth_ * columns_ : 0),
+        rows_(copies_a_ ? depth_ * copied_rows : 0) {}
+
+  void run() {
+    for (int64_t column = 0; column < p_.n; column += columns_) {
+      for (int64_t at = 0; at < p_.k; at += depth_) {
+        const bool goes_deeper = at + depth_ < p_.k;
+        const int64_t next_at = goes_deeper ? at + depth_ : 0;
+        const int64_t next_column = goes_deeper ? column : column + columns_;
+        next_b_ = next_column < p_.n ? prefetcher(p_.b.from(next_at, next_column), std::min(depth_, p_.k - next_at), std::min(columns_, p_.n - next_column)) : Prefetcher();
+        run_block(at, std::min(depth_, p_.k - at), column, std::min(columns_, p_.n - column));
+      }
+    }
   }
 
  private:
-  Scratch<T> b_, a_;
-};
-
-// Eigen's kernel is column-major, so it computes cᵀ = bᵀ · aᵀ.
-template <class T, int AOrder, int BOrder>
-void eigen_product(T* c, int64_t c_stride, int64_t m, int64_t n, int64_t k, const Matrix& a,
-                   const Matrix& b, T alpha) {
-  Blocking<T> blocking(even_block(m, row_block, row_unit), even_block(n, column_block, column_unit),
-                       even_block(k, depth_block, 8));
-  Eigen::internal::
-      general_matrix_matrix_product<Index, T, BOrder, false, T, AOrder, false, ColMajor, 1>::run(
-          n, m, k, static_cast<const T*>(b.data),
-          BOrder == ColMajor ? b.row_stride : b.column_stride, static_cast<const T*>(a.data),
-          AOrder == ColMajor ? a.row_stride : a.column_stride, c, 1, c_stride, alpha, blocking);
-}
-
-template <class T>
-void product(T* c, int64_t c_stride, int64_t m, int64_t n, int64_t k, const Matrix& a,
-             const Matrix& b, T alpha) {
-  if constexpr (std::is_same_v<T, double>) {
-    // f64 is the reference for the other types, so it stays plain.
-    const auto at = [](const Matrix& x, int64_t row, int64_t column) {
-      return static_cast<const T*>(x.data)[row * x.row_stride + column * x.column_stride];
-    };
-    for (int64_t i = 0; i < m; ++i) {
-      for (int64_t p = 0; p < k; ++p) {
-        for (int64_t j = 0; j < n; ++j) c[i * c_stride + j] += alpha * at(a, i, p) * at(b, p, j);
+  void run_block(int64_t at, int64_t depth, int64_t column, int64_t columns) {
+    if (packs_b_) pack(p_.b.from(at, column), depth, columns, panels_.data());
+    const float* b = packs_b_ ? panels_.data() : static_cast<const float*>(p_.b.from(at, column).data);
+    const bool adds = p_.adds || at > 0;
+    const int64_t group = copies_a_ ? copied_rows : tile_rows;
+    ProductTile tile{.depth = depth, .b_stride = packs_b_ ? tile_columns : p_.b.row_stride, .c_stride = p_.c_stride, .alpha = p_.alpha, .start_stride = adds ? p_.c_stride : 0};
+    for (int64_t first = 0; first < p_.m; first += group) {
+      const int64_t rows = std::min(group, p_.m - first);
+      Matrix a = p_.a.from(first, at);
+      if (copies_a_) a = widened(a, rows, depth, rows_.data(), a.column_stride == 1 ? depth : group);
+      tile.a_row_stride = a.row_stride;
+      tile.a_column_stride = a.column_stride;
+      const int64_t next_rows = copies_a_ || a.column_stride == 1 ? std::min(group, p_.m - first - rows) : 0;
+      Prefetcher next_a = next_rows > 0 ? prefetcher(p_.a.from(first + rows, at), next_rows, depth) : Prefetcher();
+      for (int64_t i = 0; i < rows; i += tile_rows) {
+        tile.rows = std::min(tile_rows, rows - i);
+        tile.a = static_cast<const float*>(a.data) + i * a.row_stride;
+        for (int64_t j = 0; j < columns; j += tile_columns) {
+          tile.columns = std::min(tile_columns, columns - j);
+          tile.b = b + (packs_b_ ? j * depth : j);
+          tile.c = p_.c + (first + i) * p_.c_stride + column + j;
+          tile.start = adds ? tile.c : p_.bias != nullptr ? p_.bias + column + j : nullptr;
+          multiply_any_tile(tile, next_a.rows > 0 ? next_a : next_b_);
+        }
       }
     }
-  } else if (a.column_stride == 1) {
-    (b.column_stride == 1
-         ? eigen_product<T, ColMajor, ColMajor>
-         : eigen_product<T, ColMajor, RowMajor>)(c, c_stride, m, n, k, a, b, alpha);
-  } else {
-    (b.column_stride == 1
-         ? eigen_product<T, RowMajor, ColMajor>
-         : eigen_product<T, RowMajor, RowMajor>)(c, c_stride, m, n, k, a, b, alpha);
   }
-}
 
-/// `x` itself if it holds `T`, or else its first rows and columns copied to `buffer`.
-template <class T>
-Matrix widened(const Matrix& x, int64_t rows, int64_t columns, T* buffer) {
-  if (x.dtype == dtype_of<T>()) return x;
-  if (x.column_stride != 1) return widened(x.transposed(), columns, rows, buffer).transposed();
-  const View view{const_cast<void*>(x.data), x.dtype};
-  for (int64_t row = 0; row < rows; ++row) {
-    load_line(view, row * x.row_stride, columns, 1, buffer + row * columns);
-  }
-  return {buffer, columns};
-}
+  const Product<float>& p_;
+  int64_t depth_, columns_;
+  bool packs_b_, copies_a_;
+  Scratch<float> panels_, rows_;
+  Prefetcher next_b_;
+};
 
 }  // namespace
 
 template <class T>
-void multiply_add(T* c, int64_t c_stride, int64_t m, int64_t n, int64_t k, const Matrix& a,
-                  const Matrix& b, T alpha) {
-  if (m == 0 || n == 0 || k == 0) return;
-  if (!is_half(a.dtype) && !is_half(b.dtype)) return product(c, c_stride, m, n, k, a, b, alpha);
-  const int64_t panel = even_block(k, depth_block, 8);
-  const Scratch<T> a_panel(m * panel);
-  const Scratch<T> b_panel(n * panel);
-  for (int64_t p = 0; p < k; p += panel) {
-    const int64_t depth = std::min(panel, k - p);
-    product(c, c_stride, m, n, depth, widened(a.from(0, p), m, depth, a_panel.data()),
-            widened(b.from(p, 0), depth, n, b_panel.data()), alpha);
+void multiply(const Product<T>& p) {
+  if (p.m == 0 || p.n == 0) return;
+  if constexpr (std::is_same_v<T, float>) {
+    if (p.k > 0) return FloatProduct(p).run();
+  }
+  // f64 is the reference for the other types, so it stays plain.
+  const auto at = [](const Matrix& x, int64_t row, int64_t column) {
+    return static_cast<const T*>(x.data)[row * x.row_stride + column * x.column_stride];
+  };
+  for (int64_t i = 0; i < p.m; ++i) {
+    T* c = p.c + i * p.c_stride;
+    for (int64_t j = 0; !p.adds && j < p.n; ++j) c[j] = p.bias != nullptr ? p.bias[j] : 0;
+    for (int64_t inner = 0; inner < p.k; ++inner) {
+      for (int64_t j = 0; j < p.n; ++j) c[j] += p.alpha * at(p.a, i, inner) * at(p.b, inner, j);
+    }
   }
 }
 
 template <class T>
 Accumulator<T>::Accumulator(const View& view, int64_t offset, int64_t rows, int64_t columns,
-                            int64_t rows_apart, const T* first_row)
+                            int64_t rows_apart, bool zeros)
     : view_(view),
       offset_(offset),
       rows_(rows),
@@ -115,38 +164,34 @@ Accumulator<T>::Accumulator(const View& view, int64_t offset, int64_t rows, int6
       copy_(data_if<T>(view) != nullptr ? 0 : rows * columns),
       data_(line_or(view, offset, 1, copy_.data())),
       stride_(data_if<T>(view) != nullptr ? rows_apart : columns) {
-  for (int64_t row = 0; row < rows; ++row) {
-    if (first_row != nullptr) {
-      std::copy_n(first_row, columns, data_ + row * stride_);
-    } else {
-      std::fill_n(data_ + row * stride_, columns, T(0));
-    }
-  }
+  for (int64_t row = 0; zeros && row < rows; ++row) std::fill_n(data_ + row * stride_, columns, T(0));
 }
 
 template <class T>
 void Accumulator<T>::store() const {
-  for (int64_t row = 0; row < rows_; ++row) {
+  for (int64_t row = 0; data_ == copy_.data() && row < rows_; ++row) {
     store_line(view_, offset_ + row * rows_apart_, columns_, 1, data_ + row * stride_);
   }
 }
 
 Tiling::Tiling(int64_t count, int64_t m, int64_t n, int64_t k, int64_t most_rows)
     : count_(count), m_(m), n_(n), k_(k) {
-  constexpr double least_work = 1 << 19;  // multiply-adds worth another thread
-  constexpr int64_t tiles_that_even_out = 8;
+  constexpr double least_work = 1 << 18;  // multiply-adds worth another thread
+  constexpr int64_t tiles_that_even_out = 8, most_columns = 3072;
   const int64_t threads = thread_count();
   int64_t down = ceil_div(m, most_rows);
-  int64_t across = ceil_div(n, 2 * column_block);
-  for (;; ++(m * across > n * down ? down : across)) {
+  int64_t across = ceil_div(n, most_columns);
+  // Tiles side by side share no packing, while those above each other repeat it.
+  const auto is_wide = [&] { return n / (across + 1) >= 256 || m * across <= n * down; };
+  for (;; ++(is_wide() ? across : down)) {
     const int64_t tiles = count * down * across;
     const double work =
         static_cast<double>(m * n) * static_cast<double>(k) / static_cast<double>(down * across);
     if (tiles % threads == 0 || tiles >= tiles_that_even_out * threads || work < 2 * least_work)
       break;
   }
-  rows_ = std::min(round_up(ceil_div(m, down), row_unit), most_rows);
-  columns_ = round_up(ceil_div(n, across), column_unit / 3);
+  rows_ = std::min(round_up(ceil_div(m, down), tile_rows), most_rows);
+  columns_ = round_up(ceil_div(n, across), 16);
 }
 
 void Tiling::run(const std::function<void(const Tile&)>& body) const {
@@ -167,9 +212,7 @@ void Tiling::run(const std::function<void(const Tile&)>& body) const {
 
 template class Accumulator<float>;
 template class Accumulator<double>;
-template void multiply_add(float*, int64_t, int64_t, int64_t, int64_t, const Matrix&, const Matrix&,
-                           float);
-template void multiply_add(double*, int64_t, int64_t, int64_t, int64_t, const Matrix&,
-                           const Matrix&, double);
+template void multiply(const Product<float>&);
+template void multiply(const Product<double>&);
 
 }  // namespace encore::internal::cpu_kernels

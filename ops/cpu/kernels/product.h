@@ -41,9 +41,9 @@ struct Matrix {
 template <class T>
 class Accumulator {
  public:
-  /// Each row starts as `first_row`, or as zeros if that is null.
+  /// Without `zeros`, the rows start as they are, or if they are a copy uninitialised.
   Accumulator(const View& view, int64_t offset, int64_t rows, int64_t columns, int64_t rows_apart,
-              const T* first_row = nullptr);
+              bool zeros = true);
 
   T* data() const { return data_; }
   int64_t stride() const { return stride_; }
@@ -57,14 +57,30 @@ class Accumulator {
   int64_t stride_;
 };
 
-/// `c[m, n] += alpha * a[m, k] · b[k, n]` on this thread. Half factors are widened a panel at a
-/// time.
+/// `c[m, n] = alpha * a[m, k] · b[k, n] + bias[n]`, or with `adds`, `+=` and no bias. Half factors
+/// are widened a block at a time.
+template <class T>
+struct Product {
+  T* c;
+  int64_t c_stride, m, n, k;
+  Matrix a, b;
+  T alpha = 1;
+  bool adds = false;
+  const T* bias = nullptr;
+};
+
+/// On this thread.
+template <class T>
+void multiply(const Product<T>& product);
+
 template <class T>
 void multiply_add(T* c, int64_t c_stride, int64_t m, int64_t n, int64_t k, const Matrix& a,
-                  const Matrix& b, T alpha = 1);
+                  const Matrix& b, T alpha = 1) {
+  multiply<T>({c, c_stride, m, n, k, a, b, alpha, true});
+}
 
 /// How to cut `count` results of `[m, n]` into tiles that keep the threads busy. Every tile packs
-/// its own factors, so they are as few and as square as they can be.
+/// its own part of the second factor, so they are as few as they can be.
 struct Tiling {
   Tiling(int64_t count, int64_t m, int64_t n, int64_t k, int64_t most_rows = 2048);
 

@@ -10,7 +10,40 @@ namespace {
 
 constexpr int64_t chunk = 1024;
 
-#ifdef __AVX2__
+#if defined(__AVX512F__)
+constexpr int64_t blocks_at_once = 32;
+
+/// As the AVX2 form below, at twice the width.
+void philox_batch(RandomKey key, uint64_t first, RandomBits* out) {
+  constexpr int chains = blocks_at_once / 8;
+  using Wide [[gnu::vector_size(64)]] = uint64_t;
+  const auto times = [](Wide value, uint64_t factor) {
+    return Wide(_mm512_mul_epu32(__m512i(value), __m512i(Wide{} + factor)));
+  };
+  Wide x[chains], y[chains], z[chains], w[chains];
+  for (int i = 0; i < chains; ++i) {
+    x[i] = Wide{0, 4, 1, 5, 2, 6, 3, 7} + (first + uint64_t{8} * i);
+    y[i] = x[i] >> 32;
+    z[i] = Wide{} + key.offset;
+    w[i] = z[i] >> 32;
+  }
+  for (uint64_t round = 0; round < philox_rounds; ++round) {
+    for (int i = 0; i < chains; ++i) {
+      const Wide p = times(x[i], philox_multiplier_x), q = times(z[i], philox_multiplier_z);
+      x[i] = (q >> 32) ^ y[i] ^ (key.seed + round * philox_step_low);
+      z[i] = (p >> 32) ^ w[i] ^ ((key.seed >> 32) + round * philox_step_high);
+      y[i] = q;
+      w[i] = p;
+    }
+  }
+  for (int i = 0; i < chains; ++i, out += 8) {
+    const auto xy = __m512i((x[i] & UINT32_MAX) | y[i] << 32);
+    const auto zw = __m512i((z[i] & UINT32_MAX) | w[i] << 32);
+    _mm512_storeu_si512(out, _mm512_unpacklo_epi64(xy, zw));
+    _mm512_storeu_si512(out + 4, _mm512_unpackhi_epi64(xy, zw));
+  }
+}
+#elif defined(__AVX2__)
 constexpr int64_t blocks_at_once = 16;
 
 /// `philox` for a batch of blocks. Each 64-bit lane holds one word of one block in its low half,

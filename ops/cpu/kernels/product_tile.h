@@ -1,0 +1,108 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include <encore/ops/cpu/kernels/lanes.h>
+
+// The innermost loop of a product: a tile of the result that fills the registers.
+
+namespace encore::internal::cpu_kernels {
+
+constexpr int64_t tile_rows = 6, tile_vectors = Floats::width == 16 ? 4 : 2;
+constexpr int64_t tile_columns = tile_vectors * Floats::width;
+
+/// Walks over the rows of a block that will be needed next, asking for one cache line at a time.
+/// Spread through the arithmetic like this, the wait for memory costs nothing.
+struct Prefetcher {
+  void step() {
+    if (rows <= 0) return;
+    __builtin_prefetch(row + at, 0, 2);
+    if ((at += 64) < row_bytes) return;
+    at = 0;
+    if (--rows > 0) row += stride;
+  }
+
+  const char* row = nullptr;
+  int64_t rows = 0, row_bytes = 0, stride = 0, at = 0;
+};
+
+/// `c = alpha * a · b + start`. Rows of `b` are whole vectors long.
+struct ProductTile {
+  int64_t rows, columns, depth;
+  const float* a;
+  int64_t a_row_stride, a_column_stride;
+  const float* b;
+  int64_t b_stride;
+  float* c;
+  int64_t c_stride;
+  float alpha;
+  /// `c` itself, a bias with a stride of zero, or null.
+  const float* start;
+  int64_t start_stride;
+};
+
+template <int64_t Rows, int64_t Vectors>
+[[gnu::flatten, gnu::noinline]] void multiply_tile(const ProductTile& tile, Prefetcher& ahead) {
+  using Packet = Floats::Packet;
+  // A row that the tile lacks repeats its last, and is not stored.
+  std::array<const float*, Rows> a;
+  Packet sums[Rows][Vectors];
+#pragma GCC unroll 6
+  for (int64_t i = 0; i < Rows; ++i) {
+    const int64_t row = std::min(i, tile.rows - 1);
+    a[i] = tile.a + row * tile.a_row_stride;
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < Vectors; ++j) {
+      sums[i][j] = Floats(0).packet;
+      if (j * Floats::width % 16 == 0) __builtin_prefetch(tile.c + row * tile.c_stride + j * Floats::width, 1);
+    }
+  }
+  const int64_t a_step = tile.a_column_stride, b_step = tile.b_stride;
+  int64_t a_at = 0, b_at = 0;
+  const auto step = [&, b = tile.b] {
+    Packet line[Vectors];
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < Vectors; ++j) line[j] = load(b + b_at + j * Floats::width).packet;
+#pragma GCC unroll 6
+    for (int64_t i = 0; i < Rows; ++i) {
+      const Packet value = packets::pset1<Packet>(a[i][a_at]);
+#pragma GCC unroll 4
+      for (int64_t j = 0; j < Vectors; ++j) sums[i][j] = packets::pmadd(value, line[j], sums[i][j]);
+    }
+    a_at += a_step;
+    b_at += b_step;
+  };
+  int64_t left = tile.depth;
+  for (; left >= 4; left -= 4) {
+    ahead.step();
+    step();
+    step();
+    step();
+    step();
+  }
+  for (; left > 0; --left) step();
+
+  const ProductTile own = tile;  // the stores below might otherwise change it
+  const int64_t last = own.columns - (Vectors - 1) * Floats::width;
+#pragma GCC unroll 6
+  for (int64_t i = 0; i < Rows; ++i) {
+    if (i == own.rows) break;
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < Vectors; ++j) {
+      const int64_t lanes = j < Vectors - 1 ? Floats::width : last;
+      const Floats start = own.start != nullptr ? load(own.start + i * own.start_stride + j * Floats::width, 0, lanes) : Floats(0);
+      store(own.c + i * own.c_stride + j * Floats::width, Floats(sums[i][j]) * own.alpha + start, 0, lanes);
+    }
+  }
+}
+
+template <int64_t Vectors = tile_vectors>
+void multiply_any_tile(const ProductTile& tile, Prefetcher& ahead) {
+  if constexpr (Vectors > 1) {
+    if (tile.columns <= (Vectors - 1) * Floats::width) return multiply_any_tile<Vectors - 1>(tile, ahead);
+  }
+  tile.rows <= 3 ? multiply_tile<3, Vectors>(tile, ahead) : multiply_tile<tile_rows, Vectors>(tile, ahead);
+}
+
+}  // namespace encore::internal::cpu_kernels
