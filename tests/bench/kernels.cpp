@@ -1,6 +1,7 @@
-// The kernels at the sizes of the wav2vec2-base workload, on the device that ENCORE_TEST_DEVICE
-// names. Each is timed forward, and backward alone.
+// The kernels at the workloads' sizes, on the device that ENCORE_TEST_DEVICE names. Each is timed
+// forward, and backward alone, against the rate of a large product or of a large copy.
 
+#include <chrono>
 #include <cstdlib>
 
 #include <benchmark/benchmark.h>
@@ -14,11 +15,14 @@ struct Kernel {
   const char* name;
   std::vector<Shape> shapes;
   std::function<Tensor(const Tensors&)> run;
+  /// Though it has FLOPs.
+  bool is_bound_by_memory = false;
 };
 
 std::vector<Kernel> kernels() {
   const Shape narrow{2, 249, 768};
   const Shape wide{2, 249, 3072};
+  const Shape text{1, 512, 768};
   const auto product = [](const Tensors& x) { return linear(x[0], x[1], x[2]); };
   const auto conv = [](ConvOptions options) {
     return [=](const Tensors& x) { return conv1d(x[0], x[1], {}, options); };
@@ -33,11 +37,25 @@ std::vector<Kernel> kernels() {
       {"linear/square", {narrow, {768, 768}, {768}}, product},
       {"linear/up", {narrow, {3072, 768}, {3072}}, product},
       {"linear/down", {wide, {768, 3072}, {768}}, product},
-      {"conv/first", {{1, 80000, 1}, {512, 1, 10}}, conv({.stride = 5})},
+      {"linear/narrow", {{4, 250, 176}, {704, 176}, {704}}, product},
+      {"linear/1024 rows", {{1024, 768}, {3072, 768}, {3072}}, product},
+      {"linear/4 rows", {{4, 512}, {32128, 512}, {32128}}, product, true},
+      {"linear/16 rows", {{16, 512}, {32128, 512}, {32128}}, product, true},
+      {"conv/depthwise", {{4, 250, 176}, {176, 1, 31}}, conv({.padding = 15, .groups = 176}), true},
+      {"conv/first", {{1, 80000, 1}, {512, 1, 10}}, conv({.stride = 5}), true},
       {"conv/second", {{1, 15999, 512}, {512, 512, 3}}, conv({.stride = 2})},
       {"conv/positions", {narrow, {768, 48, 128}}, conv({.padding = 64, .groups = 16})},
       {"attention", {narrow, narrow, narrow}, attend(0)},
       {"attention/dropout", {narrow, narrow, narrow}, attend(0.1)},
+      {"attention/disentangled", {text, text, text, {1023, 768}, {1023, 768}},
+       [](const Tensors& x) {
+         return attention(x[0], x[1], x[2], {.heads = 12, .dropout = 0.1, .position_k = x[3], .position_q = x[4]});
+       }},
+      {"cross_entropy", {{256, 32128}},
+       [labels = randint(0, 32128, {256})](const Tensors& x) { return cross_entropy(x[0], labels); }},
+      {"sum", {wide}, [](const Tensors& x) { return sum(x[0], 1); }},
+      {"embedding", {{32128, 512}},
+       [ids = randint(0, 32128, {32128})](const Tensors& x) { return embedding(ids, x[0]); }},
       {"gelu", {wide}, [](const Tensors& x) { return gelu(x[0]); }},
       {"dropout", {wide}, [](const Tensors& x) { return dropout(x[0], 0.1); }},
       {"softmax", {wide}, [](const Tensors& x) { return softmax(x[0]); }},
@@ -55,8 +73,35 @@ std::vector<Kernel> kernels() {
   };
 }
 
-/// Reports FLOP/s for products, and otherwise the bytes of the inputs and the result.
-void time(benchmark::State& state, int64_t bytes, const std::function<void()>& work) {
+/// The best of several runs.
+double rate_of(double amount, const std::function<void()>& work) {
+  double best = 0;
+  for (int run = 0; run < 12; ++run) {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    default_device().synchronize();
+    best = std::max(best, amount / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  return best;
+}
+
+struct Limits {
+  double flops, bytes;
+};
+
+const Limits& limits() {
+  static const Limits measured = [] {
+    const int64_t side = default_device() == cpu() ? 1536 : 8192;
+    const Tensor square = ones({side, side}), from = ones({1 << 26}), to = ones({1 << 26});
+    return Limits{rate_of(2 * double(side * side * side), [&] { matmul(square, square); }),
+                  rate_of(2 * double(from.bytes()), [&] { to.copy_from(from); })};
+  }();
+  return measured;
+}
+
+/// Reports FLOP/s for products, or else the bytes of the inputs and the result, and that as a share
+/// of the limit. What fits in the caches can pass the limit of memory.
+void time(benchmark::State& state, int64_t bytes, bool is_bound_by_memory, const std::function<void()>& work) {
   work();
   default_device().synchronize();
   const TapeStats before = tape_stats();
@@ -65,11 +110,10 @@ void time(benchmark::State& state, int64_t bytes, const std::function<void()>& w
     default_device().synchronize();
   }
   const TapeStats done = tape_stats() - before;
-  if (const int64_t flops = done.forward_flops + done.backward_flops; flops > 0) {
-    state.counters["FLOP"] = {double(flops), benchmark::Counter::kIsRate};
-  } else {
-    state.SetBytesProcessed(bytes * state.iterations());
-  }
+  const auto flops = double(is_bound_by_memory ? 0 : done.forward_flops + done.backward_flops);
+  const double amount = flops > 0 ? flops : double(bytes * state.iterations());
+  state.counters[flops > 0 ? "FLOP" : "bytes"] = {amount, benchmark::Counter::kIsRate};
+  state.counters["of limit"] = {amount / (flops > 0 ? limits().flops : limits().bytes), benchmark::Counter::kIsRate};
 }
 
 void time_kernel(benchmark::State& state, const Kernel& kernel, bool backward) {
@@ -79,7 +123,7 @@ void time_kernel(benchmark::State& state, const Kernel& kernel, bool backward) {
     bytes += inputs.emplace_back(randn(shape).set_requires_grad(backward)).bytes();
   const Tensor output = kernel.run(inputs);
   const BackwardOptions options{.seed = randn(output.shape()), .retain_tape = true};
-  time(state, bytes + output.bytes(),
+  time(state, bytes + output.bytes(), kernel.is_bound_by_memory,
        [&] { backward ? void(grad(output, inputs, options)) : void(kernel.run(inputs)); });
 }
 
@@ -87,7 +131,7 @@ void time_adamw(benchmark::State& state) {
   const Tensor weight = randn({3072 * int64_t{3072}}).set_requires_grad();
   weight.set_grad(randn(weight.shape()));
   nn::AdamW optimizer({weight});
-  time(state, 7 * weight.bytes(), [&] { optimizer.step(); });
+  time(state, 7 * weight.bytes(), true, [&] { optimizer.step(); });
 }
 
 void time_tape(benchmark::State& state) {
@@ -107,6 +151,8 @@ int main(int argc, char** argv) {
   const char* name = std::getenv("ENCORE_TEST_DEVICE");
   const DefaultDevice device(parse_device(name != nullptr ? name : "cpu"));
   benchmark::AddCustomContext("device", default_device().description());
+  benchmark::AddCustomContext("product FLOP/s", to_string(limits().flops));
+  benchmark::AddCustomContext("copy bytes/s", to_string(limits().bytes));
   const auto add = [](const std::string& title, auto... arguments) {
     benchmark::RegisterBenchmark(title.c_str(), arguments...)
         ->UseRealTime()

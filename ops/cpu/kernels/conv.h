@@ -22,6 +22,7 @@ inline int64_t read_by(const ConvArgs::Axis& axis, int64_t output, int64_t tap, 
 /// The output position whose tap reads an input position, or -1 if there is none.
 inline int64_t reader_of(const ConvArgs::Axis& axis, int64_t input, int64_t tap, int64_t outputs) {
   const int64_t start = input + axis.padding - tap * axis.dilation;
+  if (axis.stride == 1) return start >= 0 && start < outputs ? start : -1;  // a division is slow
   return start >= 0 && start % axis.stride == 0 && start / axis.stride < outputs
              ? start / axis.stride
              : -1;

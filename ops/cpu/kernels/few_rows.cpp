@@ -1,3 +1,6 @@
+// A few rows times a weight as it lies, which is all that memory has time for: each result is a
+// sum along one row of each.
+
 #include <encore/ops/cpu/kernels/few_rows.h>
 #include <encore/ops/cpu/kernels/lanes.h>
 #include <encore/ops/cpu/kernels/lines.h>
@@ -5,97 +8,40 @@
 namespace encore::internal::cpu_kernels {
 namespace {
 
-using Packet = Floats::Packet;
+constexpr int64_t most_rows = 32;
+/// The sums of that many rows and columns fill the registers.
+constexpr int64_t rows_at_once = 4, columns_at_once = Floats::width == 16 ? 6 : 3;
 
-/// Up to here rows are multiplied as they lie. More are packed side by side, a group at a time.
-constexpr int64_t most_plain_rows = 8;
-constexpr int64_t most_rows = 64;
-constexpr int64_t group_vectors = Floats::width < 16 ? 2 : 1;
-constexpr int64_t group_rows = group_vectors * Floats::width;
+using Columns = std::array<const float*, columns_at_once>;
+using Sums = std::array<std::array<float, columns_at_once>, rows_at_once>;
 
-/// A few columns of `b`, whose sums with a few rows fill the registers.
-template <size_t Count>
-using Columns = std::array<const float*, Count>;
-
-/// Calls `store(row, column, sum)` for `Rows` rows of `a` [rows, k], from row `first`.
-template <size_t Rows, class Store>
-[[gnu::flatten]] void plain_tile(const float* a, int64_t first, int64_t k, const Columns<3>& b,
-                                 const Store& store) {
-  std::array<std::array<Packet, 3>, Rows> sums{};
-  a += first * k;
+/// Meanwhile it asks for what lies `ahead` of columns `[first, last)`.
+template <int64_t Rows>
+[[gnu::flatten, gnu::noinline]] void dot_products(const float* a, int64_t k, const Columns& b, Sums& results,
+                                                  int64_t ahead, int64_t first, int64_t last) {
+  Floats::Packet sums[Rows][columns_at_once]{};
+  const auto step = [&](int64_t p, int64_t lanes) {
+    Floats::Packet columns[columns_at_once];
+#pragma GCC unroll 6
+    for (int64_t j = 0; j < columns_at_once; ++j) columns[j] = load(b[j] + p, 0, lanes).packet;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < Rows; ++i) {
+      const Floats row = load(a + i * k + p, 0, lanes);
+#pragma GCC unroll 6
+      for (int64_t j = 0; j < columns_at_once; ++j) sums[i][j] = packets::pmadd(row.packet, columns[j], sums[i][j]);
+    }
+  };
   int64_t p = 0;
   for (; p + Floats::width <= k; p += Floats::width) {
-    const std::array<Floats, 3> columns{load(b[0] + p), load(b[1] + p), load(b[2] + p)};
-    for (size_t i = 0; i < Rows; ++i) {
-      const Packet row = load(a + i * k + p).packet;
-      for (size_t j = 0; j < 3; ++j)
-        sums[i][j] = packets::pmadd(row, columns[j].packet, sums[i][j]);
-    }
+    for (int64_t j = first; p % 16 == 0 && j < last; ++j) __builtin_prefetch(b[j] + ahead + p, 0, 2);
+    step(p, Floats::width);
   }
-  for (size_t i = 0; i < Rows; ++i) {
-    for (size_t j = 0; j < 3; ++j) {
-      float sum = packets::predux(sums[i][j]);
-      for (int64_t rest = p; rest < k; ++rest) sum += a[i * k + rest] * b[j][rest];
-      store(first + i, j, sum);
-    }
+  if (p < k) step(p, k - p);
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < Rows; ++i) {
+#pragma GCC unroll 6
+    for (int64_t j = 0; j < columns_at_once; ++j) results[i][j] = packets::predux(sums[i][j]);
   }
-}
-
-/// The same for a packed group, [k, group_rows], of which `rows` are real.
-template <class Store>
-[[gnu::flatten]] void packed_tile(const float* a, int64_t first, int64_t rows, int64_t k,
-                                  const Columns<6>& b, const Store& store) {
-  std::array<std::array<Packet, group_vectors>, 6> sums{};
-  a += first * k;
-  for (int64_t p = 0; p < k; ++p) {
-    std::array<Packet, group_vectors> group{};
-    for (int64_t i = 0; i < group_vectors; ++i)
-      group[i] = load(a + p * group_rows + i * Floats::width).packet;
-    for (size_t j = 0; j < 6; ++j) {
-      const Packet value = packets::pset1<Packet>(b[j][p]);
-      for (int64_t i = 0; i < group_vectors; ++i)
-        sums[j][i] = packets::pmadd(value, group[i], sums[j][i]);
-    }
-  }
-  std::array<std::array<float, group_rows>, 6> lanes;
-  for (size_t j = 0; j < 6; ++j) {
-    for (int64_t i = 0; i < group_vectors; ++i)
-      packets::pstoreu(lanes[j].data() + i * Floats::width, sums[j][i]);
-  }
-  for (int64_t i = 0; i < rows; ++i) {
-    for (size_t j = 0; j < 6; ++j) store(first + i, j, lanes[j][i]);
-  }
-}
-
-/// Calls `body(columns, store)` for each tile of `Count` columns. They are taken from far apart, so
-/// that from tile to tile each runs on through memory, which the processor's prefetcher can follow.
-template <size_t Count, class Body>
-void for_tiles(const MatmulArgs& args, const Body& body) {
-  const int64_t m = args.out.shape[1];
-  const int64_t n = args.out.shape[2];
-  const int64_t k = args.a.shape[2];
-  const bool is_wide = args.out.dtype == DType::f32;
-  const Scratch<float> wide(is_wide ? 0 : (m + 1) * n);
-  float* const out = line_or(args.out, 0, 1, wide.data());
-  const float* const bias =
-      args.bias ? read_line(args.bias, 0, n, 1, is_wide ? nullptr : out + m * n) : nullptr;
-  const int64_t tiles = ceil_div(n, Count);
-  for_ranges(tiles, k * int64_t{Count} / 2, [&](int64_t begin, int64_t end) {
-    const Scratch<float> widened(is_wide ? 0 : k * Count);
-    for (int64_t tile = begin; tile < end; ++tile) {
-      Columns<Count> columns{};
-      for (size_t j = 0; j < Count; ++j) {
-        const int64_t column = std::min<int64_t>(tile + j * tiles, n - 1);
-        columns[j] = read_line(args.b, column * args.b.strides[2], k, 1,
-                               is_wide ? nullptr : widened.data() + j * k);
-      }
-      body(columns, [=](int64_t row, int64_t j, float sum) {
-        const int64_t column = tile + j * tiles;
-        if (column < n) out[row * n + column] = bias != nullptr ? sum + bias[column] : sum;
-      });
-    }
-  });
-  store_line(args.out, 0, m * n, 1, out);
 }
 
 }  // namespace
@@ -107,31 +53,42 @@ bool has_few_rows(const MatmulArgs& args) {
 
 void multiply_few_rows(const MatmulArgs& args) {
   const int64_t m = args.out.shape[1];
+  const int64_t n = args.out.shape[2];
   const int64_t k = args.a.shape[2];
   const Scratch<float> rows(m * k);
   for (int64_t i = 0; i < m; ++i)
     load_line(args.a, i * args.a.strides[1], k, args.a.strides[2], &rows[i * k]);
+  const bool is_wide = args.out.dtype == DType::f32;
+  const Scratch<float> wide(is_wide ? 0 : (m + 1) * n);
+  float* const out = line_or(args.out, 0, 1, wide.data());
+  const float* const bias =
+      args.bias ? read_line(args.bias, 0, n, 1, is_wide ? nullptr : out + m * n) : nullptr;
 
-  if (m <= most_plain_rows) {
-    return for_tiles<3>(args, [&](const Columns<3>& b, const auto& store) {
-      int64_t i = 0;
-      for (; i + 4 <= m; i += 4) plain_tile<4>(rows.data(), i, k, b, store);
-      if (m - i == 3) plain_tile<3>(rows.data(), i, k, b, store);
-      if (m - i == 2) plain_tile<2>(rows.data(), i, k, b, store);
-      if (m - i == 1) plain_tile<1>(rows.data(), i, k, b, store);
-    });
-  }
-  const Scratch<float> packed(round_up(m, group_rows) * k);
-  for (int64_t first = 0; first < m; first += group_rows) {
-    for (int64_t p = 0; p < k; ++p) {
-      for (int64_t i = 0; i < group_rows; ++i)
-        packed[first * k + p * group_rows + i] = first + i < m ? rows[(first + i) * k + p] : 0;
+  // A tile's columns are far apart, so that from tile to tile each runs on through memory.
+  const int64_t tiles = ceil_div(n, columns_at_once);
+  const int64_t passes = ceil_div(m, rows_at_once);
+  for_ranges(tiles, k * columns_at_once / 2, [&](int64_t begin, int64_t end) {
+    constexpr std::array kernels{dot_products<1>, dot_products<2>, dot_products<3>, dot_products<4>};
+    const Scratch<float> widened(is_wide ? 0 : k * columns_at_once);
+    for (int64_t tile = begin; tile < end; ++tile) {
+      Columns columns{};
+      for (int64_t j = 0; j < columns_at_once; ++j) {
+        columns[j] = read_line(args.b, std::min(tile + j * tiles, n - 1) * args.b.strides[2], k, 1,
+                               is_wide ? nullptr : widened.data() + j * k);
+      }
+      for (int64_t pass = 0; pass < passes; ++pass) {
+        const int64_t first = pass * rows_at_once, count = std::min(rows_at_once, m - first);
+        Sums sums;
+        kernels[count - 1](&rows[first * k], k, columns, sums, is_wide ? args.b.strides[2] : 0,
+                           pass * columns_at_once / passes, (pass + 1) * columns_at_once / passes);
+        for (int64_t j = 0, column = tile; column < n; ++j, column += tiles) {
+          for (int64_t i = 0; i < count; ++i)
+            out[(first + i) * n + column] = sums[i][j] + (bias != nullptr ? bias[column] : 0);
+        }
+      }
     }
-  }
-  for_tiles<6>(args, [&](const Columns<6>& b, const auto& store) {
-    for (int64_t first = 0; first < m; first += group_rows)
-      packed_tile(packed.data(), first, std::min(group_rows, m - first), k, b, store);
   });
+  store_line(args.out, 0, m * n, 1, out);
 }
 
 }  // namespace encore::internal::cpu_kernels

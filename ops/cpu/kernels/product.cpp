@@ -1,6 +1,8 @@
 // A block of `b` is packed so that it stays in the second-level cache, and the rows of `a` pass over
 // it as they lie. So a weight is read once, straight into the cache, and an activation is not copied.
 
+#include <cstring>
+
 #include <unistd.h>
 
 #include <encore/ops/cpu/kernels/lines.h>
@@ -14,7 +16,7 @@ namespace {
 /// Sums are rounded in blocks of this depth, so it must not depend on the machine.
 constexpr int64_t depth_block = 768;
 /// The rows of `a` that are copied at once, where it is half or transposed.
-constexpr int64_t copied_rows = 8 * tile_rows;
+constexpr int64_t copied_rows = 8 * tile_rows, panel_rows = 8;
 
 /// The size of equal blocks of at most `most`, which is a multiple of `unit`.
 int64_t even_block(int64_t size, int64_t most, int64_t unit) {
@@ -34,9 +36,8 @@ int64_t columns_in_cache(int64_t depth) {
 
 bool is_float(const Matrix& x) { return x.dtype == DType::f32; }
 
-/// Copies the first rows and columns of `x` in the order that they lie in, with `stride` between.
-Matrix widened(const Matrix& x, int64_t rows, int64_t columns, float* buffer, int64_t stride) {
-  if (x.column_stride != 1) return widened(x.transposed(), columns, rows, buffer, stride).transposed();
+/// Copies the first rows and columns of an `x` that is not transposed, with `stride` between rows.
+[[gnu::flatten]] Matrix widened(const Matrix& x, int64_t rows, int64_t columns, float* buffer, int64_t stride) {
   const View view{const_cast<void*>(x.data), x.dtype};
   for (int64_t row = 0; row < rows; ++row) {
     if (is_float(x)) {
@@ -61,8 +62,25 @@ void pack(const Matrix& b, int64_t depth, int64_t columns, float* panels) {
       widened(part, depth, count, panels + first * depth, tile_columns);
       continue;
     }
-    if (!is_float(part)) part = widened(part, depth, count, wide.data(), depth);
+    if (!is_float(part)) part = widened(part.transposed(), count, depth, wide.data(), depth).transposed();
     transpose(count, depth, static_cast<const float*>(part.data), part.column_stride, panels + first * depth, tile_columns);
+  }
+}
+
+/// A transposed `a`, into panels of [depth, panel_rows], each for a tile's rows.
+void pack_transposed(const Matrix& a, int64_t rows, int64_t depth, float* panels) {
+  const View view{const_cast<void*>(a.data), a.dtype};
+  std::array<float, copied_rows + panel_rows> wide{};
+  for (int64_t p = 0; p < depth; ++p) {
+    const float* line = is_float(a) ? static_cast<const float*>(a.data) + p * a.column_stride : wide.data();
+    if (!is_float(a) || rows < copied_rows) {
+      load_line(view, p * a.column_stride, rows, 1, wide.data());
+      line = wide.data();
+    }
+    for (int64_t i = 0; i < copied_rows / tile_rows; ++i) {
+      const bool is_last = (i + 1) * tile_rows == copied_rows;
+      std::memcpy(panels + (i * depth + p) * panel_rows, line + i * tile_rows, sizeof(float) * (is_last ? tile_rows : panel_rows));
+    }
   }
 }
 
@@ -79,10 +97,10 @@ class FloatProduct {
         depth_(even_block(p_.k, depth_block, 1)),
         columns_(even_block(p_.n, columns_in_cache(depth_), tile_columns)),
         // Rows that are close together are as good as packed, and so is a small transposed `a`.
-        packs_b_(!is_float(p_.b) || p_.b.column_stride != 1 || p_.b.row_stride > 2 * tile_columns + 16 || p_.n % Floats::width != 0),
+        packs_b_(!is_float(p_.b) || p_.b.column_stride != 1 || p_.b.row_stride > 2 * tile_columns + 16 || p_.b.row_stride == 0 || p_.n % Floats::width != 0),
         copies_a_(!is_float(p_.a) || (p_.a.column_stride != 1 && p_.a.column_stride * depth_ > 1 << 16)),
         panels_(packs_b_ ? depth_ * columns_ : 0),
-        rows_(copies_a_ ? depth_ * copied_rows : 0) {}
+        rows_(copies_a_ ? depth_ * copied_rows / tile_rows * panel_rows : 0) {}
 
   void run() {
     for (int64_t column = 0; column < p_.n; column += columns_) {
@@ -106,14 +124,22 @@ class FloatProduct {
     for (int64_t first = 0; first < p_.m; first += group) {
       const int64_t rows = std::min(group, p_.m - first);
       Matrix a = p_.a.from(first, at);
-      if (copies_a_) a = widened(a, rows, depth, rows_.data(), a.column_stride == 1 ? depth : group);
+      int64_t tiles_apart = tile_rows * a.row_stride;
+      if (copies_a_ && a.column_stride == 1) {
+        a = widened(a, rows, depth, rows_.data(), depth);
+        tiles_apart = tile_rows * depth;
+      } else if (copies_a_) {
+        pack_transposed(a, rows, depth, rows_.data());
+        a = Matrix(rows_.data(), panel_rows).transposed();
+        tiles_apart = panel_rows * depth;
+      }
       tile.a_row_stride = a.row_stride;
       tile.a_column_stride = a.column_stride;
       const int64_t next_rows = copies_a_ || a.column_stride == 1 ? std::min(group, p_.m - first - rows) : 0;
       Prefetcher next_a = next_rows > 0 ? prefetcher(p_.a.from(first + rows, at), next_rows, depth) : Prefetcher();
       for (int64_t i = 0; i < rows; i += tile_rows) {
         tile.rows = std::min(tile_rows, rows - i);
-        tile.a = static_cast<const float*>(a.data) + i * a.row_stride;
+        tile.a = static_cast<const float*>(a.data) + i / tile_rows * tiles_apart;
         for (int64_t j = 0; j < columns; j += tile_columns) {
           tile.columns = std::min(tile_columns, columns - j);
           tile.b = b + (packs_b_ ? j * depth : j);

@@ -12,13 +12,16 @@ namespace encore::internal::cpu_kernels {
 constexpr int64_t tile_rows = 6, tile_vectors = Floats::width == 16 ? 4 : 2;
 constexpr int64_t tile_columns = tile_vectors * Floats::width;
 
-/// Walks over the rows of a block that will be needed next, asking for one cache line at a time.
+constexpr int64_t steps_per_prefetch = 16;
+
+/// Walks over the rows of a block that will be needed next, asking for a few cache lines at a time.
 /// Spread through the arithmetic like this, the wait for memory costs nothing.
 struct Prefetcher {
   void step() {
+    constexpr int64_t line = 64, lines = 3;
     if (rows <= 0) return;
-    __builtin_prefetch(row + at, 0, 2);
-    if ((at += 64) < row_bytes) return;
+    for (int64_t i = 0; i < lines; ++i) __builtin_prefetch(row + at + i * line, 0, 2);
+    if ((at += lines * line) < row_bytes) return;
     at = 0;
     if (--rows > 0) row += stride;
   }
@@ -73,15 +76,14 @@ template <int64_t Rows, int64_t Vectors>
     a_at += a_step;
     b_at += b_step;
   };
-  int64_t left = tile.depth;
-  for (; left >= 4; left -= 4) {
+  // Unrolled, the loop would run out of registers.
+  for (int64_t left = tile.depth; left > 0; left -= steps_per_prefetch) {
     ahead.step();
-    step();
-    step();
-    step();
-    step();
+    const int64_t end = b_at + std::min(left, steps_per_prefetch) * b_step;
+#pragma GCC unroll 1
+    do step();
+    while (b_at != end);
   }
-  for (; left > 0; --left) step();
 
   const ProductTile own = tile;  // the stores below might otherwise change it
   const int64_t last = own.columns - (Vectors - 1) * Floats::width;
