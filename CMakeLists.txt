@@ -33,7 +33,7 @@ endforeach()
 
 # How the project's own code is compiled. None of it reaches users' code.
 set(ENCORE_FLAGS -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -ffunction-sections
-                 -fdata-sections -fno-math-errno)
+                 -fdata-sections -fno-math-errno -fno-semantic-interposition)
 if(ENCORE_WERROR)
   list(APPEND ENCORE_FLAGS -Werror)
 endif()

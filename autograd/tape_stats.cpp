@@ -16,7 +16,8 @@ TapeStats TapeStats::operator-(const TapeStats& earlier) const {
 
 TapeStats tape_stats() {
   const internal::Counters& totals = internal::counters();
-  return {totals.live_nodes,    totals.created_nodes,  totals.replayed_nodes,
+  const int64_t destroyed = totals.destroyed_nodes, created = totals.created_nodes;
+  return {created - destroyed, created,  totals.replayed_nodes,
           totals.forward_flops, totals.backward_flops, totals.recomputed_flops};
 }
 

@@ -37,7 +37,11 @@ class Shape {
   /// A copy with one size replaced.
   Shape with(int dim, int64_t size) const;
 
-  bool operator==(const Shape& other) const = default;
+  bool operator==(const Shape& other) const {
+    bool same = rank_ == other.rank_;
+    for (int dim = 0; same && dim < rank_; ++dim) same = (*this)[dim] == other[dim];
+    return same;
+  }
 
  private:
   std::array<int64_t, max_rank> sizes_{};  // zero beyond the rank

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <encore/core/internal/map.h>
+#include <encore/core/internal/small_blocks.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/core/tensor.h>
 
@@ -59,7 +60,7 @@ Tensor empty(const Shape& shape, DType dtype, Device device) {
   if (dtype == DType::f64 && device.kind() == Device::Kind::cuda) {
     fail("f64 tensors are for gradient checks on the CPU: use f32 on ", device);
   }
-  auto storage = std::make_shared<internal::Storage>(device, byte_count(shape, dtype));
+  auto storage = internal::make_small<internal::Storage>(device, byte_count(shape, dtype));
   return internal::make_tensor(std::move(storage), {shape, dense_strides(shape), 0, dtype});
 }
 

@@ -12,13 +12,15 @@ namespace {
 std::atomic<uint64_t> sequence_counter{0};
 
 /// Destroying a chain of nodes through their destructors would recurse once for each.
-void release_in_a_loop(std::vector<Edge>& edges) {
-  std::vector<std::shared_ptr<Node>> pending;
-  const auto take_sources = [&](std::vector<Edge>& from) {
+void release_in_a_loop(SmallVector<Edge>& edges) {
+  if (edges.empty()) return;
+  SmallVector<std::shared_ptr<Node>> pending;
+  const auto take_sources = [&](SmallVector<Edge>& from) {
     for (Edge& edge : from) {
-      if (edge.source) pending.push_back(std::move(edge.source));
+      if (edge.source.use_count() == 1) pending.push_back(std::move(edge.source));
+      edge.source.reset();
     }
-    from = {};
+    from = SmallVector<Edge>();
   };
   take_sources(edges);
   while (!pending.empty()) {
@@ -57,13 +59,11 @@ Node::Node(std::unique_ptr<const Op> operation, int64_t forward_flops)
 Node::~Node() {
   recipe.reset();
   release_in_a_loop(inputs);
-  if (joined_) --counters().live_nodes;
+  if (joined_) ++counters().destroyed_nodes;
 }
 
 void Node::join_tape() {
-  if (joined_.exchange(true)) return;
-  ++counters().live_nodes;
-  ++counters().created_nodes;
+  if (!joined_.exchange(true)) ++counters().created_nodes;
 }
 
 void Node::use_up() {

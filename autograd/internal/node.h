@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include <encore/core/internal/small_blocks.h>
 #include <encore/autograd/hooks.h>
 #include <encore/autograd/op.h>
 #include <encore/core/internal/tensor_data.h>
@@ -65,6 +66,7 @@ class Pin {
 
 /// One input of a node. If backward or a replay needs its value, it is pinned or can be rebuilt.
 struct Edge {
+  Edge() {}  // NOLINT(modernize-use-equals-default): that would fill it with zeros first
   bool is_present() const { return device.has_value(); }
 
   /// Where the gradient goes, or the value is rebuilt. Null for a leaf or a pinned constant.
@@ -111,8 +113,8 @@ class Node : public std::enable_shared_from_this<Node> {
   bool is_used() const { return op == nullptr; }
 
   std::unique_ptr<const Op> op;
-  std::vector<Edge> inputs;
-  std::vector<Output> outputs;
+  SmallVector<Edge> inputs;
+  SmallVector<Output> outputs;
   /// Rises with each node, so it orders the tape.
   const uint64_t sequence;
   const int64_t flops;
@@ -140,7 +142,7 @@ class Node : public std::enable_shared_from_this<Node> {
 uint64_t next_sequence();
 
 struct Counters {
-  std::atomic<int64_t> live_nodes{0}, created_nodes{0}, replayed_nodes{0};
+  std::atomic<int64_t> created_nodes{0}, destroyed_nodes{0}, replayed_nodes{0};
   std::atomic<int64_t> forward_flops{0}, backward_flops{0}, recomputed_flops{0};
   /// The values and recipes that budgets have looked at, to choose what to drop.
   std::atomic<int64_t> budget_steps{0};

@@ -1,3 +1,5 @@
+#include <span>
+#include <memory_resource>
 #include <algorithm>
 #include <mutex>
 #include <unordered_map>
@@ -25,8 +27,15 @@ Address address_of(const Edge& edge) {
 
 Edge edge_to(const Tensor& x) {
   const AutogradData& data = *x.data().autograd;
-  return {data.node, data.index, data.node ? Tensor() : x, true, {}, x.shape(),
-          x.dtype(), x.device()};
+  Edge edge;
+  edge.source = data.node;
+  edge.index = data.index;
+  edge.leaf = data.node ? Tensor() : x;
+  edge.needs_grad = true;
+  edge.shape = x.shape();
+  edge.dtype = x.dtype();
+  edge.device = x.device();
+  return edge;
 }
 
 /// Adds in place where nothing else can see it. The bits are the same either way.
@@ -135,8 +144,8 @@ class Pass final : GradientTotals {
       earliest = std::min(earliest, edge.source ? edge.source->sequence + 1 : 0);
     }
     std::vector<std::shared_ptr<Node>> nodes;
-    std::unordered_set<const Node*> seen;
-    const auto visit = [&](const std::vector<Edge>& edges) {
+    std::pmr::unordered_set<const Node*> seen(&arena_);
+    const auto visit = [&](std::span<const Edge> edges) {
       for (const Edge& edge : edges) {
         if (!edge.needs_grad || !edge.source || edge.source->sequence < earliest) continue;
         if (edge.source->is_used()) fail_tape_used();
@@ -145,7 +154,8 @@ class Pass final : GradientTotals {
     };
     visit(roots);
     for (size_t next = 0; next < nodes.size();) visit(nodes[next++]->inputs);
-    std::ranges::sort(nodes, {}, &Node::sequence);
+    std::ranges::reverse(nodes);  // which is all that a chain needs
+    if (!std::ranges::is_sorted(nodes, {}, &Node::sequence)) std::ranges::sort(nodes, {}, &Node::sequence);
     return nodes;
   }
 
@@ -155,9 +165,12 @@ class Pass final : GradientTotals {
       if (wanted) ++sums_[address_of(edge)].pending;
       return wanted;
     };
-    for (std::shared_ptr<Node>& node : reachable(roots)) {
-      Needs needs;
-      for (const Edge& edge : node->inputs) needs.push_back(expect(edge));
+    std::vector<std::shared_ptr<Node>> nodes = reachable(roots);
+    sums_.reserve(nodes.size());
+    tasks_.reserve(nodes.size());
+    for (std::shared_ptr<Node>& node : nodes) {
+      Needs needs(node->inputs.size());
+      for (size_t i = 0; i < needs.size(); ++i) needs[i] = expect(node->inputs[i]);
       if (std::find(needs.begin(), needs.end(), true) == needs.end()) continue;
       if (targets_ != nullptr) on_the_way_.insert(node.get());
       tasks_.push_back({std::move(node), std::move(needs)});
@@ -174,9 +187,9 @@ class Pass final : GradientTotals {
       accumulate(sum.grad, checked(maker, std::move(grad), edge.shape, edge.dtype, *edge.device));
     }
     if (--sum.pending > 0 || !sum.grad.defined()) return;
-    sum.grad = run_hooks(
-        edge.source ? edge.source->outputs[edge.index].hooks : edge.leaf.data().autograd->hooks,
-        std::move(sum.grad));
+    const Hooks& hooks =
+        edge.source ? edge.source->outputs[edge.index].hooks : edge.leaf.data().autograd->hooks;
+    if (!hooks.empty()) sum.grad = run_hooks(hooks, std::move(sum.grad));
     if (const auto target = found_.find(address); target != found_.end()) {
       target->second = sum.grad;
     } else if (!edge.source) {
@@ -219,6 +232,7 @@ class Pass final : GradientTotals {
   Tensors take_values(const Schedule::Step& step, const Reads& reads, bool with_outputs) {
     const Node& node = *step.node;
     Tensors values;
+    values.reserve(node.inputs.size() + node.outputs.size());
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       values.push_back(reads.has_input(i) ? take(step, i, node.inputs[i].pin) : Tensor());
     }
@@ -250,7 +264,7 @@ class Pass final : GradientTotals {
     }
     if (std::ranges::none_of(grads, &Tensor::defined)) return {};
     if (node.flops > 0) flops = node.op->backward_flops(node.flops, task.needs);
-    counters().backward_flops += flops;
+    if (flops > 0) counters().backward_flops += flops;
     const RestoreThreadState restore;
     thread_state().enter_op();
     return node.op->backward({node, task.needs, std::move(grads), std::move(values), this});
@@ -304,7 +318,8 @@ class Pass final : GradientTotals {
   bool retain_tape_;
   std::vector<Task> tasks_;
   Schedule schedule_;
-  std::unordered_map<Address, Sum> sums_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_map<Address, Sum> sums_{&arena_};
   // With targets: their gradients, and the nodes that lead to them.
   std::unordered_map<Address, Tensor> found_;
   std::unordered_set<const Node*> on_the_way_;

@@ -19,19 +19,18 @@ bool deserves_recipe(const Op& op, const Tensors& inputs) {
   return inputs.empty() || (op.kind() == Op::Kind::cast && is_parameter(inputs[0]));
 }
 
-Edge edge_to(const Tensor& input) {
-  Edge edge;
-  if (!input.defined()) return edge;
-  edge.shape = input.shape();
-  edge.dtype = input.dtype();
-  edge.device = input.device();
-  if (const AutogradData* data = input.data().autograd.get()) {
+void connect(Edge& edge, const Tensor& input) {
+  if (!input.defined()) return;
+  const TensorData& tensor = input.data();
+  edge.shape = tensor.layout.shape;
+  edge.dtype = tensor.layout.dtype;
+  edge.device = tensor.storage->device();
+  if (const AutogradData* data = tensor.autograd.get()) {
     edge.source = data->node;
     edge.index = data->index;
     edge.needs_grad = data->requires_grad;
     if (edge.needs_grad && !edge.source) edge.leaf = input;
   }
-  return edge;
 }
 
 /// Whether running the edge's source again would give `value`.
@@ -149,12 +148,13 @@ void record(std::unique_ptr<const Op> op, int64_t flops, Label label, const Tens
       std::ranges::any_of(outputs, [](const Tensor& y) { return is_floating(y.dtype()); });
   if (!differentiable && !deserves_recipe(*op, inputs)) return;
 
-  const auto node = std::make_shared<Node>(std::move(op), flops);
+  const auto node = make_small<Node>(std::move(op), flops);
   node->label = std::move(label);
-  Needs needs;
-  node->inputs.reserve(inputs.size());
-  for (const Tensor& input : inputs) {
-    needs.push_back(node->inputs.emplace_back(edge_to(input)).needs_grad);
+  Needs needs(inputs.size());
+  node->inputs.resize(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    connect(node->inputs[i], inputs[i]);
+    needs[i] = node->inputs[i].needs_grad;
   }
   node->outputs.reserve(outputs.size());
   for (const Tensor& output : outputs) node->outputs.emplace_back(output);
@@ -170,8 +170,10 @@ void record(std::unique_ptr<const Op> op, int64_t flops, Label label, const Tens
 
   if (differentiable) node->join_tape();
   for (size_t i = 0; i < outputs.size(); ++i) {
-    outputs[i].data().autograd = std::make_shared<AutogradData>(
-        AutogradData{node, i, differentiable && is_floating(outputs[i].dtype())});
+    AutogradData& data = *(outputs[i].data().autograd = make_small<AutogradData>());
+    data.node = node;
+    data.index = i;
+    data.requires_grad = differentiable && is_floating(outputs[i].dtype());
   }
 }
 

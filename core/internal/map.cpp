@@ -4,8 +4,14 @@
 namespace encore::internal {
 namespace {
 
-View broadcast(const Tensor& x, const Shape& shape) {
-  return view_of(x.shape() == shape ? x : broadcast_view(x, shape));
+/// As `view_of`, but in place, since a view is large beside the work of a small op.
+void point_at(View& view, const Tensor& x) {
+  const TensorData& data = x.data();
+  auto* base = static_cast<char*>(data.storage->data());
+  view.data = base == nullptr ? nullptr : base + data.layout.offset * size_of(data.layout.dtype);
+  view.dtype = data.layout.dtype;
+  view.shape = data.layout.shape;
+  view.strides = data.layout.strides;
 }
 
 /// Leaves as few dimensions as the views' strides allow, and at least one.
@@ -31,21 +37,28 @@ void merge_dimensions(std::span<View* const> views) {
     }
   }
   if (shape.rank() > 0) return;
-  for (View* view : views) view->shape = view->strides = {1};
+  for (View* view : views) {
+    view->shape.push_back(1);
+    view->strides.push_back(1);
+  }
 }
 
 }  // namespace
 
 void map_into(const Tensor& out, Formula formula, Operands operands, DType compute) {
   if (out.numel() == 0) return;
-  MapArgs args{formula, compute, {}, view_of(out)};
+  MapArgs args;
+  args.formula = formula;
+  args.compute = compute;
+  point_at(args.out, out);
   std::array<View*, max_operands + 1> views{&args.out};
   size_t view_count = 1;
   MapArgs::Operand* slot = args.operands.data();
   for (const Operand& operand : operands) {
     slot->constant = operand.constant;
     if (operand.tensor != nullptr) {
-      slot->view = broadcast(*operand.tensor, out.shape());
+      const Tensor& x = *operand.tensor;
+      x.shape() == args.out.shape ? point_at(slot->view, x) : point_at(slot->view, broadcast_view(x, out.shape()));
       views.at(view_count++) = &slot->view;
     }
     ++slot;

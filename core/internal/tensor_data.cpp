@@ -1,3 +1,4 @@
+#include <encore/core/internal/small_blocks.h>
 #include <encore/core/internal/memory_hooks.h>
 #include <encore/core/internal/tensor_data.h>
 
@@ -15,7 +16,7 @@ Storage::~Storage() {
 }
 
 Tensor make_tensor(std::shared_ptr<Storage> storage, const Layout& layout) {
-  return Tensor(std::make_shared<TensorData>(TensorData{std::move(storage), layout, nullptr}));
+  return Tensor(make_small<TensorData>(std::move(storage), layout));
 }
 
 Tensor strided(const Tensor& x, const Shape& shape, const Shape& strides, int64_t skip) {

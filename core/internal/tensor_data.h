@@ -1,5 +1,6 @@
 #pragma once
 
+#include <utility>
 #include <cstdint>
 #include <memory>
 
@@ -45,6 +46,8 @@ struct Layout {
 struct AutogradData;
 
 struct TensorData {
+  TensorData(std::shared_ptr<Storage> memory, const Layout& how) : storage(std::move(memory)), layout(how) {}
+
   std::shared_ptr<Storage> storage;
   Layout layout;
   /// Null for a constant.

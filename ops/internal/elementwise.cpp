@@ -1,5 +1,6 @@
 #include <optional>
 
+#include <encore/core/internal/small_blocks.h>
 #include <encore/autograd/op.h>
 #include <encore/core/internal/map.h>
 #include <encore/ops/internal/elementwise.h>
@@ -17,6 +18,9 @@ class Elementwise final : public Op {
     }
   }
 
+  static void* operator new(size_t bytes) { return SmallBlocks::take(bytes); }
+  static void operator delete(void* op) { SmallBlocks::give_back(op, sizeof(Elementwise)); }
+
   std::string_view name() const override { return rule_.name; }
 
   Tensors forward(const Tensors& inputs) const override {
@@ -32,10 +36,10 @@ class Elementwise final : public Op {
       return i < inputs.size() && inputs[i].defined() ? Operand(inputs[i]) : numbers_.at(i);
     };
     const DType dtype = common_dtype(inputs);
-    const Tensor out =
-        empty(shape, rule_.gives == Gives::booleans ? DType::boolean : dtype, *device);
-    map_into(out, rule_.formula, {operand(0), operand(1), operand(2)}, compute_type(dtype));
-    return {out};
+    Tensors out(1);
+    out[0] = empty(shape, rule_.gives == Gives::booleans ? DType::boolean : dtype, *device);
+    map_into(out[0], rule_.formula, {operand(0), operand(1), operand(2)}, compute_type(dtype));
+    return out;
   }
 
   Reads reads(const Needs& needs) const override {
@@ -62,10 +66,8 @@ class Elementwise final : public Op {
       if (!args.needs(i)) continue;
       const auto [formula, a, b, c, d] = rule_.gradients.at(i);
       const bool unchanged = formula == Formula::copy && a == upstream;
-      grads[i] = sum_to(
-          unchanged ? grad
-                    : map_like(grad, formula, {operand(a), operand(b), operand(c), operand(d)}),
-          args.shape(i), args.dtype(i));
+      grads[i] = unchanged ? grad : map_like(grad, formula, {operand(a), operand(b), operand(c), operand(d)});
+      if (grad.shape() != args.shape(i)) grads[i] = sum_to(grads[i], args.shape(i), args.dtype(i));
     }
     return grads;
   }
@@ -94,7 +96,7 @@ Tensor apply(const Rule& rule, std::initializer_list<TensorOrNumber> operands) {
   Tensors inputs;
   inputs.reserve(operands.size());
   for (const TensorOrNumber& operand : operands) inputs.push_back(operand.tensor);
-  return apply_op(Elementwise(rule, operands), inputs)[0];
+  return std::move(apply_op(std::make_unique<const Elementwise>(rule, operands), inputs)[0]);
 }
 
 }  // namespace encore::internal::elementwise

@@ -40,7 +40,7 @@ void map_lines(const MapArgs& args, int operands, LineFunction<T> function) {
   const int64_t longest = std::min(columns, chunk);
   const int64_t chunks = ceil_div(columns, chunk);
   const int64_t rows = out.shape.product(0, out.shape.rank() - 1);
-  for_ranges(rows * chunks, longest, [&](int64_t begin, int64_t end) {
+  const auto run = [&](int64_t begin, int64_t end) {
     alignas(64) T buffers[max_operands + 1][chunk];
     Inputs<T> in{};
     for (int i = 0; i < operands; ++i) {
@@ -51,10 +51,11 @@ void map_lines(const MapArgs& args, int operands, LineFunction<T> function) {
       in[i] = buffers[i];
     }
     for (int64_t item = begin; item < end; ++item) {
-      const int64_t column = item % chunks * chunk;
+      const int64_t row = chunks == 1 ? item : item / chunks;
+      const int64_t column = (item - row * chunks) * chunk;
       const int64_t count = std::min(chunk, columns - column);
       const auto start = [&](const View& view) {
-        return row_offset(view, item / chunks) + column * view.strides[-1];
+        return row_offset(view, row) + column * view.strides[-1];
       };
       for (int i = 0; i < operands; ++i) {
         const View& view = args.operands[i].view;
@@ -63,9 +64,10 @@ void map_lines(const MapArgs& args, int operands, LineFunction<T> function) {
       const int64_t offset = start(out);
       T* result = line_or(out, offset, out.strides[-1], buffers[max_operands]);
       function(count, result, in);
-      store_line(out, offset, count, out.strides[-1], result);
+      if (result == buffers[max_operands]) store_line(out, offset, count, out.strides[-1], result);
     }
-  });
+  };
+  rows * chunks == 1 ? run(0, 1) : for_ranges(rows * chunks, longest, run);
 }
 
 }  // namespace
