@@ -78,6 +78,7 @@ using Preference =
 
 /// A column-major matrix in memory. It is a view's transpose, unless `transposed`.
 struct Matrix {
+  DType dtype;
   bool transposed;
   int64_t rows, columns, leading, batch_stride, alignment;
 
@@ -96,12 +97,12 @@ Matrix matrix_of(const View& view) {
   const int64_t batch_stride = view.shape[0] == 1 ? 0 : view.strides[0];
   const int64_t alignment = std::min(alignment_of(view.data),
                                      alignment_of((leading | batch_stride) * size_of(view.dtype)));
-  return {transposed, view.shape[along], view.shape[across], leading, batch_stride, alignment};
+  return {view.dtype, transposed,   view.shape[along], view.shape[across],
+          leading,    batch_stride, alignment};
 }
 
 /// All that the choice of an algorithm depends on.
 struct Problem {
-  DType dtype;
   int64_t batch;
   Matrix a, b, out;  // in cuBLAS's order
   bool adds_bias;
@@ -112,7 +113,7 @@ struct Problem {
 Layout layout_of(const Problem& problem, const Matrix& matrix) {
   Layout layout(cublas().cublasLtMatrixLayoutCreate, cublas().cublasLtMatrixLayoutDestroy,
                 cublas().cublasLtMatrixLayoutSetAttribute,
-                float_type(problem.dtype, CUDA_R_32F, CUDA_R_16BF, CUDA_R_16F), matrix.rows,
+                float_type(matrix.dtype, CUDA_R_32F, CUDA_R_16BF, CUDA_R_16F), matrix.rows,
                 matrix.columns, matrix.leading);
   layout.set<int32_t>(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(problem.batch));
   layout.set<int64_t>(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
@@ -171,8 +172,8 @@ class Matmul::Planner {
   Planner() { check(cublas().cublasLtCreate(&handle_)); }
 
   void multiply(Context& context, const MatmulArgs& args) {
-    Problem problem{args.out.dtype,    args.out.shape[0],   matrix_of(args.b),
-                    matrix_of(args.a), matrix_of(args.out), false};
+    Problem problem{args.out.shape[0], matrix_of(args.b), matrix_of(args.a), matrix_of(args.out),
+                    false};
     if (args.bias && alignment_of(args.bias.data) == full_alignment) {
       problem.adds_bias = true;
       if (const Plan& plan = plan_for(context, problem, args.bias.data); plan.found) {
@@ -184,12 +185,12 @@ class Matmul::Planner {
     const Plan& plan = plan_for(context, problem, nullptr);
     if (!plan.found) {
       fail("matmul: cuBLAS has no algorithm for ", args.a.shape, " by ", args.b.shape, " in ",
-           problem.dtype);
+           args.a.dtype);
     }
     // Without an epilogue that takes this bias, the product is added to copies of it.
     if (args.bias)
-      copy(context, {args.bias.data, problem.dtype, args.out.shape, {0, 0, 1}}, args.out);
-    run(context, plan, args, args.bias ? 1 : 0);
+      copy(context, {args.bias.data, args.out.dtype, args.out.shape, {0, 0, 1}}, args.out);
+    run(context, plan, args, args.bias || args.accumulate ? 1 : 0);
   }
 
  private:
@@ -233,7 +234,7 @@ void Matmul::operator()(Context& context, const MatmulArgs& args) {
     context.begin_call();  // the slices share one workspace
     planner_->multiply(
         context, {batch_slice(args.a, first, count), batch_slice(args.b, first, count), args.bias,
-                  batch_slice(out, first, count)});
+                  batch_slice(out, first, count), args.accumulate});
   }
 }
 

@@ -194,6 +194,13 @@ TEST_CASE("cuda kernels: products in each layout, with each way to add a bias") 
   });
 }
 
+TEST_CASE("cuda kernels: a product added to what is there") {
+  check_against_cpu(f32, [](Trial& on) {
+    const View a = on.input({2, 5, 9}, f32), b = on.input({2, 9, 16}, f32);
+    on->matmul({a, b, {}, on.updated(on.input({2, 5, 16}, f32)), true});
+  });
+}
+
 struct ConvCase {
   Shape x, weight, y;
   ConvArgs::Axis time, width;
