@@ -11,6 +11,7 @@ namespace encore {
 Device::Kind Device::kind() const { return backend_->kind(); }
 std::string Device::description() const { return backend_->description(); }
 void Device::synchronize() const { backend_->synchronize(); }
+void Device::allow_tf32(bool allowed) const { backend_->allow_tf32(allowed); }
 
 Device parse_device(std::string_view name) {
   if (name == "auto") return cuda_device_count() > 0 ? cuda() : cpu();

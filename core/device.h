@@ -21,6 +21,9 @@ class Device {
   std::string description() const;
   /// Waits for the device's queued work.
   void synchronize() const;
+  /// Lets a GPU round the factors of f32 products and convolutions to TF32's 10 bits, for tensor
+  /// cores. At first it may not. Change it between steps only, or a replay gives other bits.
+  void allow_tf32(bool allowed) const;
   internal::Backend& backend() const { return *backend_; }
 
   bool operator==(const Device& other) const = default;

@@ -44,6 +44,8 @@ class MetaBackend final : public Backend {
   void cross_entropy_grad(const CrossEntropyArgs&) override {}
   void ctc(const CtcArgs&) override {}
   void ctc_grad(const CtcArgs&) override {}
+  void sum_squares(const SquaresArgs&) override {}
+  void scale(const ScaleArgs&) override {}
   void adamw(const AdamWArgs&) override {}
 };
 

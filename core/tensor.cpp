@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <encore/core/internal/host_copy.h>
 #include <encore/core/internal/map.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/core/tensor.h>
@@ -74,8 +75,7 @@ Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dt
     fail("the bytes of a bool tensor must be 0 or 1");
   }
   Tensor out = empty(shape, dtype, device);
-  if (!bytes.empty())
-    device.backend().upload(internal::view_of(out).data, bytes.data(), out.bytes());
+  if (!bytes.empty()) internal::upload_into(out, bytes.data());
   return out;
 }
 

@@ -83,7 +83,7 @@ message(STATUS "encore: CUDA ${release} in ${toolkit}, for ${CMAKE_CUDA_ARCHITEC
                "cuBLAS headers in ${ENCORE_CUBLAS_INCLUDE}, cuDNN's in ${ENCORE_CUDNN_INCLUDE}")
 
 file(GLOB sources CONFIGURE_DEPENDS kernels/*.cu libraries/*.cpp)
-add_library(encore_cuda OBJECT backend.cpp context.cpp ${sources})
+add_library(encore_cuda OBJECT backend.cpp context.cpp staging.cpp ${sources})
 target_include_directories(encore_cuda SYSTEM PRIVATE ${includes})
 # Tools that read compile commands get these files from the host build, whose flags they know.
 set_target_properties(encore_cuda PROPERTIES CUDA_STANDARD 20 EXPORT_COMPILE_COMMANDS OFF)
@@ -96,6 +96,14 @@ if(ENCORE_CUDA_REPORT)
   list(APPEND nvcc_flags -Xptxas=-v)
 endif()
 target_compile_options(encore_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>")
+
+# Here, since only this folder has the CUDA language.
+if(ENCORE_TESTS)
+  add_library(encore_cuda_probes OBJECT ../tests/cuda/probes.cu)
+  target_include_directories(encore_cuda_probes SYSTEM PRIVATE ${includes})
+  set_target_properties(encore_cuda_probes PROPERTIES CUDA_STANDARD 20 EXPORT_COMPILE_COMMANDS OFF)
+  target_compile_options(encore_cuda_probes PRIVATE ${nvcc_flags})
+endif()
 
 cmake_path(GET ENCORE_CUDART PARENT_PATH toolkit_libraries)
 cmake_path(GET ENCORE_CUDNN_INCLUDE PARENT_PATH cudnn_root)

@@ -7,6 +7,7 @@
 #include <encore/cuda/libraries/conv.h>
 #include <encore/cuda/libraries/matmul.h>
 #include <encore/cuda/libraries/nccl.h>
+#include <encore/cuda/libraries/nvtx.h>
 
 namespace encore {
 namespace internal::gpu {
@@ -56,6 +57,12 @@ class CudaBackend final : public Backend {
     check(cudaStreamSynchronize(context_.stream()), "queued work");
   }
   int64_t scratch_bytes() const override { return context_.scratch_bytes(); }
+  void allow_tf32(bool allowed) override {
+    const std::lock_guard lock(mutex_);
+    context_.allow_tf32(allowed);
+  }
+  void begin_range(const std::string& name) override { push_range(name.c_str()); }
+  void end_range() override { pop_range(); }
 
   void map(const MapArgs& args) override { run(gpu::map, args); }
   void generate(const GenerateArgs& args) override { run(gpu::generate, args); }
@@ -85,6 +92,8 @@ class CudaBackend final : public Backend {
   }
   void ctc(const CtcArgs& args) override { run(gpu::ctc, args); }
   void ctc_grad(const CtcArgs& args) override { run(gpu::ctc_grad, args); }
+  void sum_squares(const SquaresArgs& args) override { run(gpu::sum_squares, args); }
+  void scale(const ScaleArgs& args) override { run(gpu::scale, args); }
   void adamw(const AdamWArgs& args) override { run(gpu::adamw, args); }
 
  private:
@@ -93,7 +102,7 @@ class CudaBackend final : public Backend {
   void run(Kernel& kernel, const Args&... args) {
     const std::lock_guard lock(mutex_);
     const CurrentDevice current(index_);
-    context_.begin_call();
+    const Context::Loan loan(context_);
     kernel(context_, args...);
   }
 
@@ -101,7 +110,7 @@ class CudaBackend final : public Backend {
   std::mutex mutex_;
   Context context_;
   Matmul matmul_;
-  Conv conv_;
+  Conv conv_{matmul_};
 };
 
 struct Census {

@@ -1,6 +1,8 @@
 #include <cuda.h>
 
+#include <algorithm>
 #include <bit>
+#include <cstring>
 #include <utility>
 
 #include <encore/core/error.h>
@@ -66,6 +68,13 @@ Context::Context(int index, Allocator& allocator) : index_(index), allocator_(al
   const CurrentDevice current(index);
   check(cudaGetDeviceProperties(&properties_, index), "reading the device's properties");
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "making a stream");
+  staging_ = std::make_unique<Staging>(stream_);
+  // Made now, so that an optimizer's step does not run out of memory.
+  void* space = nullptr;
+  check(cudaMalloc(&space, shelves * shelf_bytes), "allocating memory");
+  scratch_bytes_ = shelves * shelf_bytes;
+  for (int64_t i = 0; i < shelves; ++i)
+    shelves_.push_back({static_cast<char*>(space) + i * shelf_bytes, {}});
 }
 
 void* Context::next_buffer(int64_t bytes) {
@@ -92,21 +101,25 @@ void* Context::next_buffer(int64_t bytes) {
   return buffer.data;
 }
 
-const int64_t* Context::stage(std::span<const int64_t> values) {
-  auto* copy = scratch<int64_t>(std::ssize(values));
-  if (!values.empty()) upload(copy, values.data(), static_cast<int64_t>(values.size_bytes()));
-  return copy;
-}
-
-void Context::upload(void* device, const void* host, int64_t bytes) const {
-  check(cudaMemcpyAsync(device, host, static_cast<size_t>(bytes), cudaMemcpyHostToDevice, stream_),
-        "copying to the device");
-  // By now the runtime has read pageable memory, but not memory that the user has pinned.
-  cudaPointerAttributes attributes{};
-  check(cudaPointerGetAttributes(&attributes, host), "copying to the device");
-  if (attributes.type != cudaMemoryTypeUnregistered) {
-    check(cudaStreamSynchronize(stream_), "queued work");
+const void* Context::stage_bytes(std::span<const std::byte> bytes) {
+  if (bytes.empty()) return nullptr;
+  if (std::ssize(bytes) > shelf_bytes) {
+    void* copy = next_buffer(std::ssize(bytes));
+    upload(copy, bytes.data(), std::ssize(bytes));
+    return copy;
   }
+  auto shelf = std::ranges::find_if(shelves_, [&](const Shelf& x) {
+    return x.holds.size() == bytes.size() &&
+           std::memcmp(x.holds.data(), bytes.data(), bytes.size()) == 0;
+  });
+  if (shelf == shelves_.end()) {
+    shelf = shelves_.begin();
+    shelf->holds.clear();  // in case the upload throws
+    upload(shelf->data, bytes.data(), std::ssize(bytes));
+    shelf->holds.assign(bytes.begin(), bytes.end());
+  }
+  std::rotate(shelf, shelf + 1, shelves_.end());
+  return shelves_.back().data;
 }
 
 }  // namespace encore::internal::gpu

@@ -3,12 +3,15 @@
 #include <cuda_runtime_api.h>
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string_view>
 #include <vector>
 
 #include <encore/core/internal/allocator.h>
+#include <encore/cuda/staging.h>
 
 namespace encore::internal::gpu {
 
@@ -36,7 +39,7 @@ class CurrentDevice {
 void* allocate_or_null(int64_t bytes);
 
 /// What the kernels of one device share: its stream and their working space. One call at a time
-/// uses it, with the device current.
+/// uses it, with the device current. Like its back end, it is never destroyed.
 class Context {
  public:
   /// `allocator` gives up its cache when working space cannot be had otherwise.
@@ -45,32 +48,62 @@ class Context {
   const cudaDeviceProp& properties() const { return properties_; }
   cudaStream_t stream() const { return stream_; }
 
-  /// Takes back the working space of the call before. The stream keeps the two calls apart.
-  void begin_call() { buffers_in_use_ = 0; }
-  /// Uninitialised, aligned to 256 bytes, and valid for this call. Throws `OutOfMemory`.
+  bool allows_tf32() const { return allows_tf32_; }
+  void allow_tf32(bool allowed) { allows_tf32_ = allowed; }
+
+  /// Takes back the working space that was given out in its scope. The stream keeps the work that
+  /// uses it apart from what comes later.
+  class Loan {
+   public:
+    explicit Loan(Context& context) : context_(context), before_(context.buffers_in_use_) {}
+    ~Loan() { context_.buffers_in_use_ = before_; }
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+
+   private:
+    Context& context_;
+    size_t before_;
+  };
+  /// Uninitialised, aligned to 256 bytes, and valid for this loan. Throws `OutOfMemory`.
   template <class T>
   T* scratch(int64_t count) {
     return static_cast<T*>(next_buffer(count * int64_t{sizeof(T)}));
   }
-  /// A copy of host values in working space.
-  const int64_t* stage(std::span<const int64_t> values);
+  /// A copy of host values on the device, valid for this call, which may stage up to `shelves`.
+  /// Values that were staged lately, as a batch's lengths are by every layer, are not sent again.
+  template <class T>
+  const T* stage(std::span<const T> values) {
+    return static_cast<const T*>(stage_bytes(std::as_bytes(values)));
+  }
+  static constexpr int64_t shelves = 8, shelf_bytes = 256 << 10;
   /// Any thread may ask at any time.
-  int64_t scratch_bytes() const { return scratch_bytes_; }
+  int64_t scratch_bytes() const { return scratch_bytes_ + staging_->device_bytes(); }
 
   /// `host` may be reused as soon as this returns.
-  void upload(void* device, const void* host, int64_t bytes) const;
+  void upload(void* device, const void* host, int64_t bytes) {
+    staging_->upload(device, host, bytes);
+  }
 
  private:
   struct Buffer {
     void* data = nullptr;
     int64_t bytes = 0;
   };
+  struct Shelf {
+    void* data;
+    std::vector<std::byte> holds;
+  };
   void* next_buffer(int64_t bytes);
+  const void* stage_bytes(std::span<const std::byte> bytes);
 
   int index_;
   Allocator& allocator_;
   cudaDeviceProp properties_{};
   cudaStream_t stream_ = nullptr;
+  std::unique_ptr<Staging> staging_;
+  /// The one used last is last.
+  std::vector<Shelf> shelves_;
+  bool allows_tf32_ = false;
   /// The nth request of every call gets the nth buffer, so a steady step allocates nothing.
   std::vector<Buffer> buffers_;
   size_t buffers_in_use_ = 0;

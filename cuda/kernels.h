@@ -27,7 +27,19 @@ void cached_attention(Context& context, const CachedAttentionArgs& args);
 void choose(Context& context, const ChooseArgs& args);
 void ctc(Context& context, const CtcArgs& args);
 void ctc_grad(Context& context, const CtcArgs& args);
+void sum_squares(Context& context, const SquaresArgs& args);
+void scale(Context& context, const ScaleArgs& args);
 void adamw(Context& context, const AdamWArgs& args);
+
+/// Which view of `ConvArgs` a call writes from the other two.
+enum class ConvResult { y, x, weight };
+
+/// For a group to each channel of `x` and of `y`.
+void depthwise_conv(Context& context, const ConvArgs& args, ConvResult result);
+/// Fills `windows`, halves of [groups, positions, taps * a group's channels], with what each
+/// position of `y` from `first` on meets in `x`. With `from_y`, the two change places.
+void unfold(Context& context, const ConvArgs& args, bool from_y, int64_t first,
+            const View& windows);
 
 inline View dense_view(void* data, DType dtype, const Shape& shape) {
   return {data, dtype, shape, dense_strides(shape)};

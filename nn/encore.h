@@ -11,6 +11,7 @@
 #include <encore/autograd/observer.h>
 #include <encore/autograd/op.h>
 #include <encore/autograd/policy.h>
+#include <encore/autograd/profiler_ranges.h>
 #include <encore/autograd/tape_stats.h>
 #include <encore/core/device.h>
 #include <encore/core/dtype.h>

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include <encore/core/internal/host_copy.h>
 #include <encore/core/internal/map.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/core/random.h>
@@ -24,8 +25,10 @@ Tensor generate(std::string_view name, Kind kind, double a, double b, const Shap
   const RandomKey key = kind == Kind::ramp ? RandomKey() : default_generator().next_key();
   return from_recipe(name, [=] {
     Tensor out = empty(shape, dtype, device);
-    if (out.numel() > 0)
-      device.backend().generate({kind, a, b, key, internal::view_of(out, {out.numel()})});
+    if (out.numel() == 0) return out;
+    const internal::GenerateArgs args{kind, a, b, key, internal::view_of(out, {out.numel()})};
+    device.backend().generate(args);
+    internal::follow_on_host(out, args);
     return out;
   });
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <encore/autograd/op.h>
+#include <encore/core/internal/host_copy.h>
 #include <encore/core/internal/map.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/ops/activation.h>
@@ -126,7 +127,7 @@ Tensor nll_loss(const Tensor& log_probs, const Tensor& labels, Reduction reducti
 
 int64_t count_labels(const Tensor& labels) {
   if (labels.device() == meta()) return labels.numel();
-  return labels.numel() - std::ranges::count(labels.to_vector<int64_t>(), ignore_label);
+  return labels.numel() - std::ranges::count(indices_of(labels), ignore_label);
 }
 
 }  // namespace encore

@@ -36,6 +36,10 @@ class Backend {
   virtual void synchronize() = 0;
   /// The working space that kernels hold outside the ledger.
   virtual int64_t scratch_bytes() const = 0;
+  virtual void allow_tf32(bool /*allowed*/) {}
+  /// Nested ranges of this thread's calls, for the device's profiler.
+  virtual void begin_range(const std::string& /*name*/) {}
+  virtual void end_range() {}
 
   virtual void map(const MapArgs& args) = 0;
   virtual void generate(const GenerateArgs& args) = 0;
@@ -61,6 +65,8 @@ class Backend {
   virtual void cross_entropy_grad(const CrossEntropyArgs& args) = 0;
   virtual void ctc(const CtcArgs& args) = 0;
   virtual void ctc_grad(const CtcArgs& args) = 0;
+  virtual void sum_squares(const SquaresArgs& args) = 0;
+  virtual void scale(const ScaleArgs& args) = 0;
   virtual void adamw(const AdamWArgs& args) = 0;
 
  private:

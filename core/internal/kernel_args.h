@@ -233,6 +233,18 @@ struct CtcArgs {
   int64_t blank;
 };
 
+/// The elements of `sums` add up to the sum of the squares of all the parts' elements.
+struct SquaresArgs {
+  std::span<const View> parts;  // each [n], of any float dtype
+  View sums;                    // [at most 1024], f32 or f64
+};
+
+/// Multiplies each part by `factor`, in place.
+struct ScaleArgs {
+  std::span<const View> parts;  // each [n], of any float dtype
+  double factor;
+};
+
 /// One step of AdamW, in place, as PyTorch defines it.
 struct AdamWArgs {
   struct Entry {

@@ -1,3 +1,4 @@
+#include <encore/core/internal/host_copy.h>
 #include <encore/core/internal/map.h>
 #include <encore/core/internal/tensor_data.h>
 
@@ -52,6 +53,7 @@ void map_into(const Tensor& out, Formula formula, Operands operands, DType compu
   }
   merge_dimensions(std::span(views).first(view_count));
   backend_of(out).map(args);
+  if (!is_floating(out.dtype())) follow_on_host(out, operands, args);
 }
 
 void map_into(const Tensor& out, Formula formula, Operands operands) {
@@ -86,7 +88,7 @@ Tensor transfer(const Tensor& x, Device device) {
   const bool through_host = x.device() != cpu() && device != cpu();
   const Tensor source = through_host ? transfer(x, cpu()) : dense(x);
   if (source.device() == cpu()) {
-    device.backend().upload(view_of(out).data, view_of(source).data, x.bytes());
+    upload_into(out, view_of(source).data);
   } else {
     backend_of(x).download(view_of(out).data, view_of(source).data, x.bytes());
   }

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include <encore/core/internal/backend.h>
 #include <encore/core/tensor.h>
@@ -21,7 +23,12 @@ class Storage {
   void* data() const { return data_; }
   /// Counts writes in place, so that the tape can tell a value has changed.
   uint64_t version() const { return version_; }
-  void mark_written() { ++version_; }
+  void mark_written() {
+    ++version_;
+    host_copy_.clear();
+  }
+  /// Empty unless `host_copy.h` keeps the values on the host too.
+  std::vector<std::byte>& host_copy() { return host_copy_; }
   void mark_weight_cast() {
     is_weight_cast_ = true;
     device_.backend().allocator().add_weight_cast_bytes(bytes_);
@@ -33,6 +40,7 @@ class Storage {
   void* data_;
   uint64_t version_ = 0;
   bool is_weight_cast_ = false;
+  std::vector<std::byte> host_copy_;
 };
 
 /// How a tensor reads its storage. Strides and offset are in elements.

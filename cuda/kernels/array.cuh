@@ -3,7 +3,10 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <cstring>
+#include <initializer_list>
 #include <type_traits>
 
 #include <encore/core/error.h>
@@ -27,9 +30,32 @@ ENCORE_PORTABLE To convert(From value) {
 
 /// Neighbouring elements that move in 16-byte accesses.
 constexpr int pack_size = 8;
-struct Pack {
+struct alignas(16) Pack {
   float values[pack_size];
+
+  __device__ float& operator[](int i) { return values[i]; }
+  __device__ float operator[](int i) const { return values[i]; }
 };
+
+/// Between two floats and the bits of two halves.
+__device__ inline float2 widen(DType half, uint32_t pair) {
+  const auto low = static_cast<uint16_t>(pair), high = static_cast<uint16_t>(pair >> 16);
+  if (half == DType::bf16) {
+    return {__bfloat162float(__nv_bfloat16_raw{low}), __bfloat162float(__nv_bfloat16_raw{high})};
+  }
+  return {__half2float(__half_raw{low}), __half2float(__half_raw{high})};
+}
+__device__ inline uint32_t narrow(DType half, float low, float high) {
+  uint32_t bits = 0;
+  if (half == DType::bf16) {
+    const __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
+    memcpy(&bits, &pair, sizeof bits);
+  } else {
+    const __half2_raw pair = __floats2half2_rn(low, high);
+    memcpy(&bits, &pair, sizeof bits);
+  }
+  return bits;
+}
 
 /// Elements in global memory. An absent view gives an array that is false.
 struct Array {
@@ -96,41 +122,44 @@ struct Array {
     return is_floating(dtype) && reinterpret_cast<uintptr_t>(data) % 16 == 0;
   }
   __device__ Pack load_pack(int64_t i) const {
-    if (dtype == DType::f32) {
-      const float4 low = at<float4>(i >> 2), high = at<float4>((i >> 2) + 1);
-      return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
-    }
+    if (dtype == DType::f32) return at<Pack>(i >> 3);
     const uint4 bits = at<uint4>(i >> 3);
-    const float2 a = widen(bits.x), b = widen(bits.y), c = widen(bits.z), d = widen(bits.w);
+    const float2 a = widen(dtype, bits.x), b = widen(dtype, bits.y);
+    const float2 c = widen(dtype, bits.z), d = widen(dtype, bits.w);
     return {{a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y}};
   }
   __device__ void set_pack(int64_t i, const Pack& pack) const {
     const auto& v = pack.values;
     if (dtype == DType::f32) {
-      at<float4>(i >> 2) = float4{v[0], v[1], v[2], v[3]};
-      at<float4>((i >> 2) + 1) = float4{v[4], v[5], v[6], v[7]};
+      at<Pack>(i >> 3) = pack;
     } else {
-      at<uint4>(i >> 3) =
-          uint4{narrow(v[0], v[1]), narrow(v[2], v[3]), narrow(v[4], v[5]), narrow(v[6], v[7])};
+      at<uint4>(i >> 3) = uint4{narrow(dtype, v[0], v[1]), narrow(dtype, v[2], v[3]),
+                                narrow(dtype, v[4], v[5]), narrow(dtype, v[6], v[7])};
     }
   }
 
- private:
-  __device__ float2 widen(uint32_t pair) const {
-    const auto low = static_cast<uint16_t>(pair), high = static_cast<uint16_t>(pair >> 16);
-    if (dtype == DType::bf16) {
-      return {__bfloat162float(__nv_bfloat16_raw{low}), __bfloat162float(__nv_bfloat16_raw{high})};
-    }
-    return {__half2float(__half_raw{low}), __half2float(__half_raw{high})};
+  /// Up to `count` elements from `i`, and then `rest`. Where `is_packed`, they are a whole pack or
+  /// nothing, and `load_pack` serves.
+  __device__ Pack load_some(int64_t i, int64_t count, bool is_packed, float rest = 0) const {
+    if (is_packed && count > 0) return load_pack(i);
+    Pack pack;
+    ENCORE_UNROLL
+    for (int j = 0; j < pack_size; ++j) pack[j] = j < count ? (*this)[i + j] : rest;
+    return pack;
   }
-  __device__ uint32_t narrow(float low, float high) const {
-    if (dtype == DType::bf16) {
-      const __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
-      return pair.x | uint32_t{pair.y} << 16;
+  __device__ void set_some(int64_t i, int64_t count, bool is_packed, const Pack& pack) const {
+    if (is_packed && count > 0) return set_pack(i, pack);
+    ENCORE_UNROLL
+    for (int j = 0; j < pack_size; ++j) {
+      if (j < count) set(i + j, pack[j]);
     }
-    const __half2_raw pair = __floats2half2_rn(low, high);
-    return pair.x | uint32_t{pair.y} << 16;
   }
 };
+
+/// Whether rows of `columns` are whole packs in each of the arrays that is present.
+inline bool are_packed(int64_t columns, std::initializer_list<Array> arrays) {
+  return columns % pack_size == 0 &&
+         std::ranges::all_of(arrays, [](const Array& x) { return !x || x.holds_packs(); });
+}
 
 }  // namespace encore::internal::gpu

@@ -1,4 +1,4 @@
-// Attention's forward pass: a tile of queries meets the keys a tile at a time, with a running
+// Attention's plain forward pass: a tile of queries meets the keys a tile at a time, with a running
 // maximum and sum for the softmax.
 
 #include <encore/cuda/kernels.h>
@@ -48,6 +48,7 @@ __global__ void attention_kernel(const __grid_constant__ Attention p) {
 
 void attention(Context& context, const AttentionArgs& args) {
   const Attention p(context, args);
+  if (fits_tensor_cores(context, p)) return attention_on_tensor_cores(context, p);
   launch(context, "attention", attention_kernel, {p.tasks(p.queries), attention_threads}, p);
 }
 

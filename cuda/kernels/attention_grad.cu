@@ -7,10 +7,6 @@
 namespace encore::internal::gpu {
 namespace {
 
-/// Up to this many keys, as on the CPU, a delta is summed over the keys. Beyond, it is `dout ·
-/// out`, which spares a pass but has the rounding of `out`.
-constexpr int64_t most_summed_keys = 256;
-
 __global__ void attention_delta_kernel(const __grid_constant__ Backward p) {
   ENCORE_SHARED(Tiles, tiles);
   const int64_t strips = ceil_div(p.queries, tile);
@@ -150,11 +146,7 @@ void add_bias_grad(Context& context, const Backward& p, const View& dbias) {
          p, dbias, owned, folded);
 }
 
-}  // namespace
-
-void attention_grad(Context& context, const AttentionArgs& args) {
-  const int64_t count = args.logsumexp.shape.numel();
-  const Backward p{Attention(context, args), args.dout, context.scratch<float>(count)};
+void find_plain_grads(Context& context, const Backward& p, const AttentionArgs& args) {
   launch(context, "attention_grad", attention_delta_kernel,
          {p.batch * p.heads * ceil_div(p.queries, tile), attention_threads}, p);
   if (args.dq || args.dq_for_positions) {
@@ -165,8 +157,20 @@ void attention_grad(Context& context, const AttentionArgs& args) {
     launch(context, "attention_grad", attention_key_grad_kernel,
            {p.tasks(p.keys), attention_threads}, p, args.dk, args.dv);
   }
-  if (args.dbias) add_bias_grad(context, p, args.dbias);
   add_position_grads(context, p, args);
+}
+
+}  // namespace
+
+void attention_grad(Context& context, const AttentionArgs& args) {
+  const int64_t count = args.logsumexp.shape.numel();
+  const Backward p{Attention(context, args), args.dout, context.scratch<float>(count)};
+  if (fits_tensor_cores(context, p)) {
+    attention_grad_on_tensor_cores(context, p, args);
+  } else {
+    find_plain_grads(context, p, args);
+  }
+  if (args.dbias) add_bias_grad(context, p, args.dbias);
 }
 
 }  // namespace encore::internal::gpu

@@ -1,7 +1,8 @@
-// The gradients of attention's position tables and position bias. The tiles of one diagonal share a
-// window of distances, so a block walks down a diagonal and sums for that window. Neighbouring
-// windows overlap by half, the rows of the batch are dealt out to parts, and several distances may
-// share a row of a table; a second kernel adds those sums in a fixed order.
+// The gradients of attention's position tables and position bias, by way of `Windows`. Neighbouring
+// windows overlap by half, and several distances may share a row of a table; a second kernel adds
+// those sums in a fixed order.
+
+#include <vector>
 
 #include <encore/cuda/kernels/attention_grad.cuh>
 
@@ -9,21 +10,6 @@ namespace encore::internal::gpu {
 namespace {
 
 enum class Term { position_k, position_q, bias };
-
-/// Sums in working space: [parts, heads, diagonals, window, size]. Diagonal 0 is the tile of the
-/// last queries and the first keys.
-struct Windows {
-  float* sums;
-  int64_t parts, diagonals, size;
-
-  ENCORE_PORTABLE int64_t tasks(const Attention& p) const {
-    return parts * p.heads * diagonals * ceil_div(size, slice);
-  }
-  __device__ float* row(const Attention& p, int64_t part, int64_t head, int64_t diagonal,
-                        int64_t i) const {
-    return sums + (((part * p.heads + head) * diagonals + diagonal) * window + i) * size;
-  }
-};
 
 /// Adds a tile to the thread's two rows of the window, `own_row()` of each half. A query or a key
 /// has a score in the tile for exactly one of the two.
@@ -55,15 +41,13 @@ __device__ inline void add_to_window(const Attention& p, Tiles& tiles, const Til
 }
 
 __global__ void attention_window_grad_kernel(const __grid_constant__ Backward p, const Term term,
-                                             const Windows windows) {
+                                             const Windows windows, float* const sums) {
   ENCORE_SHARED(Tiles, tiles);
-  const int64_t slices = ceil_div(windows.size, slice);
+  const int width = term == Term::bias ? 1 : windows.width;
   for (int64_t index = blockIdx.x; index < windows.tasks(p); index += gridDim.x) {
-    const int feature = static_cast<int>(index % slices * slice);
-    const int64_t diagonal = index / slices % windows.diagonals;
-    const int64_t head = index / slices / windows.diagonals % p.heads;
-    const int64_t part = index / slices / windows.diagonals / p.heads;
-    const int64_t key_minus_query = (diagonal + 1) * tile - round_up(p.queries, tile);
+    const auto [part, head, diagonal, feature] = windows.task(p, index);
+    if (feature >= width) continue;
+    const int64_t key_minus_query = windows.key_minus_query(p, diagonal);
     const int64_t first_query = key_minus_query < 0 ? -key_minus_query : 0;
 
     SliceValues low{}, high{};
@@ -79,77 +63,111 @@ __global__ void attention_window_grad_kernel(const __grid_constant__ Backward p,
     ENCORE_UNROLL
     for (int i = 0; i < slice / row_threads; ++i) {
       const int d = feature + i * row_threads + own_part();
-      if (d >= windows.size) continue;
-      global(windows.row(p, part, head, diagonal, own_row()) + d) = low[i];
-      global(windows.row(p, part, head, diagonal, own_row() + tile) + d) = high[i];
+      if (d >= width) continue;
+      const int64_t row = windows.row(p, part, head, diagonal, own_row());
+      global(sums + (row * width + d)) = low[i];
+      global(sums + ((row + tile) * width + d)) = high[i];
     }
   }
 }
 
-/// The first distance whose row is not before `row`, in the direction that the rows run.
-__device__ inline int64_t first_distance(const Attention& p, int64_t row, bool rising) {
-  int64_t low = 0, high = p.distances();
-  while (low < high) {
-    const int64_t middle = (low + high) / 2, found = global(p.position_rows + middle);
-    if (rising ? found < row : found > row) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
-}
+constexpr int sum_levels = 8;
 
-__global__ void attention_window_sum_kernel(const __grid_constant__ Attention p, const Term term,
-                                            const Windows windows, const bool rising,
-                                            const Array gradient, const int64_t count) {
+/// A block takes 32 elements of the gradient, and its warps share out their distances: the last
+/// bucket of a table may have thousands. A table's row has those from `ranges[2 * row]` up to the
+/// next value. The bias has no ranges.
+__global__ void attention_window_sum_kernel(const __grid_constant__ Attention p,
+                                            const Windows windows, const float* const sums,
+                                            const int64_t* const ranges, float* const gradient,
+                                            const int64_t count) {
+  ENCORE_SHARED(float[sum_levels][warp_size], of_level);
   // How far the first window starts before the first distance.
-  const int64_t lead = round_up(p.queries, tile) - p.queries + 1;
-  const bool is_bias = term == Term::bias;
-  for (int64_t i = first_item(); i < count; i += item_step()) {
-    const int64_t d = i % windows.size, head = is_bias ? i / p.distances() : i / p.size % p.heads;
-    const int64_t table_row = is_bias ? i % p.distances() : i / p.size / p.heads;
-    const int64_t begin = is_bias ? table_row : first_distance(p, table_row, rising);
-    const int64_t end =
-        is_bias ? begin + 1 : first_distance(p, table_row + (rising ? 1 : -1), rising);
+  const int64_t lead = round_up(p.queries, windows.side) - p.queries + 1;
+  const bool is_bias = ranges == nullptr;
+  const int width = is_bias ? 1 : windows.width;
+  for (int64_t strip = blockIdx.x; strip * warp_size < count; strip += gridDim.x) {
+    const int64_t i = strip * warp_size + lane_index();
     float sum = 0;
-    for (int64_t position = begin + lead; position < end + lead; ++position) {
-      const int64_t diagonal = position / tile, row = position % tile;
-      for (int64_t part = 0; part < windows.parts; ++part) {
-        if (diagonal > 0) sum += global(windows.row(p, part, head, diagonal - 1, row + tile) + d);
-        if (diagonal < windows.diagonals)
-          sum += global(windows.row(p, part, head, diagonal, row) + d);
+    if (i < count) {
+      const int64_t d = is_bias ? 0 : i % p.size, row = i / p.size / p.heads;
+      const int64_t head = is_bias ? i / p.distances() : i / p.size % p.heads;
+      const int64_t begin = is_bias ? i % p.distances() : global(ranges + 2 * row);
+      const int64_t end = is_bias ? begin + 1 : global(ranges + (2 * row + 1));
+      for (int64_t distance = begin + warp_index(); distance < end; distance += sum_levels) {
+        const auto position = static_cast<uint64_t>(distance + lead);
+        const auto diagonal = static_cast<int64_t>(position / windows.side);
+        for (int64_t part = 0; part < windows.parts; ++part) {
+          const int64_t low =
+              windows.row(p, part, head, diagonal, distance + lead - diagonal * windows.side);
+          if (diagonal > 0) sum += global(sums + ((low - windows.side) * width + d));
+          if (diagonal < windows.diagonals) sum += global(sums + (low * width + d));
+        }
       }
     }
-    gradient.at<float>(i) += is_bias ? sum : p.scale * sum;
+    shared(&of_level[warp_index()][lane_index()]) = sum;
+    __syncthreads();
+    if (warp_index() == 0 && i < count) {
+      for (int level = 1; level < sum_levels; ++level)
+        sum += shared(&of_level[level][lane_index()]);
+      global(gradient + i) += is_bias ? sum : p.scale * sum;
+    }
+    __syncthreads();
   }
 }
 
 }  // namespace
 
-void add_position_grads(Context& context, const Backward& p, const AttentionArgs& args) {
-  if (!args.dposition_k && !args.dposition_q && !args.dposition_bias) return;
+Windows make_windows(Context& context, const Attention& p, const AttentionArgs& args, int side) {
   // Enough to occupy a GPU. More parts would only take more working space.
   constexpr int64_t wanted_blocks = 512;
-  Windows windows{nullptr, 1, ceil_div(p.queries, tile) + ceil_div(p.keys, tile) - 1,
-                  args.dposition_k || args.dposition_q ? p.size : 1};
+  const int width =
+      args.dposition_k || args.dposition_q ? static_cast<int>(round_up(p.size, 2)) : 1;
+  Windows windows{
+      nullptr, nullptr, nullptr, 1, ceil_div(p.queries, side) + ceil_div(p.keys, side) - 1,
+      side,    width};
   windows.parts = std::clamp<int64_t>(wanted_blocks / windows.tasks(p), 1, p.batch);
-  windows.sums =
-      context.scratch<float>(windows.parts * p.heads * windows.diagonals * window * windows.size);
-  const bool rising =
-      args.position_rows.empty() || args.position_rows.front() <= args.position_rows.back();
-  const auto add = [&](Term term, const View& gradient) {
-    if (!gradient) return;
-    windows.size = term == Term::bias ? 1 : p.size;
-    launch(context, "attention_grad", attention_window_grad_kernel,
-           {windows.tasks(p), attention_threads}, p, term, windows);
+  const int64_t rows = windows.parts * p.heads * windows.diagonals * 2 * side;
+  if (args.dposition_k) windows.of_k = context.scratch<float>(rows * width);
+  if (args.dposition_q) windows.of_q = context.scratch<float>(rows * width);
+  if (args.dposition_bias) windows.of_bias = context.scratch<float>(rows);
+  return windows;
+}
+
+void add_up_windows(Context& context, const Attention& p, const AttentionArgs& args,
+                    const Windows& windows) {
+  const auto add = [&](const float* sums, const int64_t* ranges, const View& gradient) {
     const int64_t count = gradient.shape.numel();
-    launch(context, "attention_grad", attention_window_sum_kernel, thread_per_item(count), p, term,
-           windows, rising, gradient, count);
+    launch(context, "attention_grad", attention_window_sum_kernel,
+           {ceil_div(count, warp_size), sum_levels * warp_size}, p, windows, sums, ranges,
+           static_cast<float*>(gradient.data), count);
   };
-  add(Term::position_k, args.dposition_k);
-  add(Term::position_q, args.dposition_q);
-  add(Term::bias, args.dposition_bias);
+  const auto add_table = [&](const float* sums, const View& gradient) {
+    if (!gradient) return;
+    std::vector<int64_t> ranges(2 * gradient.shape[0]);
+    for (int64_t distance = 0; distance < p.distances(); ++distance) {
+      int64_t* range = &ranges[2 * args.position_rows[distance]];
+      if (range[1] == 0) range[0] = distance;
+      range[1] = distance + 1;
+    }
+    add(sums, context.stage<int64_t>(ranges), gradient);
+  };
+  add_table(windows.of_k, args.dposition_k);
+  add_table(windows.of_q, args.dposition_q);
+  if (args.dposition_bias) add(windows.of_bias, nullptr, args.dposition_bias);
+}
+
+void add_position_grads(Context& context, const Backward& p, const AttentionArgs& args) {
+  if (!args.dposition_k && !args.dposition_q && !args.dposition_bias) return;
+  const Windows windows = make_windows(context, p, args, tile);
+  const auto find = [&](Term term, float* sums) {
+    if (sums == nullptr) return;
+    launch(context, "attention_grad", attention_window_grad_kernel,
+           {windows.tasks(p), attention_threads}, p, term, windows, sums);
+  };
+  find(Term::position_k, windows.of_k);
+  find(Term::position_q, windows.of_q);
+  find(Term::bias, windows.of_bias);
+  add_up_windows(context, p, args, windows);
 }
 
 }  // namespace encore::internal::gpu

@@ -3,7 +3,7 @@
 #include <encore/cuda/kernels/array.cuh>
 #include <encore/cuda/kernels/collective.cuh>
 
-// What attention's kernels share. A block works on 32 queries by 32 keys at a time, in float.
+// What attention's plain kernels share. A block works on 32 queries by 32 keys at a time, in float.
 // Four threads share a row of such a tile, with 8 neighbouring columns each: one dropout block.
 //
 // Heads pass through shared memory in slices of 64 features, and a block writes one slice of its
@@ -154,6 +154,10 @@ struct Attention {
     return static_cast<int>(smaller(slice, size - feature));
   }
 };
+
+/// Whether `attention_mma.cu` serves it, forward and backward. Else the plain kernels do.
+bool fits_tensor_cores(const Context& context, const Attention& p);
+void attention_on_tensor_cores(Context& context, const Attention& p);
 
 /// Fills whole groups of `row_threads` features, with zeros beyond `width`.
 __device__ inline void load_slice(float (*to)[slice + 1], int rows, const Positions& from,

@@ -35,10 +35,10 @@ __device__ float across_block(float value, Combine combine) {
   const int warps = thread_count() / warp_size;
   if (warps == 1) return value;
   ENCORE_SHARED(float[max_threads / warp_size], of_warp);
-  if (thread_index() % warp_size == 0) of_warp[thread_index() / warp_size] = value;
+  if (lane_index() == 0) shared(&of_warp[warp_index()]) = value;
   __syncthreads();
-  value = of_warp[0];
-  for (int warp = 1; warp < warps; ++warp) value = combine(value, of_warp[warp]);
+  value = shared(&of_warp[0]);
+  for (int warp = 1; warp < warps; ++warp) value = combine(value, shared(&of_warp[warp]));
   __syncthreads();  // the next call overwrites `of_warp`
   return value;
 }

@@ -20,6 +20,8 @@ struct Grid {
   int64_t blocks;
   /// Whole warps, where the kernel shuffles.
   int threads;
+  /// For `dynamic_shared()`.
+  int shared_bytes = 0;
 };
 
 /// Enough whole warps for a thread each, up to `limit` threads.
@@ -39,6 +41,8 @@ inline Grid block_per_row(int64_t rows, int64_t columns) {
 }
 
 __device__ inline int thread_index() { return static_cast<int>(threadIdx.x); }
+__device__ inline int lane_index() { return static_cast<int>(threadIdx.x % warp_size); }
+__device__ inline int warp_index() { return static_cast<int>(threadIdx.x / warp_size); }
 __device__ inline int thread_count() { return static_cast<int>(blockDim.x); }
 __device__ inline int64_t first_item() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 __device__ inline int64_t item_step() { return int64_t{gridDim.x} * blockDim.x; }
@@ -52,7 +56,13 @@ void launch(Context& context, const char* name, void (*kernel)(Parameters...), G
   constexpr int64_t max_blocks = 1 << 16;
   const dim3 blocks(static_cast<unsigned>(std::min(grid.blocks, max_blocks)));
   const dim3 threads(static_cast<unsigned>(grid.threads));
-  check(enqueue(kernel, blocks, threads, context.stream(), arguments...), name);
+  constexpr int unasked_bytes = 48 << 10;
+  if (grid.shared_bytes > unasked_bytes) {
+    check(cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
+                               cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes),
+          name);
+  }
+  check(enqueue(kernel, blocks, threads, grid.shared_bytes, context.stream(), arguments...), name);
 }
 
 }  // namespace encore::internal::gpu

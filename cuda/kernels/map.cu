@@ -7,40 +7,43 @@
 namespace encore::internal::gpu {
 namespace {
 
-/// Views of one or two dimensions, whose rows are whole packs.
+/// Views of up to three dimensions, whose rows are whole packs.
 struct PackedMap {
   struct Side {
     Array array;
-    int64_t row_stride;
+    int64_t slab_stride, row_stride;
     /// Whether a row repeats one element.
     bool repeats;
     float constant;
   };
   Side operands[max_operands], out;
-  int64_t packs, packs_per_row;
+  int64_t packs, packs_per_row, rows_per_slab;
 };
 
-__device__ inline Pack load_operand(const PackedMap::Side& side, int64_t row, int64_t column) {
-  const int64_t start = row * side.row_stride;
+__device__ inline Pack load_operand(const PackedMap::Side& side, int64_t slab, int64_t row,
+                                    int64_t column) {
+  const int64_t start = slab * side.slab_stride + row * side.row_stride;
   if (side.array && !side.repeats) return side.array.load_pack(start + column);
-  const float value = side.array.value_or(start, side.constant);
+  const float value = side.array ? side.array.load<float>(start) : side.constant;
   return {{value, value, value, value, value, value, value, value}};
 }
 
 template <class F>
 __global__ void map_packs_kernel(const PackedMap map) {
   for (int64_t i = first_item(); i < map.packs; i += item_step()) {
-    const int64_t row = i < map.packs_per_row ? 0 : i / map.packs_per_row;
-    const int64_t column = (i - row * map.packs_per_row) * pack_size;
+    const int64_t line = i < map.packs_per_row ? 0 : i / map.packs_per_row;
+    const int64_t column = (i - line * map.packs_per_row) * pack_size;
+    const int64_t slab = line < map.rows_per_slab ? 0 : line / map.rows_per_slab;
+    const int64_t row = line - slab * map.rows_per_slab;
     Pack in[max_operands]{};
     ENCORE_UNROLL
-    for (int k = 0; k < F::operands; ++k) in[k] = load_operand(map.operands[k], row, column);
+    for (int k = 0; k < F::operands; ++k) in[k] = load_operand(map.operands[k], slab, row, column);
     Pack out;
     ENCORE_UNROLL
     for (int j = 0; j < pack_size; ++j) {
       out.values[j] = F::apply(in[0].values[j], in[1].values[j], in[2].values[j], in[3].values[j]);
     }
-    map.out.array.set_pack(row * map.out.row_stride + column, out);
+    map.out.array.set_pack(slab * map.out.slab_stride + row * map.out.row_stride + column, out);
   }
 }
 
@@ -105,15 +108,15 @@ __global__ void map_strided_kernel(const __grid_constant__ StridedMap<T> map) {
 }
 
 bool fits_packs(const View& view) {
-  if (!view) return true;
-  if (view.strides[-1] == 0) return is_floating(view.dtype);
+  if (!view || view.strides[-1] == 0) return true;
   return view.strides[-1] == 1 && Array(view).holds_packs() &&
-         (view.shape.rank() == 1 || view.strides[0] % pack_size == 0);
+         std::all_of(view.strides.begin(), view.strides.end() - 1,
+                     [](int64_t stride) { return stride % pack_size == 0; });
 }
 
 bool fits_packs(const MapArgs& args) {
   const Shape& shape = args.out.shape;
-  const bool whole_rows = shape.rank() == 1 || (shape.rank() == 2 && shape[1] % pack_size == 0);
+  const bool whole_rows = shape.rank() == 1 || (shape.rank() <= 3 && shape[-1] % pack_size == 0);
   return whole_rows && shape[-1] >= pack_size && args.compute == DType::f32 &&
          args.out.strides[-1] == 1 && fits_packs(args.out) &&
          std::all_of(args.operands.begin(), args.operands.end(),
@@ -123,11 +126,16 @@ bool fits_packs(const MapArgs& args) {
 /// Returns how many elements it has dealt with: all but the end of a single row.
 int64_t map_packs(Context& context, const MapArgs& args) {
   const auto side = [](const View& view, double constant) {
-    return PackedMap::Side{view, view.strides.rank() == 2 ? view.strides[0] : 0,
+    const int rank = view.strides.rank();
+    return PackedMap::Side{view, rank == 3 ? view.strides[0] : 0, rank >= 2 ? view.strides[-2] : 0,
                            view && view.strides[-1] == 0, static_cast<float>(constant)};
   };
   const Shape& shape = args.out.shape;
-  PackedMap map{{}, side(args.out, 0), shape.numel() / pack_size, shape[-1] / pack_size};
+  PackedMap map{{},
+                side(args.out, 0),
+                shape.numel() / pack_size,
+                shape[-1] / pack_size,
+                shape.rank() >= 2 ? shape[-2] : 1};
   for (int k = 0; k < max_operands; ++k) {
     map.operands[k] = side(args.operands[k].view, args.operands[k].constant);
   }

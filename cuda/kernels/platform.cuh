@@ -1,28 +1,117 @@
 #pragma once
 
-// All that kernels need beyond plain C++ and CUDA's built-in names. A compiler other than nvcc must
-// be given its own version of each before this file, as the host-built test device does.
+// All that kernels need beyond plain C++ and CUDA's built-in names, inline PTX included. A compiler
+// other than nvcc must be given its own version of each before this file, as the host-built test
+// device does.
 
 #ifdef __CUDACC__
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#error "encore's kernels need sm_80 or later: raise CMAKE_CUDA_ARCHITECTURES"
+#endif
+
+#include <cstdint>
 #include <type_traits>
+
+#include <encore/core/dtype.h>
 
 /// Declares a variable in the block's shared memory.
 #define ENCORE_SHARED(Type, name) __shared__ std::type_identity_t<Type> name
 #define ENCORE_UNROLL _Pragma("unroll")
+#define ENCORE_NO_UNROLL _Pragma("unroll 1")
+/// For a function that takes registers by reference: a real call would put them in memory.
+#define ENCORE_INLINE __device__ __forceinline__
 
 namespace encore::internal::gpu {
 
 /// Every access to global memory goes through here.
 template <class T>
-__device__ __forceinline__ T& global(T* pointer) {
+ENCORE_INLINE T& global(T* pointer) {
   return *pointer;
 }
 
+/// The hot kernels' accesses to shared memory go through these, where bank conflicts are counted.
+template <class T>
+ENCORE_INLINE T& shared(T* pointer) {
+  return *pointer;
+}
+ENCORE_INLINE float shared_or_zero(bool exists, const float* pointer) {
+  return exists ? *pointer : 0;
+}
+ENCORE_INLINE void set_shared_if(bool exists, float* pointer, float value) {
+  if (exists) *pointer = value;
+}
+
+/// The `Grid::shared_bytes` of the launch.
+ENCORE_INLINE char* dynamic_shared() {
+  extern __shared__ uint4 dynamic_memory[];
+  return reinterpret_cast<char*>(dynamic_memory);
+}
+
+ENCORE_INLINE uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// Starts to copy from global to shared memory. Unless `exists`, it reads nothing and writes zeros.
+template <int Bytes>
+ENCORE_INLINE void start_copy(void* to, const void* from, bool exists) {
+  const uint32_t address = shared_address(to), read = exists ? Bytes : 0;
+  if constexpr (Bytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
+                 "r"(read));
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(from),
+                 "n"(Bytes), "r"(read));
+  }
+}
+
+/// Waits for this thread's copies. Other threads need a barrier too before they read them.
+ENCORE_INLINE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+/// Four 8 by 8 matrices of 16-bit elements from shared memory. Lanes 8m to 8m + 7 give the rows of
+/// matrix m, and a lane gets its row `lane / 4`, columns `lane % 4 * 2` and the next.
+template <bool Transposed>
+ENCORE_INLINE uint4 load_matrices(const uint16_t* row) {
+  uint4 m;
+  if constexpr (Transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+                 : "r"(shared_address(row)));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+                 : "r"(shared_address(row)));
+  }
+  return m;
+}
+
+/// The warp's `c += a · b`, of 16 by 16 and 16 by 8. `c` is the lane's four floats.
+template <DType Half>
+ENCORE_INLINE void multiply_add(float* c, const uint4& a, const uint2& b) {
+#define ENCORE_MMA(type)                                                              \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
+               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y))
+  if constexpr (Half == DType::bf16) {
+    ENCORE_MMA("bf16");
+  } else {
+    ENCORE_MMA("f16");
+  }
+#undef ENCORE_MMA
+}
+
+/// `exp` in two instructions, for results that are rounded to a half.
+ENCORE_INLINE float quick_exp(float x) {
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x * 1.442695041F));
+  return y;
+}
+
 template <class... Parameters>
-cudaError_t enqueue(void (*kernel)(Parameters...), dim3 blocks, dim3 threads, cudaStream_t stream,
-                    const std::type_identity_t<Parameters>&... arguments) {
-  kernel<<<blocks, threads, 0, stream>>>(arguments...);
+cudaError_t enqueue(void (*kernel)(Parameters...), dim3 blocks, dim3 threads, size_t shared_bytes,
+                    cudaStream_t stream, const std::type_identity_t<Parameters>&... arguments) {
+  kernel<<<blocks, threads, shared_bytes, stream>>>(arguments...);
   return cudaGetLastError();
 }
 

@@ -1,5 +1,6 @@
 #include <array>
 #include <map>
+#include <optional>
 
 #include <encore/cuda/kernels.h>
 #include <encore/cuda/libraries/conv_plan.h>
@@ -8,7 +9,7 @@
 namespace encore::internal::gpu {
 namespace {
 
-ConvProblem problem_of(const ConvArgs& args, ConvResult result) {
+ConvProblem problem_of(const Context& context, const ConvArgs& args, ConvResult result) {
   const auto axis = [&](int dim, const ConvArgs::Axis& steps) {
     return ConvAxis{args.x.shape[dim], args.y.shape[dim], args.weight.shape[dim + 1],
                     steps.stride,      steps.padding,     steps.dilation};
@@ -21,7 +22,8 @@ ConvProblem problem_of(const ConvArgs& args, ConvResult result) {
           .groups = args.groups,
           .time = axis(1, args.time),
           .width = axis(2, args.width),
-          .alignment = std::min(alignment_of(args.x.data), alignment_of(args.y.data))};
+          .alignment = std::min(alignment_of(args.x.data), alignment_of(args.y.data)),
+          .tf32 = context.allows_tf32() && args.x.dtype == DType::f32};
 }
 
 /// A weight as [out_channels, in_channels / groups, all taps].
@@ -47,8 +49,7 @@ class Conv::Planner {
     check(cudnn().cudnnSetStream(handle_, context.stream()));
   }
 
-  void run(Context& context, const ConvProblem& problem, void* x, void* weight, void* y) {
-    const ConvPlan& plan = plan_for(problem);
+  void run(Context& context, const ConvPlan& plan, void* x, void* weight, void* y) const {
     const std::array pointers{x, weight, y};
     const CudnnDescriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, {conv_x_id, conv_weight_id, conv_y_id});
@@ -59,8 +60,7 @@ class Conv::Planner {
     check(cudnn().cudnnBackendExecute(handle_, plan.plan.get(), pack.get()));
   }
 
- private:
-  const ConvPlan& plan_for(const ConvProblem& problem) {
+  const std::optional<ConvPlan>& plan_for(const ConvProblem& problem) {
     if (const auto known = plans_.find(problem); known != plans_.end()) return known->second;
     const auto name_device = [&](cudnnBackendDescriptorType_t type, const CudnnDescriptor& part) {
       if (type == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR) {
@@ -77,27 +77,31 @@ class Conv::Planner {
     return plans_.emplace(problem, plan_conv(problem, name_device)).first->second;
   }
 
+ private:
   cudnnHandle_t handle_ = nullptr;
-  std::map<ConvProblem, ConvPlan> plans_;
+  std::map<ConvProblem, std::optional<ConvPlan>> plans_;
 };
 
-Conv::Conv() = default;
+Conv::Conv(Matmul& matmul) : matmul_(matmul) {}
 Conv::~Conv() = default;
 
 void Conv::operator()(Context& context, const ConvArgs& args, ConvResult result) {
-  const ConvProblem problem = problem_of(args, result);
+  const ConvProblem problem = problem_of(context, args, result);
   const ConvAxis &time = problem.time, &width = problem.width;
   if (time.reach() <= 0 || width.reach() <= 0) {
     const std::array written{&args.y, &args.x, &args.weight};
     return copy(context, {}, *written.at(static_cast<size_t>(result)));
   }
+  if (problem.is_depthwise()) return depthwise_conv(context, args, result);
+  if (!planner_) planner_ = std::make_unique<Planner>(context);
+  const std::optional<ConvPlan>& plan = planner_->plan_for(problem);
+  if (!plan) return conv_by_products(context, matmul_, args, result);
+
   const bool uses_all = time.used_size() == time.size && width.used_size() == width.size;
   if (result == ConvResult::x && !uses_all) copy(context, {}, args.x);
-
-  if (!planner_) planner_ = std::make_unique<Planner>(context);
   const View given = with_taps_merged(args.weight), weight = channels_last_like(context, given);
   if (result != ConvResult::weight) copy(context, given, weight);
-  planner_->run(context, problem, args.x.data, weight.data, args.y.data);
+  planner_->run(context, *plan, args.x.data, weight.data, args.y.data);
   if (result == ConvResult::weight) copy(context, weight, given);
 }
 

@@ -4,23 +4,27 @@
 
 #include <encore/core/internal/kernel_args.h>
 #include <encore/cuda/context.h>
+#include <encore/cuda/kernels.h>
+#include <encore/cuda/libraries/matmul.h>
 
 namespace encore::internal::gpu {
 
-/// Which view of `ConvArgs` a call writes from the other two.
-enum class ConvResult { y, x, weight };
-
-/// One device's convolutions, by cuDNN.
+/// One device's convolutions: by cuDNN, but for depthwise ones, and for halves for which it has no
+/// engine on tensor cores.
 class Conv {
  public:
-  Conv();
+  explicit Conv(Matmul& matmul);
   ~Conv();
 
   void operator()(Context& context, const ConvArgs& args, ConvResult result);
 
  private:
   class Planner;
+  Matmul& matmul_;
   std::unique_ptr<Planner> planner_;  // made by the first convolution
 };
+
+/// For halves.
+void conv_by_products(Context& context, Matmul& matmul, const ConvArgs& args, ConvResult result);
 
 }  // namespace encore::internal::gpu

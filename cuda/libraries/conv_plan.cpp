@@ -124,17 +124,20 @@ std::vector<CudnnDescriptor> candidates(const CudnnDescriptor& graph, cudnnBacke
   return configs;
 }
 
-bool is_exact_enough(const CudnnDescriptor& config, DType dtype) {
+bool is_fit(const CudnnDescriptor& config, const ConvProblem& problem) {
   const CudnnDescriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t handle = engine.get();
   config.read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &handle);
   std::array<cudnnBackendNumericalNote_t, CUDNN_NUMERICAL_NOTE_TYPE_COUNT> notes{};
   const int64_t count = engine.read(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
                                     std::ssize(notes), notes.data());
+  const bool uses_tensor_cores =
+      std::count(notes.begin(), notes.begin() + count, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) > 0;
+  // Tensor cores take f32 as TF32.
+  if (!problem.tf32 && uses_tensor_cores != is_half(problem.dtype)) return false;
   return std::none_of(notes.begin(), notes.begin() + count, [&](cudnnBackendNumericalNote_t note) {
-    // Tensor cores take f32 as TF32. Transforms spread a rounding error, or a NaN, over frames.
-    return (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && dtype == DType::f32) ||
-           note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
+    // Transforms spread a rounding error, or a NaN, over frames.
+    return note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
            note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
            note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
            note == CUDNN_NUMERICAL_NOTE_FFT || note == CUDNN_NUMERICAL_NOTE_WINOGRAD;
@@ -143,12 +146,12 @@ bool is_exact_enough(const CudnnDescriptor& config, DType dtype) {
 
 }  // namespace
 
-ConvPlan plan_conv(const ConvProblem& problem, const NameDevice& name_device) {
+std::optional<ConvPlan> plan_conv(const ConvProblem& problem, const NameDevice& name_device) {
   std::vector<CudnnDescriptor> parts = graph_of(problem, name_device);
   // Mode A has nothing for some grouped or poorly aligned convolutions.
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (CudnnDescriptor& config : candidates(parts.back(), mode, name_device)) {
-      if (!is_exact_enough(config, problem.dtype)) continue;
+      if (!is_fit(config, problem)) continue;
       CudnnDescriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
       plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config);
       name_device(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, plan);
@@ -157,9 +160,10 @@ ConvPlan plan_conv(const ConvProblem& problem, const NameDevice& name_device) {
       plan.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &bytes);
       if (bytes > max_conv_workspace) continue;
       parts.push_back(std::move(config));
-      return {std::move(parts), std::move(plan), bytes};
+      return ConvPlan{std::move(parts), std::move(plan), bytes};
     }
   }
+  if (is_half(problem.dtype)) return std::nullopt;
   fail("conv: cuDNN has no deterministic plan within ", max_conv_workspace >> 20,
        " MiB of working space for ", problem.dtype, " input ",
        Shape{problem.batch, problem.time.size, problem.width.size, problem.in_channels},

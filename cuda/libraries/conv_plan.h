@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include <encore/cuda/libraries/conv.h>
@@ -35,7 +36,9 @@ struct ConvProblem {
   ConvAxis time, width;
   /// Of all three operands, in bytes.
   int64_t alignment;
+  bool tf32 = false;
 
+  bool is_depthwise() const { return groups == in_channels && groups == out_channels; }
   auto operator<=>(const ConvProblem& other) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
@@ -55,7 +58,8 @@ struct ConvPlan {
 using NameDevice = std::function<void(cudnnBackendDescriptorType_t, const CudnnDescriptor&)>;
 
 /// The first engine in cuDNN's order that is deterministic, keeps the operands' precision, sums in
-/// float and needs at most `max_conv_workspace`. Throws if there is none.
-ConvPlan plan_conv(const ConvProblem& problem, const NameDevice& name_device);
+/// float and needs at most `max_conv_workspace`. For halves it must use tensor cores, and
+/// there may be none. For f32 that is an error.
+std::optional<ConvPlan> plan_conv(const ConvProblem& problem, const NameDevice& name_device);
 
 }  // namespace encore::internal::gpu

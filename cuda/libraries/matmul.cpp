@@ -105,7 +105,7 @@ Matrix matrix_of(const View& view) {
 struct Problem {
   int64_t batch;
   Matrix a, b, out;  // in cuBLAS's order
-  bool adds_bias;
+  bool adds_bias, tf32;
 
   auto operator<=>(const Problem& other) const = default;  // NOLINT(modernize-use-nullptr)
 };
@@ -122,7 +122,8 @@ Layout layout_of(const Problem& problem, const Matrix& matrix) {
 
 Operation operation_of(const Problem& problem, const void* bias) {
   Operation operation(cublas().cublasLtMatmulDescCreate, cublas().cublasLtMatmulDescDestroy,
-                      cublas().cublasLtMatmulDescSetAttribute, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+                      cublas().cublasLtMatmulDescSetAttribute,
+                      problem.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F);
   const auto form = [](const Matrix& x) { return x.transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
   operation.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSA, form(problem.a));
   operation.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, form(problem.b));
@@ -172,8 +173,12 @@ class Matmul::Planner {
   Planner() { check(cublas().cublasLtCreate(&handle_)); }
 
   void multiply(Context& context, const MatmulArgs& args) {
-    Problem problem{args.out.shape[0], matrix_of(args.b), matrix_of(args.a), matrix_of(args.out),
-                    false};
+    Problem problem{args.out.shape[0],
+                    matrix_of(args.b),
+                    matrix_of(args.a),
+                    matrix_of(args.out),
+                    false,
+                    context.allows_tf32() && args.a.dtype == DType::f32};
     if (args.bias && alignment_of(args.bias.data) == full_alignment) {
       problem.adds_bias = true;
       if (const Plan& plan = plan_for(context, problem, args.bias.data); plan.found) {
@@ -231,7 +236,7 @@ void Matmul::operator()(Context& context, const MatmulArgs& args) {
   const View out = dense_view(args.out.data, args.out.dtype, args.out.shape);
   for (int64_t first = 0; first < args.out.shape[0]; first += max_batch) {
     const int64_t count = std::min(max_batch, args.out.shape[0] - first);
-    context.begin_call();  // the slices share one workspace
+    const Context::Loan loan(context);  // the slices share one workspace
     planner_->multiply(
         context, {batch_slice(args.a, first, count), batch_slice(args.b, first, count), args.bias,
                   batch_slice(out, first, count), args.accumulate});

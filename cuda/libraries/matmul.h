@@ -7,7 +7,7 @@
 
 namespace encore::internal::gpu {
 
-/// One device's matrix products, by cuBLASLt. Sums are in float, and f32 never drops to TF32.
+/// One device's matrix products, by cuBLASLt. Sums are in float.
 class Matmul {
  public:
   Matmul();

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <map>
 #include <unordered_set>
+#include <vector>
 
-#include <encore/core/internal/map.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/nn/train/gradients.h>
 #include <encore/nn/train/internal/norm_meter.h>
@@ -29,7 +29,8 @@ double grad_norm(const Tensors& parameters) {
     by_device[&internal::backend_of(parameter)].push_back(parameter);
   }
   double total = 0;
-  for (const auto& [backend, some] : by_device) total += internal::NormMeter(some).sum_of_squares();
+  for (const auto& [backend, some] : by_device)
+    total += internal::NormMeter(some).read().sum_of_squares;
   return std::sqrt(total);
 }
 
@@ -42,11 +43,14 @@ double clip_grad_norm(const Tensors& parameters, double limit) {
 
 void scale_grads(const Tensors& parameters, double factor) {
   if (factor == 1) return;
+  std::map<internal::Backend*, std::vector<internal::View>> by_device;
   for (const Tensor& parameter : with_gradients(parameters)) {
     const Tensor grad = parameter.grad();
+    if (grad.numel() == 0) continue;
     grad.data().storage->mark_written();
-    internal::map_into(grad, internal::Formula::multiply, {grad, factor});
+    by_device[&internal::backend_of(grad)].push_back(internal::view_of(grad, {grad.numel()}));
   }
+  for (const auto& [backend, grads] : by_device) backend->scale({grads, factor});
 }
 
 }  // namespace encore::nn

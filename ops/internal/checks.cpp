@@ -1,3 +1,4 @@
+#include <encore/core/internal/host_copy.h>
 #include <encore/core/internal/map.h>
 #include <encore/ops/internal/checks.h>
 
@@ -43,7 +44,7 @@ Tensor checked_indices(std::string_view op, const Tensor& indices, int64_t count
   }
   const Tensor wide = dense(indices, DType::i64);
   if (wide.device() != meta()) {
-    for (const int64_t index : wide.to_vector<int64_t>()) {
+    for (const int64_t index : indices_of(wide)) {
       if ((index >= 0 && index < count) || (index < 0 && index == exempt)) continue;
       fail(op, ": index ", index, " is out of range: it must be from 0 to ", count - 1);
     }

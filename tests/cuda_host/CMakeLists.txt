@@ -7,9 +7,9 @@ add_library(encore_cuda_host_headers INTERFACE)
 target_include_directories(encore_cuda_host_headers SYSTEM INTERFACE ${ENCORE_CUDA_INCLUDES})
 
 cmake_path(SET cuda NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../../cuda)
-file(GLOB kernels CONFIGURE_DEPENDS ${cuda}/kernels/*.cu)
+file(GLOB kernels CONFIGURE_DEPENDS ${cuda}/kernels/*.cu ../cuda/*.cu)
 file(GLOB sources CONFIGURE_DEPENDS ${cuda}/*.cpp ${cuda}/libraries/*.cpp *.cpp)
-list(FILTER sources EXCLUDE REGEX "(/absent|/shared_library|_test)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "(/absent|/shared_library|/libraries/nvtx|_test)\\.cpp$")
 set_source_files_properties(${kernels} PROPERTIES
   LANGUAGE CXX COMPILE_OPTIONS "-include;${ENCORE_INCLUDE}/encore/tests/cuda_host/platform.h")
 

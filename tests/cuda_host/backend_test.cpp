@@ -35,9 +35,9 @@ TEST_CASE("cuda back end: a failing cudaMalloc is OutOfMemory, and leaves no err
   CHECK_THROWS_AS(empty({too_many}, DType::u8, cuda()), OutOfMemory);
   CHECK(sum_of_copies(1, cuda()) == 10000);
 
-  gpu::Context context(0, cuda().backend().allocator());
-  CHECK_THROWS_AS(context.scratch<char>(too_many), OutOfMemory);
-  CHECK(context.scratch_bytes() == 0);
+  static auto* const context = new gpu::Context(0, cuda().backend().allocator());
+  CHECK_THROWS_AS(context->scratch<char>(too_many), OutOfMemory);
+  CHECK(context->scratch_bytes() == gpu::Context::shelves * gpu::Context::shelf_bytes);
   CHECK(sum_of_copies(2, cuda()) == 20000);
 }
 

@@ -80,6 +80,7 @@ struct Product {
         d(layouts[3].elements()) {}
 
   bool adds_bias() const { return operation.epilogue == CUBLASLT_EPILOGUE_BIAS; }
+  bool uses_tf32() const { return operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32; }
   Elements bias() const { return {d.dtype, {1, 1, d.sizes[2], 1}, {0, 0, 1, 1}}; }
 
   cublasStatus_t validate() const {
@@ -96,7 +97,8 @@ struct Product {
     const bool types_agree =
         a.dtype == b.dtype && c.dtype == d.dtype && (d.dtype == a.dtype || d.dtype == DType::f32);
     const bool sums_floats =
-        operation.compute == CUBLAS_COMPUTE_32F && operation.scale == CUDA_R_32F;
+        (operation.compute == CUBLAS_COMPUTE_32F || (uses_tf32() && a.dtype == DType::f32)) &&
+        operation.scale == CUDA_R_32F;
     const bool known_epilogue = adds_bias() || operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT;
     return types_agree && sums_floats && known_epilogue ? success : unsupported;
   }
@@ -248,6 +250,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
       (workspaceSizeInBytes > 0 && !space.fits(workspace, 256))) {
     return invalid;
   }
+  if (p.uses_tf32()) count_tf32_product();
   const float scale = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta);
   const auto work = [=] {
     std::fill_n(static_cast<char*>(workspace), algorithm.workspace, -1);

@@ -88,8 +88,9 @@ void execute(cudaStream_t stream, const Descriptor& plan, const Descriptor& pack
   require(plan.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, "that is not a plan");
   const Convolution& conv = plan.convolution;
   const auto note = plan.engine.note;
-  require(!note || (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && is_half(conv.operands[0].dtype)),
+  require(!note || note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE,
           "this engine would be inexact or not repeatable", CUDNN_STATUS_EXECUTION_FAILED);
+  if (note && !is_half(conv.operands[0].dtype)) count_tf32_product();
 
   const auto& ids = pack.values(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, 3);
   const auto& pointers = pack.values(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, 3);

@@ -72,12 +72,13 @@ void finalize_operation(Descriptor& operation, Convolution::Operand result,
                     "only an alpha of 1 and a beta of 0 are served");
 }
 
-/// As in the real library, the first choices are ones that the back end must pass over, and mode A
-/// has nothing for some grouped convolutions.
+/// As in the real library, the first choices are ones that the back end must pass over, and some
+/// grouped convolutions get nothing from mode A, and no tensor cores.
 std::vector<Engine> engines_for(const Convolution& conv, int64_t mode) {
   const Elements& x = conv.operands[Convolution::x];
   const bool grouped = x.sizes[3] != conv.operands[Convolution::weight].sizes[3];
   if (mode == CUDNN_HEUR_MODE_A && grouped) return {};
+  if (grouped) return {{CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC}, {std::nullopt, 512}};
   return {{CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC},
           {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS},
           {std::nullopt, 0, false},

@@ -67,6 +67,73 @@ TEST_CASE("host-built device: a missing barrier shows") {
   CHECK_ERROR(output_of(shift_kernel<true>), "ENCORE_THREAD_ORDER must be");
 }
 
+/// Each thread copies 16 bytes of zeros, and reads its neighbour's.
+template <bool Finishes, bool Waits>
+void copy_kernel(float* out) {
+  ENCORE_SHARED(float4[threads], values);
+  start_copy<16>(&values[thread_index()], out, false);
+  if (Finishes) finish_copies();
+  if (Waits) __syncwarp();
+  global(out + thread_index()) = values[thread_index() ^ 1].x;
+  finish_copies();
+}
+
+TEST_CASE("host-built device: a copy to shared memory that nothing waited for shows") {
+  CHECK(output_of(copy_kernel<true, true>) == std::vector<float>(threads, 0));
+  CHECK(has_nan(output_of(copy_kernel<false, true>)));
+  CHECK(has_nan(output_of(copy_kernel<true, false>)));
+  const auto never_finishes = [](float* out) {
+    ENCORE_SHARED(float[threads], values);
+    start_copy<4>(&values[thread_index()], out, true);
+  };
+  CHECK_ERROR(output_of(never_finishes), "ends before its copies");
+}
+
+TEST_CASE("host-built device: a warp's instructions refuse an overrun and a split warp") {
+  const auto overruns = [](float*) {
+    ENCORE_SHARED(uint4[warp_size], rows);
+    load_matrices<false>(reinterpret_cast<uint16_t*>(rows + lane_index() + 1));
+  };
+  const auto splits = [](float*) {
+    if (lane_index() < 16) __syncwarp();
+    if (lane_index() >= 16) __shfl_xor_sync(0xFFFFFFFFU, 1, 1);
+  };
+  CHECK_ERROR(output_of(overruns), "outside shared memory");
+  CHECK_ERROR(output_of(splits), "different instructions");
+}
+
+/// Lanes lie `Step` floats apart, in shared memory and, as far as it goes, in global memory.
+template <int Step>
+void strided_kernel(float* out) {
+  ENCORE_SHARED(float[threads * Step], values);
+  shared(&values[thread_index() * Step]) = global(out + lane_index() * Step % threads);
+}
+
+TEST_CASE("host-built device: scattered accesses and bank conflicts are counted") {
+  const auto traffic_of = [](void (*kernel)(float*)) {
+    cuda_host::start_counting_traffic();
+    output_of(kernel);
+    const cuda_host::Traffic x = cuda_host::stop_counting_traffic();
+    return std::array{x.bytes, x.wide_bytes, x.sectors, x.least_sectors, x.passes, x.least_passes};
+  };
+  using Counts = std::array<int64_t, 6>;
+  CHECK(traffic_of(strided_kernel<1>) == Counts{256, 0, 8, 8, 2, 2});
+  CHECK(traffic_of(strided_kernel<2>) == Counts{256, 0, 16, 8, 4, 2});
+  CHECK(traffic_of(strided_kernel<32>) == Counts{16, 0, 4, 2, 64, 2});
+}
+
+TEST_CASE("host-built device: a missing wait for the copies' stream shows") {
+  const auto arrives = [](float value) {
+    const std::vector<float> values(Staging::least_side_copy / sizeof(float), value);
+    return tensor(values, cuda()).to_vector() == values;
+  };
+  CHECK(arrives(1));
+  cuda_host::forgets_stream_waits = true;
+  CHECK(!arrives(2));
+  cuda_host::forgets_stream_waits = false;
+  CHECK(arrives(3));
+}
+
 TEST_CASE("host-built device: divergent barriers and shuffles fail, and it recovers") {
   const auto skips_barrier = [](float*) {
     if (thread_index() != 5) __syncthreads();
@@ -106,11 +173,13 @@ TEST_CASE("host-built device: launches that a GPU refuses are refused") {
   cudaStream_t stream = context().stream();
   CHECK_ERROR(launch(context(), "idle", idle, {0, 32}), "idle failed: invalid configuration");
   CHECK_ERROR(launch(context(), "idle", idle, {1, 1025}), "invalid configuration");
-  CHECK(enqueue(idle, {1, 65536, 1}, 1, stream) == cudaErrorInvalidConfiguration);
-  CHECK(enqueue(idle, 1, {1, 1, 65}, stream) == cudaErrorInvalidConfiguration);
-  CHECK(enqueue(idle, 1, 1024, stream) == cudaSuccess);
+  CHECK(enqueue(idle, {1, 65536, 1}, 1, 0, stream) == cudaErrorInvalidConfiguration);
+  CHECK(enqueue(idle, 1, {1, 1, 65}, 0, stream) == cudaErrorInvalidConfiguration);
+  CHECK(enqueue(idle, 1, 1024, 0, stream) == cudaSuccess);
+  CHECK(enqueue(idle, 1, 1, 49 << 10, stream) == cudaErrorInvalidValue);
+  CHECK_ERROR(launch(context(), "idle", idle, {1, 32, 228 << 10}), "invalid argument");
   const CurrentDevice other(1);
-  CHECK(enqueue(idle, 1, 1, stream) == cudaErrorInvalidResourceHandle);
+  CHECK(enqueue(idle, 1, 1, 0, stream) == cudaErrorInvalidResourceHandle);
 }
 
 TEST_CASE("host-built device: work waits in its stream") {

@@ -4,6 +4,7 @@
 #include <new>
 
 #include <encore/tests/cuda_host/fiber.h>
+#include <encore/tests/cuda_host/races.h>
 
 namespace encore::cuda_host {
 namespace {
@@ -26,6 +27,9 @@ Fiber::Fiber(void (*entry)()) : entry_(entry), stack_bytes_(mapping_bytes - guar
   const size_t stagger = made++ % 64 * 320;
   context_ =
       context::make_fcontext(mapping_ + mapping_bytes - stagger, stack_bytes_ - stagger, start);
+#ifdef __SANITIZE_THREAD__
+  sanitizer_fiber_ = __tsan_create_fiber(0);
+#endif
 }
 
 Fiber::~Fiber() {
@@ -39,10 +43,18 @@ void Fiber::switch_to(Fiber& next) {
 #ifdef __SANITIZE_ADDRESS__
   __sanitizer_start_switch_fiber(&sanitizer_state_, next.stack_, next.stack_bytes_);
 #endif
-  arrive(context::jump_fcontext(next.context_, &message));
+  const context::fcontext_t target = next.context_;
+#ifdef __SANITIZE_THREAD__
+  sanitizer_fiber_ = __tsan_get_current_fiber();
+  __tsan_switch_to_fiber(next.sanitizer_fiber_, __tsan_switch_to_fiber_no_sync);
+#endif
+  arrive(context::jump_fcontext(target, &message));
 }
 
-void Fiber::start(context::transfer_t transfer) { arrive(transfer).entry_(); }
+void Fiber::start(context::transfer_t transfer) {
+  races::look_away();
+  arrive(transfer).entry_();
+}
 
 Fiber& Fiber::arrive(context::transfer_t transfer) {
   const auto [from, to] = *static_cast<Switch*>(transfer.data);

@@ -6,7 +6,7 @@
 
 namespace encore::cuda_host {
 
-/// A stack that execution can leave and come back to. It tells AddressSanitizer of each switch.
+/// A stack that execution can leave and come back to. It tells the sanitizers of each switch.
 ///
 /// This uses the layer under `boost::context::fiber`, which lets fibers switch straight to each
 /// other and be abandoned without unwinding.
@@ -14,7 +14,7 @@ class Fiber {
  public:
   /// Stands for the stack of whichever thread switches away from it.
   Fiber() = default;
-  /// Runs `entry`, which must never return, at the first switch to it.
+  /// Runs `entry`, which must never return, at the first switch to it. It starts unwatched.
   explicit Fiber(void (*entry)());
   ~Fiber();
   Fiber(const Fiber&) = delete;
@@ -37,6 +37,9 @@ class Fiber {
   size_t stack_bytes_ = 0;
 #ifdef __SANITIZE_ADDRESS__
   void* sanitizer_state_ = nullptr;
+#endif
+#ifdef __SANITIZE_THREAD__
+  void* sanitizer_fiber_ = nullptr;
 #endif
 };
 

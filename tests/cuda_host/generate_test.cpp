@@ -8,25 +8,6 @@ namespace {
 
 using namespace internal;
 
-TEST_CASE("cuda kernels: attention over a cache, in one tile and in several") {
-  for (const Shape& sizes : {Shape{3, 7}, {64, 300}, {256, 5}}) {
-    const int64_t size = sizes[0], keys = sizes[1];
-    for (const DType dtype : {DType::f32, DType::bf16}) {
-      check_against_cpu(dtype, [&](Trial& on) {
-        const Shape rows{3, 2, size}, cache{2, 2, keys + 2, size};
-        const View q = on.input(rows, dtype), k = on.input(cache, dtype),
-                   v = on.input(cache, dtype);
-        View slots = on.input(on.integers(3 * keys, 0, 1), {3, keys}, DType::i64);
-        const View bias = on.strided_input({2, keys}, {keys + 3, 1}, DType::f32);
-        on->cached_attention({q, on.output(rows, dtype), k, v, slots, {}, bias, 0.1});
-        slots.strides = {1, 0};
-        const View lengths = on.input(std::vector<int64_t>{keys - 1, 0, 1}, {3}, DType::i64);
-        on->cached_attention({q, on.output(rows, dtype), k, v, slots, lengths, {}, 0.1});
-      });
-    }
-  }
-}
-
 TEST_CASE("cuda kernels: choosing among ties, bans and NaN") {
   for (const int64_t n : {3, 700}) {
     check_against_cpu(DType::f32, [&](Trial& on) {

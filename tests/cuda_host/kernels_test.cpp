@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include <encore/tests/cuda_host/parity.h>
 
 namespace encore::test {
@@ -26,6 +28,10 @@ TEST_CASE("cuda kernels: map on packs, on their tail, and on strides") {
         const View b = on.strided_input(rows, {0, 1}, f32);
         sum_of_products(a, b, on.strided_input(rows, {1, 0}, dtype));
       }
+      const Shape slabs{3, 5, 16};
+      const View cropped = on.strided_input(slabs, {200, 24, 1}, dtype),
+                 repeated = on.strided_input(slabs, {0, 16, 1}, f32);
+      sum_of_products(cropped, repeated, on.strided_input(slabs, {5, 1, 0}, DType::boolean));
       const View a = on.strided_input(cube, {1, 35, 5}, dtype), b = on.input(cube, DType::i32);
       sum_of_products(a, b, on.strided_input(cube, {0, 2, 0}, DType::boolean));
     });
@@ -34,8 +40,13 @@ TEST_CASE("cuda kernels: map on packs, on their tail, and on strides") {
 
 TEST_CASE("cuda kernels: reductions in one pass and in two") {
   using Kind = ReduceArgs::Kind;
-  for (const Shape& shape :
-       {Shape{1, 20000, 1}, {2, 700, 45}, {300, 9, 1}, {3, 50, 3}, {5, 1, 70}}) {
+  for (const Shape& shape : {Shape{1, 20000, 1},
+                             {2, 700, 45},
+                             {300, 9, 1},
+                             {3, 50, 3},
+                             {5, 1, 70},
+                             {2, 150, 264},
+                             {1, 9, 64}}) {
     for (const DType dtype : {f32, DType::bf16, DType::i32}) {
       check_against_cpu(dtype, [&](Trial& on) {
         // Few distinct values, so that extremes tie.
@@ -91,7 +102,7 @@ TEST_CASE("cuda kernels: random values and dropout") {
 }
 
 TEST_CASE("cuda kernels: softmax and cross-entropy on rows of several warps") {
-  const Shape shape{4, 700};
+  const Shape shape{4, 701};
   for (const DType dtype : float_dtypes) {
     check_against_cpu(dtype, [&](Trial& on) {
       std::vector<float> values = on.noise(shape.numel(), 3);
@@ -131,9 +142,14 @@ TEST_CASE("cuda kernels: norms whose sums span blocks") {
         on->layer_norm(args);
         on->layer_norm_grad(args);
       }
+      for (const Shape& shape : {Shape{9, 45}, {9, 4104}}) {
+        const NormArgs args = norm_args(on, shape, dtype);
+        on->layer_norm(args);
+        on->layer_norm_grad(args);
+      }
       const Lengths lengths{400, 0, 123};
-      for (const int64_t groups : {1, 3, 12}) {
-        NormArgs args = norm_args(on, {3, 400, 12}, dtype);
+      for (const int64_t groups : {1, 3, 12, 16}) {
+        NormArgs args = norm_args(on, {3, 400, groups == 16 ? 16 : 12}, dtype);
         args.groups = groups;
         args.lengths = lengths;
         on->group_norm(args);
@@ -156,11 +172,11 @@ TEST_CASE("cuda kernels: more rows than a launch has blocks") {
   });
 }
 
-TEST_CASE("cuda kernels: AdamW over more parameters than a launch takes") {
+TEST_CASE("cuda kernels: AdamW over many parameters") {
   check_against_cpu(f32, [](Trial& on) {
     std::vector<AdamWArgs::Entry> entries;
     for (int64_t i = 0; i < 50; ++i) {
-      const Shape shape{i % 20 == 3 ? 5000 : i + 1};
+      const Shape shape{i % 20 == 3 ? 20001 : i + 1};
       const std::vector<float> squares(shape[0], 0.25F);
       entries.push_back({on.updated(on.input(shape, f32)), on.input(shape, f32),
                          on.updated(on.input(shape, f32)),
@@ -169,6 +185,31 @@ TEST_CASE("cuda kernels: AdamW over more parameters than a launch takes") {
     }
     on->adamw({entries, 0.9, 0.99, 1e-8});
   });
+}
+
+TEST_CASE("cuda kernels: the squares and the scaling of many gradients") {
+  for (const DType dtype : float_dtypes) {
+    for (const Device device : {cpu(), cuda()}) {
+      for (const int64_t count : {1, 3, 50}) {
+        Trial on(device);
+        std::vector<View> parts;
+        double expected = 0;
+        for (const int64_t size : {1, 20001, 8, 700}) {
+          const std::vector<int64_t> values = on.integers(size, -3, 3);
+          for (const int64_t value : values) expected += static_cast<double>(4 * value * value);
+          parts.push_back(on.input(values, {size}, size == 8 ? f32 : dtype));
+        }
+        on->scale({parts, -2});
+        on->sum_squares({parts, on.output({count}, f32)});
+        const std::vector<double> sums = on.results()[0].to_vector<double>();
+        CHECK(std::accumulate(sums.begin(), sums.end(), 0.0) == expected);
+      }
+    }
+    check_against_cpu(dtype, [&](Trial& on) {
+      const View unaligned = on.updated(on.strided_input({9000}, {1}, dtype, 1));
+      on->scale({std::array{unaligned, on.updated(on.input({77}, dtype))}, 0.3});
+    });
+  }
 }
 
 TEST_CASE("cuda kernels: products in each layout, with each way to add a bias") {
@@ -195,10 +236,13 @@ TEST_CASE("cuda kernels: products in each layout, with each way to add a bias") 
 }
 
 TEST_CASE("cuda kernels: a product added to what is there") {
-  check_against_cpu(f32, [](Trial& on) {
-    const View a = on.input({2, 5, 9}, f32), b = on.input({2, 9, 16}, f32);
-    on->matmul({a, b, {}, on.updated(on.input({2, 5, 16}, f32)), true});
-  });
+  for (const DType dtype : float_dtypes) {
+    Trial on(cuda());
+    const View a = on.input(std::vector<float>{1, 2, 3, 4}, {1, 2, 2}, dtype);
+    const View out = on.updated(on.input(std::vector<float>{0.5, 1000, 0, -1}, {1, 2, 2}, f32));
+    on->matmul({a, a, {}, out, true});
+    CHECK(on.results()[0].to_vector() == std::vector<float>{7.5, 1010, 15, 21});
+  }
 }
 
 struct ConvCase {
@@ -246,116 +290,13 @@ TEST_CASE("cuda kernels: convolutions over time and width") {
   check_conv({{2, 7, 1, 4}, {6, 4, 3, 3}, {2, 5, 1, 6}, {}, {1, 2, 2}});
 }
 
-struct AttentionCase {
-  int64_t queries, keys, size;
-  bool causal;
-  /// Which of the bias's dimensions are broadcast.
-  std::array<bool, 4> shared;
-};
-
-/// Some of the tables' rows are read at several distances, and some at none.
-std::vector<int64_t> position_rows(const AttentionCase& c) {
-  std::vector<int64_t> rows;
-  for (int64_t d = 0; d < c.queries + c.keys - 1; ++d)
-    rows.push_back(std::clamp<int64_t>(d < 50 ? d : 50 + d / 3, 3, 90));
-  if (c.causal) std::ranges::reverse(rows);
-  return rows;
-}
-
-void add_positions(Trial& on, AttentionArgs& args) {
-  const Shape q = args.q.shape, positions{92, q[2], q[3]},
-              distances{q[2], q[1] + args.k.shape[1] - 1};
-  const DType dtype = args.q.dtype;
-  args.q_for_positions = on.strided_input(q, {q[3], q[0] * q[2] * q[3], q[0] * q[3], 1}, dtype);
-  args.position_k = on.input(positions, dtype);
-  args.dq_for_positions = on.output(q, dtype);
-  args.dposition_k = on.updated(on.input(positions, f32));
-  args.position_q = on.input(positions, dtype);
-  args.dposition_q = on.updated(on.input(positions, f32));
-  args.position_bias = on.input(distances, f32);
-  args.dposition_bias = on.updated(on.input(distances, f32));
-}
-
-void run_attention(Trial& on, const AttentionCase& c, DType dtype, bool with_positions) {
-  const Shape q{3, c.queries, 2, c.size}, k{3, c.keys, 2, c.size}, scores{3, 2, c.queries, c.keys};
-  const Lengths lengths{c.keys, 0, c.keys / 2};
-  const auto with_nan_padding = [&] {
-    std::vector<float> values = on.noise(k.numel());
-    std::fill_n(values.begin() + k.product(1, 4), k.product(1, 4), NAN);
-    std::fill_n(values.rbegin(), (c.keys - lengths[2]) * k.product(2, 4), NAN);
-    return on.input(values, k, dtype);
-  };
-  Shape stored = scores;
-  for (int dim = 0; dim < 4; ++dim) stored[dim] = c.shared.at(dim) ? 1 : scores[dim];
-  Shape strides = dense_strides(stored);
-  for (int dim = 0; dim < 4; ++dim) strides[dim] = c.shared.at(dim) ? 0 : strides[dim];
-
-  AttentionArgs args{
-      on.strided_input(q, {c.queries * c.size * 2, c.size, c.queries * c.size, 1}, dtype),
-      with_nan_padding(),
-      with_nan_padding(),
-      on.strided_input(scores, strides, f32),
-      on.output(q, dtype),
-      on.output({3, 2, c.queries}, f32),
-      on.input(q, dtype),
-      on.output(q, dtype),
-      on.output(k, dtype),
-      on.output(k, dtype),
-      on.updated(on.strided_input(scores, strides, f32)),
-      lengths,
-      c.causal,
-      1 / std::sqrt(static_cast<double>(c.size)),
-      {{1, 2}, 10000, 1.25}};
-  const std::vector<int64_t> rows = position_rows(c);
-  if (with_positions) {
-    args.position_rows = rows;
-    add_positions(on, args);
+TEST_CASE("cuda kernels: depthwise convolutions, and grouped ones of whole packs") {
+  for (const int64_t channels : {16, 5}) {
+    check_conv({{3, 40, 1, channels}, {channels, 1, 7, 1}, {3, 40, 1, channels}, {1, 3, 1}, {}});
+    check_conv(
+        {{2, 20, 9, channels}, {channels, 1, 3, 2}, {2, 5, 4, channels}, {2, 5, 2}, {3, 1, 1}});
   }
-  on->attention(args);
-  on->attention_grad(args);
-}
-
-TEST_CASE("cuda kernels: attention over several tiles and slices") {
-  for (const AttentionCase& c : {AttentionCase{70, 75, 10, false, {true, false, false, false}},
-                                 {70, 40, 7, true, {false, true, true, false}},
-                                 {33, 70, 70, true, {false, false, false, false}},
-                                 {1, 35, max_head_size, false, {true, true, false, true}}}) {
-    for (const DType dtype : {f32, DType::bf16}) {
-      check_against_cpu(dtype, [&](Trial& on) { run_attention(on, c, dtype, false); });
-    }
-  }
-}
-
-TEST_CASE("cuda kernels: attention with positions over several tiles and slices") {
-  for (const AttentionCase& c : {AttentionCase{70, 75, 10, false, {true, false, false, false}},
-                                 {70, 40, 7, true, {false, true, true, false}},
-                                 {33, 70, 70, true, {false, false, false, false}},
-                                 {64, 64, 44, false, {true, true, true, false}},
-                                 {40, 2, 5, false, {false, false, false, false}},
-                                 {1, 35, max_head_size, false, {true, true, false, false}}}) {
-    for (const DType dtype : {f32, DType::bf16}) {
-      check_against_cpu(dtype, [&](Trial& on) { run_attention(on, c, dtype, true); });
-    }
-  }
-}
-
-TEST_CASE("cuda kernels: the positions' gradients alone, with several rows to a block") {
-  check_against_cpu(f32, [](Trial& on) {
-    const Shape shape{70, 5, 8, 3};
-    const std::vector<int64_t> lengths = on.integers(shape[0], 0, shape[1]);
-    AttentionArgs args{.q = on.input(shape, f32),
-                       .k = on.input(shape, f32),
-                       .v = on.input(shape, f32),
-                       .out = on.output(shape, f32),
-                       .logsumexp = on.output({shape[0], shape[2], shape[1]}, f32),
-                       .dout = on.input(shape, f32),
-                       .key_lengths = lengths,
-                       .scale = 0.5,
-                       .dropout = {{}, 0, 1}};
-    add_positions(on, args);
-    on->attention(args);
-    on->attention_grad(args);
-  });
+  check_conv({{2, 20, 1, 32}, {16, 16, 6, 1}, {2, 20, 1, 16}, {1, 3, 1}, {}});
 }
 
 TEST_CASE("cuda kernels: CTC with states across several warps") {

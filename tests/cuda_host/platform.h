@@ -10,9 +10,12 @@
 #include <cstdint>
 #include <type_traits>
 
+#include <encore/core/dtype.h>
+#include <encore/tests/cuda_host/instructions.h>
 #include <encore/tests/cuda_host/memory.h>
 #include <encore/tests/cuda_host/runtime.h>
 #include <encore/tests/cuda_host/scheduler.h>
+#include <encore/tests/cuda_host/traffic.h>
 
 // Not `static`: each block gets a poisoned allocation of the exact size, which sanitizers can
 // guard.
@@ -21,37 +24,85 @@
   auto& name = *static_cast<std::type_identity_t<Type>*>( \
       ::encore::cuda_host::shared_memory(&name##_declaration, sizeof(Type)))
 #define ENCORE_UNROLL
+#define ENCORE_NO_UNROLL
+#define ENCORE_INLINE inline
+#undef __launch_bounds__
+#define __launch_bounds__( \
+    ...)  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
 
 using encore::cuda_host::blockDim, encore::cuda_host::blockIdx, encore::cuda_host::gridDim,
     encore::cuda_host::threadIdx;
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 inline void __syncthreads(int line = __builtin_LINE()) { encore::cuda_host::block_barrier(line); }
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+inline void __syncwarp() { encore::cuda_host::warp_barrier(); }
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 inline float __shfl_xor_sync(unsigned mask, float value, int distance) {
-  const auto bits = std::bit_cast<uint32_t>(value);
-  return std::bit_cast<float>(encore::cuda_host::shuffle_xor(mask, bits, distance));
+  return encore::cuda_host::shuffle_xor(mask, value, distance);
 }
 
 namespace encore::internal::gpu {
 
+using cuda_host::dynamic_shared, cuda_host::finish_copies;
 using std::exp, std::fmax, std::log;
 
 template <class T>
-T& global(T* pointer) {
+T& global(T* pointer, int line = __builtin_LINE()) {
   if (!cuda_host::is_device_address(pointer)) cuda_host::fault("a kernel touched host memory");
   if (reinterpret_cast<uintptr_t>(pointer) % alignof(T) != 0)
     cuda_host::fault("misaligned address");
+  cuda_host::note_access(cuda_host::Space::global, line, pointer, sizeof(T));
   return *pointer;
 }
 
+template <class T>
+T& shared(T* pointer, int line = __builtin_LINE()) {
+  if (reinterpret_cast<uintptr_t>(pointer) % alignof(T) != 0)
+    cuda_host::fault("misaligned address");
+  cuda_host::note_access(cuda_host::Space::shared, line, pointer, sizeof(T));
+  return *pointer;
+}
+
+inline float shared_or_zero(bool exists, const float* pointer, int line = __builtin_LINE()) {
+  cuda_host::note_access(cuda_host::Space::shared, line, exists ? pointer : nullptr, sizeof(float));
+  return exists ? *pointer : 0;
+}
+
+inline void set_shared_if(bool exists, float* pointer, float value, int line = __builtin_LINE()) {
+  cuda_host::note_access(cuda_host::Space::shared, line, exists ? pointer : nullptr, sizeof(float));
+  if (exists) *pointer = value;
+}
+
+template <int Bytes>
+void start_copy(void* to, const void* from, bool exists, int line = __builtin_LINE()) {
+  static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16);
+  cuda_host::start_copy(to, from, Bytes, exists, line);
+}
+
+template <bool Transposed>
+uint4 load_matrices(const uint16_t* row) {
+  return cuda_host::load_matrices(row, Transposed);
+}
+
+template <DType Half>
+void multiply_add(float* c, const uint4& a, const uint2& b) {
+  cuda_host::multiply_add(Half, c, a, b);
+}
+
+inline float quick_exp(float x) {
+  const float y = std::exp2(x * 1.442695041F);
+  return y < 0x1p-126F ? 0 : y;
+}
+
 template <class... Parameters>
-cudaError_t enqueue(void (*kernel)(Parameters...), dim3 blocks, dim3 threads, cudaStream_t stream,
-                    const std::type_identity_t<Parameters>&... arguments) {
+cudaError_t enqueue(void (*kernel)(Parameters...), dim3 blocks, dim3 threads, size_t shared_bytes,
+                    cudaStream_t stream, const std::type_identity_t<Parameters>&... arguments) {
   static_assert((std::is_trivially_copyable_v<Parameters> && ...));
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's arguments may have 4 KB");
-  cuda_host::launch(blocks, threads, stream, [=] { kernel(arguments...); });
+  cuda_host::launch(reinterpret_cast<const void*>(kernel), blocks, threads, shared_bytes, stream,
+                    [=] { kernel(arguments...); });
   return cudaGetLastError();
 }
 

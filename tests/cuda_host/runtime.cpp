@@ -4,6 +4,7 @@
 #include <cstring>
 #include <deque>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string_view>
 #include <utility>
@@ -43,6 +44,8 @@ namespace {
 
 constexpr int device_count = 2;
 constexpr size_t max_queue = 1024;
+/// A block's shared memory without asking, and at most, as on an H100.
+constexpr int usual_shared_bytes = 48 << 10, most_shared_bytes = 227 << 10;
 
 struct Runtime {
   std::mutex mutex;
@@ -52,6 +55,11 @@ struct Runtime {
   std::map<const char*, size_t> pinned;
   std::optional<size_t> capacity;
   Downloads downloads;
+  Calls calls;
+  /// What each kernel may have on each device.
+  std::map<std::pair<const void*, int>, size_t> shared_bytes;
+  /// Nothing frees them, and a leak checker must find them.
+  std::vector<std::unique_ptr<char[]>> host_allocations;
 
   void drain(CUstream_st& stream) {
     if (stream.queue.empty()) return;
@@ -84,6 +92,17 @@ bool is_current(cudaStream_t stream) {
   return stream != nullptr && stream->device == current_device;
 }
 
+void count(int64_t Calls::*kind) {
+  const std::lock_guard lock(runtime().mutex);
+  ++(runtime().calls.*kind);
+}
+
+bool may_have(const void* function, size_t shared_bytes) {
+  const std::lock_guard lock(runtime().mutex);
+  return shared_bytes <= usual_shared_bytes ||
+         shared_bytes <= runtime().shared_bytes[{function, current_device}];
+}
+
 cudaError_t finish(CUstream_st& stream) {
   runtime().drain(stream);
   if (stream.fault == nullptr) return cudaSuccess;
@@ -105,14 +124,20 @@ bool is_within(dim3 size, dim3 limit) {
 
 }  // namespace
 
-void launch(dim3 blocks, dim3 threads, cudaStream_t stream, std::function<void()> kernel) {
+void launch(const void* function, dim3 blocks, dim3 threads, size_t shared_bytes,
+            cudaStream_t stream, std::function<void()> kernel) {
   if (!is_within(blocks, {INT32_MAX, 65535, 65535}) || !is_within(threads, {1024, 1024, 64}) ||
       threads.x * threads.y * threads.z > 1024) {
     refuse(cudaErrorInvalidConfiguration);
     return;
   }
+  if (!may_have(function, shared_bytes)) {
+    refuse(cudaErrorInvalidValue);
+    return;
+  }
+  count(&Calls::launches);
   auto work = [=, kernel = std::move(kernel)] {
-    stream->fault = run_grid(blocks, threads, kernel);
+    stream->fault = run_grid(blocks, threads, shared_bytes, kernel);
   };
   if (!enqueue_work(stream, std::move(work))) refuse(cudaErrorInvalidResourceHandle);
 }
@@ -128,6 +153,23 @@ Downloads downloads() {
   const std::lock_guard lock(runtime().mutex);
   return runtime().downloads;
 }
+
+Calls calls() {
+  const std::lock_guard lock(runtime().mutex);
+  return runtime().calls;
+}
+
+Calls calls_since(const Calls& before) {
+  Calls now = calls();
+  for (const auto kind :
+       {&Calls::launches, &Calls::waits, &Calls::allocations, &Calls::frees,
+        &Calls::pageable_uploads, &Calls::pinned_uploads, &Calls::tf32_products}) {
+    now.*kind -= before.*kind;
+  }
+  return now;
+}
+
+void count_tf32_product() { count(&Calls::tf32_products); }
 
 bool is_allocated(const void* pointer, int64_t bytes) {
   const std::lock_guard lock(runtime().mutex);
@@ -193,8 +235,17 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   *prop = {};
   std::string_view("host-built test device, not a GPU").copy(prop->name, sizeof prop->name - 1);
   prop->major = 8;
+  prop->sharedMemPerBlockOptin = most_shared_bytes;
   prop->uuid.bytes[0] = static_cast<char>(device);
   prop->totalGlobalMem = memory_bytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFuncSetAttribute(const void* func, cudaFuncAttribute attr, int value) {
+  if (attr != cudaFuncAttributeMaxDynamicSharedMemorySize || value > most_shared_bytes)
+    return refuse(cudaErrorInvalidValue);
+  const std::lock_guard lock(runtime().mutex);
+  runtime().shared_bytes[{func, current_device}] = value;
   return cudaSuccess;
 }
 
@@ -207,6 +258,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* pStream, unsigned int /*flag
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   if (stream == nullptr) return refuse(cudaErrorInvalidResourceHandle);
   const std::lock_guard lock(runtime().mutex);
+  ++runtime().calls.waits;
   return finish(*stream);
 }
 
@@ -230,8 +282,25 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return cudaSuccess;
 }
 
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const std::lock_guard lock(runtime().mutex);
+  return event->stream == nullptr || event->stream->done >= event->position ? cudaSuccess
+                                                                            : cudaErrorNotReady;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  const std::lock_guard lock(runtime().mutex);
+  ++runtime().calls.waits;
+  if (event->stream == nullptr) return cudaSuccess;
+  runtime().memory.open();
+  event->stream->run_until(event->position);
+  runtime().memory.close();
+  return cudaSuccess;
+}
+
 /// The other stream runs as far as the event and no further, so a missing wait shows.
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned int /*flags*/) {
+  if (forgets_stream_waits) return cudaSuccess;
   const bool queued = enqueue_work(stream, [recorded = *event] {
     if (recorded.stream != nullptr) recorded.stream->run_until(recorded.position);
   });
@@ -240,6 +309,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 
 cudaError_t cudaDeviceSynchronize() {
   const std::lock_guard lock(runtime().mutex);
+  ++runtime().calls.waits;
   for (CUstream_st& stream : runtime().streams) {
     if (is_current(&stream) && finish(stream) != cudaSuccess) return last_error;
   }
@@ -248,6 +318,7 @@ cudaError_t cudaDeviceSynchronize() {
 
 cudaError_t cudaMalloc(void** devPtr, size_t size) {
   const std::lock_guard lock(runtime().mutex);
+  ++runtime().calls.allocations;
   const std::optional<size_t> capacity = runtime().capacity;
   if (capacity && runtime().memory.live_bytes() + size > *capacity)
     return refuse(cudaErrorMemoryAllocation);
@@ -260,10 +331,20 @@ cudaError_t cudaMalloc(void** devPtr, size_t size) {
 cudaError_t cudaFree(void* devPtr) {
   if (devPtr == nullptr) return cudaSuccess;
   const std::lock_guard lock(runtime().mutex);
+  ++runtime().calls.frees;
   for (CUstream_st& stream : runtime().streams) {
     if (is_current(&stream)) runtime().drain(stream);
   }
   return runtime().memory.release(devPtr) ? cudaSuccess : refuse(cudaErrorInvalidValue);
+}
+
+cudaError_t cudaHostAlloc(void** pHost, size_t size, unsigned int /*flags*/) {
+  const std::lock_guard lock(runtime().mutex);
+  ++runtime().calls.allocations;
+  char* memory = runtime().host_allocations.emplace_back(new char[size]).get();
+  runtime().pinned.emplace(memory, size);
+  *pHost = memory;
+  return cudaSuccess;
 }
 
 cudaError_t cudaHostRegister(void* ptr, size_t size, unsigned int /*flags*/) {
@@ -278,29 +359,27 @@ cudaError_t cudaHostUnregister(void* ptr) {
   return was_pinned ? cudaSuccess : refuse(cudaErrorInvalidValue);
 }
 
-cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* ptr) {
-  *attributes = {};
-  if (is_pinned(ptr)) attributes->type = cudaMemoryTypeHost;
-  if (is_device_address(ptr)) attributes->type = cudaMemoryTypeDevice;
-  return cudaSuccess;
-}
-
 /// An upload reads pageable memory at once. All else happens when the stream gets to it.
 cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpyKind kind,
                             cudaStream_t stream) {
-  const bool uploads = kind == cudaMemcpyHostToDevice;
-  if ((!uploads && kind != cudaMemcpyDeviceToHost) || is_device_address(uploads ? src : dst) ||
-      !is_allocated(uploads ? dst : src, static_cast<int64_t>(count))) {
+  const bool uploads = kind == cudaMemcpyHostToDevice, downloads = kind == cudaMemcpyDeviceToHost;
+  const auto is_where_said = [&](const void* pointer, bool on_host) {
+    return on_host ? !is_device_address(pointer)
+                   : is_allocated(pointer, static_cast<int64_t>(count));
+  };
+  if (!is_where_said(src, uploads) || !is_where_said(dst, downloads))
     return refuse(cudaErrorInvalidValue);
-  }
-  if (!uploads) {
+  const bool is_pageable = uploads && !is_pinned(src);
+  if (uploads)
+    encore::cuda_host::count(is_pageable ? &Calls::pageable_uploads : &Calls::pinned_uploads);
+  if (downloads) {
     const std::lock_guard lock(runtime().mutex);
     ++runtime().downloads.count;
     runtime().downloads.bytes += static_cast<int64_t>(count);
   }
   std::vector<char> staged;
   const auto* bytes = static_cast<const char*>(src);
-  if (uploads && !is_pinned(src)) staged.assign(bytes, bytes + count);
+  if (is_pageable) staged.assign(bytes, bytes + count);
   const bool queued = enqueue_work(stream, [=, staged = std::move(staged)] {
     std::memcpy(dst, staged.empty() ? src : staged.data(), count);
   });

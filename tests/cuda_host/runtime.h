@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
+#include <vector>
 
 // `runtime.cpp` defines the calls of CUDA's runtime that the back end makes, for two devices.
 // Work waits in its stream until something has to wait for it. A kernel's fault is reported by the
@@ -13,7 +15,8 @@
 namespace encore::cuda_host {
 
 /// Queues a grid, or sets the thread's last error if a GPU would refuse it.
-void launch(dim3 blocks, dim3 threads, cudaStream_t stream, std::function<void()> kernel);
+void launch(const void* function, dim3 blocks, dim3 threads, size_t shared_bytes,
+            cudaStream_t stream, std::function<void()> kernel);
 
 /// Queues host code that may touch device memory. False unless the stream is the current device's.
 bool enqueue_work(cudaStream_t stream, std::function<void()> work);
@@ -26,6 +29,35 @@ struct Downloads {
   int64_t count = 0, bytes = 0;
 };
 Downloads downloads();
+
+/// Calls since the process began.
+struct Calls {
+  int64_t launches = 0;
+  /// Those that make the host wait for the device, apart from `cudaFree`.
+  int64_t waits = 0;
+  /// Of device memory and of pinned memory, and their ends.
+  int64_t allocations = 0, frees = 0;
+  /// A GPU's runtime may wait in these too.
+  int64_t pageable_uploads = 0;
+  int64_t pinned_uploads = 0;
+  /// Products and convolutions that a GPU would run in TF32. The stand-ins keep all of f32's bits.
+  int64_t tf32_products = 0;
+};
+Calls calls();
+/// Since `before`.
+Calls calls_since(const Calls& before);
+void count_tf32_product();
+
+/// Plants a fault: while set, `cudaStreamWaitEvent` does nothing.
+inline bool forgets_stream_waits = false;
+
+/// The NVTX ranges that this thread began since the last call, each after a `>` for every one
+/// around it, and how many are still open.
+struct Ranges {
+  std::vector<std::string> begun;
+  size_t open = 0;
+};
+Ranges take_ranges();
 
 /// `cudaMalloc` fails where more than `bytes` beyond what it has given out now would be in use.
 /// Without a size, all the memory is there again.

@@ -8,46 +8,52 @@
 namespace encore::internal {
 namespace {
 
-constexpr int64_t chunk = 1 << 20;
+constexpr int64_t least_part = 2048, most_parts = 1024, most_held = 64;
 
 template <class T>
-double total_of(const Tensor& sums) {
-  const std::vector<T> parts = sums.to_vector<T>();
-  return std::accumulate(parts.begin(), parts.end(), 0.0);
+std::vector<double> read_as(const Tensor& x) {
+  const std::vector<T> values = x.to_vector<T>();
+  return {values.begin(), values.end()};
 }
 
 }  // namespace
 
 NormMeter::NormMeter(Tensors parameters) : parameters_(std::move(parameters)) {
   if (parameters_.empty()) return;
-  int64_t largest = 0;
-  int64_t chunks = 0;
   DType dtype = DType::f32;
   for (const Tensor& parameter : parameters_) {
-    largest = std::max(largest, parameter.numel());
-    chunks += ceil_div(parameter.numel(), chunk);
+    parts_ += ceil_div(parameter.numel(), least_part);
     dtype = promote(dtype, parameter.dtype());
   }
-  squares_ = empty({std::min(largest, chunk)}, dtype, parameters_[0].device());
-  sums_ = empty({chunks}, dtype, parameters_[0].device());
+  parts_ = std::min(parts_, most_parts);
+  values_ = empty({parts_ + most_held}, dtype, parameters_[0].device());
 }
 
-double NormMeter::sum_of_squares() const {
-  int64_t chunks = 0;
+bool NormMeter::hold(const Tensor& value) {
+  if (!values_.defined() || held_ == most_held || value.device() != values_.device() ||
+      promote(value.dtype(), values_.dtype()) != values_.dtype()) {
+    return false;
+  }
+  map_into(strided(values_, {1}, {1}, parts_ + held_), Formula::copy, {strided(value, {1}, {1})});
+  ++held_;
+  return true;
+}
+
+NormMeter::Reading NormMeter::read() const {
+  std::vector<View> grads;
   for (const Tensor& parameter : parameters_) {
     const Tensor grad = parameter.grad();
-    for (int64_t done = 0; grad.defined() && done < grad.numel(); done += chunk) {
-      const int64_t count = std::min(chunk, grad.numel() - done);
-      const Tensor part = strided(grad, {count}, {1}, done);
-      const Tensor squares = strided(squares_, {count}, {1});
-      map_into(squares, Formula::multiply, {part, part});
-      backend_of(grad).reduce({ReduceArgs::Kind::sum, view_of(squares, {1, count, 1}),
-                               view_of(strided(sums_, {1, 1}, {1, 1}, chunks++))});
-    }
+    if (grad.defined() && grad.numel() > 0) grads.push_back(view_of(grad, {grad.numel()}));
   }
-  if (chunks == 0) return 0;
-  const Tensor sums = strided(sums_, {chunks}, {1});
-  return sums.dtype() == DType::f64 ? total_of<double>(sums) : total_of<float>(sums);
+  const int64_t parts = grads.empty() ? 0 : parts_;
+  if (parts + held_ == 0) return {};
+  if (parts > 0) backend_of(values_).sum_squares({grads, view_of(strided(values_, {parts}, {1}))});
+  const Tensor wanted = strided(values_, {parts + held_}, {1}, parts_ - parts);
+  // Reading floats as doubles would allocate.
+  const std::vector<double> values =
+      wanted.dtype() == DType::f64 ? read_as<double>(wanted) : read_as<float>(wanted);
+  const auto held = values.begin() + parts;
+  return {std::accumulate(values.begin(), held, 0.0), {held, values.end()}};
 }
 
 double clipping_factor(double norm, double limit) {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstdint>
+#include <vector>
+
 #include <encore/core/tensor.h>
 
 namespace encore::internal {
@@ -10,13 +13,24 @@ class NormMeter {
  public:
   explicit NormMeter(Tensors parameters);
 
-  /// Of the gradients that are there. It waits for the device.
-  double sum_of_squares() const;
+  /// Copies a tensor of one element, such as a loss, for `read` to fetch in its one wait. False if
+  /// it is on another device or is wider than the sums, or if there is no room for more.
+  bool hold(const Tensor& value);
+  void forget_held() { held_ = 0; }
+
+  struct Reading {
+    /// Of the gradients that are there.
+    double sum_of_squares = 0;
+    std::vector<double> held;
+  };
+  /// Waits for the device.
+  Reading read() const;
 
  private:
   Tensors parameters_;
-  /// The squares of one chunk of a gradient, and the sum of each chunk.
-  Tensor squares_, sums_;
+  /// The parts of the sum, and then the held values.
+  Tensor values_;
+  int64_t parts_ = 0, held_ = 0;
 };
 
 /// What brings a finite norm within `limit`.

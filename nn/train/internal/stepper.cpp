@@ -112,6 +112,13 @@ void Stepper::start_afresh() {
   }
 }
 
+void Stepper::forget_totals(Work& work) {
+  work.totals = {};
+  work.denominator = 0;
+  work.held_counts.clear();
+  meter_.forget_held();
+}
+
 bool Stepper::run_share(Work& work, bool overlap) {
   std::vector<LoadedRow>& rows = work.share.rows;
   for (; !rows.empty(); overlap = false) {
@@ -135,8 +142,7 @@ bool Stepper::run_share(Work& work, bool overlap) {
 
 void Stepper::try_share(Work& work, bool overlap) {
   const std::span<const LoadedRow> rows = work.share.rows;
-  work.totals = {};
-  work.denominator = 0;
+  forget_totals(work);
   work.position = 0;
   start_afresh();
   Generator generator(seed_of(work.step.seed, Stream::step, {work.step.number, replicas_.rank()}));
@@ -171,13 +177,14 @@ void Stepper::run_piece(Work& work, std::span<const LoadedRow> rows, bool send_e
   }
   if (send_early && buckets_) buckets_->send_when_ready(work.sending_factor());
   backward_times(loss.value.to(compute_type(loss.value.dtype())), weight * work.step.loss_scale);
-  work.totals.add(loss, std::ssize(rows));
+  if (!meter_.hold(loss.value)) return work.totals.add(loss, std::ssize(rows));
+  work.held_counts.push_back(loss.count);
+  work.totals.add_unread(loss, std::ssize(rows));
 }
 
 void Stepper::run_stand_in(Work& work) {
   StandIn& stand_in = work.step.stand_in;
-  work.totals = {};
-  work.denominator = 0;
+  forget_totals(work);
   start_afresh();
   try {
     // A replica that a short first batch left out has had no row to keep.
@@ -202,9 +209,12 @@ void Stepper::run_stand_in(Work& work) {
 std::string Stepper::report(const Work& work) const {
   Totals totals = work.totals;
   totals.skipped_rows = work.skipped_rows;
+  const NormMeter::Reading reading = meter_.read();
+  for (size_t i = 0; i < work.held_counts.size(); ++i)
+    totals.add_value(reading.held[i], work.held_counts[i]);
   const bool skipped = !work.skipped_rows.empty();
   return pack(totals.packed(), skipped ? nn::Recovery::skipped : work.ladder.recovery(),
-              skipped ? work.shortage : std::string(), meter_.sum_of_squares(),
+              skipped ? work.shortage : std::string(), reading.sum_of_squares,
               buckets_ ? buckets_->used() : std::vector<uint8_t>());
 }
 

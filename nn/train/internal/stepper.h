@@ -65,6 +65,8 @@ class Stepper {
     /// Of the latest try, whose gradients are those of the summed loss over `denominator`.
     Totals totals{};
     double denominator = 0;
+    /// The counts of the losses that the meter holds, whose values `totals` lacks.
+    std::vector<double> held_counts{};
     /// Where in the share its latest piece began.
     size_t position = 0;
 
@@ -83,6 +85,7 @@ class Stepper {
   void run_piece(Work& work, std::span<const LoadedRow> rows, bool send_early);
   void run_stand_in(Work& work);
   void start_afresh();
+  void forget_totals(Work& work);
   std::string report(const Work& work) const;
   StepResult conclude(const Work& work, const std::vector<std::string>& reports) const;
 

@@ -7,13 +7,23 @@ namespace encore::internal {
 void Totals::add(const nn::Loss& loss, int64_t its_rows) {
   if (loss.value.defined()) {
     // Reading a float as a double would allocate.
-    const double value =
-        loss.value.dtype() == DType::f32 ? loss.value.item<float>() : loss.value.item<double>();
-    loss.count > 0 ? weighted += value* loss.count : plain += value;
+    add_value(
+        loss.value.dtype() == DType::f32 ? loss.value.item<float>() : loss.value.item<double>(),
+        loss.count);
+  }
+  add_unread(loss, its_rows);
+}
+
+void Totals::add_unread(const nn::Loss& loss, int64_t its_rows) {
+  if (loss.value.defined()) {
     count += loss.count;
     rows += its_rows;
   }
   for (const auto& [name, amount] : loss.tallies) tallies[name] += amount;
+}
+
+void Totals::add_value(double value, double its_count) {
+  (its_count > 0 ? weighted : plain) += its_count > 0 ? value * its_count : value;
 }
 
 void Totals::add(const Totals& other) {

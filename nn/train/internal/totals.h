@@ -23,6 +23,9 @@ struct Totals {
 
   /// Reads the loss's value, which waits for the device. If that throws, nothing is added.
   void add(const nn::Loss& loss, int64_t its_rows);
+  /// The same but for the value, which `add_value` must bring later.
+  void add_unread(const nn::Loss& loss, int64_t its_rows);
+  void add_value(double value, double its_count);
   void add(const Totals& other);
   /// NaN if no row gave one.
   double loss() const;

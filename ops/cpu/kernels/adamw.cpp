@@ -1,3 +1,7 @@
+#include <algorithm>
+#include <span>
+#include <vector>
+
 #include <encore/ops/cpu/kernels/lanes.h>
 #include <encore/ops/cpu/kernels/lines.h>
 
@@ -36,7 +40,63 @@ void update(const AdamWArgs& args, const AdamWArgs::Entry& entry, int64_t first,
   store_line(entry.weight, first, count, 1, weight);
 }
 
+/// Where each view's chunks begin, when those of all are numbered in turn, and then their count.
+std::vector<int64_t> first_chunks(std::span<const View> parts) {
+  std::vector<int64_t> firsts{0};
+  for (const View& part : parts) firsts.push_back(firsts.back() + ceil_div(part.shape[0], chunk));
+  return firsts;
+}
+
+/// Calls `body(part, first element, count)` for each of the chunks from `begin` to `end`.
+template <class Body>
+void for_chunks(std::span<const View> parts, const std::vector<int64_t>& firsts, int64_t begin,
+                int64_t end, const Body& body) {
+  auto next = std::ranges::upper_bound(firsts, begin);
+  for (int64_t i = begin; i < end; ++i) {
+    if (i == *next) ++next;
+    const View& part = parts[next - firsts.begin() - 1];
+    const int64_t first = (i - next[-1]) * chunk;
+    body(part, first, std::min(chunk, part.shape[0] - first));
+  }
+}
+
 }  // namespace
+
+void CpuBackend::sum_squares(const SquaresArgs& args) {
+  const std::vector<int64_t> firsts = first_chunks(args.parts);
+  const int64_t chunks = firsts.back(), sums = args.sums.shape[0];
+  for_ranges(sums, ceil_div(chunks, sums) * chunk, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      double sum = 0;
+      const auto add = [&](const View& part, int64_t first, int64_t count) {
+        with_float_type(part.dtype, [&]<class T>(T) {
+          T buffer[chunk];
+          sum += sum_of(
+              count, [](auto x) { return x * x; }, read_line(part, first, count, 1, buffer));
+        });
+      };
+      for_chunks(args.parts, firsts, chunks * i / sums, chunks * (i + 1) / sums, add);
+      store_line(args.sums, i, 1, 1, &sum);
+    }
+  });
+}
+
+void CpuBackend::scale(const ScaleArgs& args) {
+  const std::vector<int64_t> firsts = first_chunks(args.parts);
+  const auto multiply = [&](const View& part, int64_t first, int64_t count) {
+    with_float_type(part.dtype, [&]<class T>(T) {
+      T buffer[chunk];
+      T* values = line_or(part, first, 1, buffer);
+      transform(
+          count, values, [factor = Lanes<T>(args.factor)](Lanes<T> x) { return x * factor; },
+          read_line(part, first, count, 1, buffer));
+      store_line(part, first, count, 1, values);
+    });
+  };
+  for_ranges(firsts.back(), chunk, [&](int64_t begin, int64_t end) {
+    for_chunks(args.parts, firsts, begin, end, multiply);
+  });
+}
 
 void CpuBackend::adamw(const AdamWArgs& args) {
   for (const AdamWArgs::Entry& entry : args.entries) {

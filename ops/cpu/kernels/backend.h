@@ -38,6 +38,8 @@ class CpuBackend final : public HostBackend {
   void cross_entropy_grad(const CrossEntropyArgs& args) override;
   void ctc(const CtcArgs& args) override;
   void ctc_grad(const CtcArgs& args) override;
+  void sum_squares(const SquaresArgs& args) override;
+  void scale(const ScaleArgs& args) override;
   void adamw(const AdamWArgs& args) override;
 };
 

@@ -1,0 +1,391 @@
+// Attention in bf16 and f16 on tensor cores. One kernel template has four roles. In each, a block
+// owns all that it writes and finds the scores for itself, so nothing is added atomically.
+
+#include <encore/cuda/kernels/attention_mma_tile.cuh>
+
+namespace encore::internal::gpu {
+namespace mma {
+namespace {
+
+ENCORE_INLINE Spot spot_of(const Attention& p, int64_t row, int64_t head, int64_t query,
+                           int64_t key) {
+  return {static_cast<int>(row), static_cast<int>(head), static_cast<int>(query),
+          static_cast<int>(key), static_cast<int>(global(p.key_lengths + row))};
+}
+
+ENCORE_INLINE bool sees_any(const Attention& p, const Spot& at) {
+  return at.query < p.queries && at.key < at.length &&
+         (!p.causal || at.key - at.query < tile + p.keys - p.queries);
+}
+
+/// Whether there is a tile to work on at `at`, or for a window, in a later row of its part.
+template <Role R>
+ENCORE_INLINE bool settle(const Job& job, Spot& at) {
+  if constexpr (R == Role::windows) {
+    while (!sees_any(job.p, at) && at.row + job.windows.parts < job.p.batch) {
+      const int back = at.query < at.key ? at.query : at.key;
+      at = spot_of(job.p, at.row + job.windows.parts, at.head, at.query - back, at.key - back);
+    }
+  }
+  return sees_any(job.p, at);
+}
+
+/// Calls `body(tile)` for the role's tiles from `next` on. On return, all copies have arrived and
+/// no warp reads another's rows.
+template <Role R, DType Half, int Head, class Body>
+ENCORE_INLINE void sweep(const Job& job, Spot next, const Body& body) {
+  // A round starts one tile on its way, and works on the tile that the round before started. With
+  // one stage, a round does only one of the two.
+  Spot at{};
+  bool has_arrived = false, has_next = settle<R>(job, next);
+  for (int stage = 0; has_arrived || has_next; stage = job.stage_count - 1 - stage) {
+    const bool loads = has_next && (job.stage_count == 2 || !has_arrived);
+    if (loads) load_tile<R, Head>(job, job.stages[stage], next);
+    if (has_arrived) {
+      const Tile<R, Half, Head> current{job, job.stages[job.stage_count - 1 - stage], at};
+      current.find_terms();
+      if (R == Role::windows || !current.is_idle()) body(current);
+    }
+    has_arrived = loads;
+    if (loads) {
+      at = next;
+      if (R == Role::keys || R == Role::windows) next.query += tile;
+      if (R != Role::keys) next.key += tile;
+      has_next = settle<R>(job, next);
+    }
+    finish_copies();
+    __syncthreads();
+  }
+  finish_copies();
+  __syncthreads();
+}
+
+/// The tile of the `positions` of a head that a task owns.
+ENCORE_INLINE Spot spot_of_task(const Attention& p, int64_t task, bool of_keys) {
+  const int64_t tiles = ceil_div(of_keys ? p.keys : p.queries, tile);
+  const int64_t head = task / tiles, position = task % tiles * tile;
+  const int64_t first_seeing = p.causal ? position - (p.keys - p.queries) : 0;
+  return spot_of(p, head / p.heads, head % p.heads,
+                 of_keys ? (first_seeing > 0 ? first_seeing / tile * tile : 0) : position,
+                 of_keys ? position : 0);
+}
+
+template <DType Half, int Head>
+ENCORE_INLINE void attend(const Job& job, const Spot& at) {
+  using Work = Tile<Role::forward, Half, Head>;
+  const Attention& p = job.p;
+  load_queries<Role::forward, Head>(job, job.stages[0], at);
+  Square out[Head / square]{};
+  float maximum[2] = {minus_infinity, minus_infinity}, sum[2] = {};
+  sweep<Role::forward, Half, Head>(job, at, [&](const Work& work) {
+    typename Work::Piece weights{};
+    work.find_scores(0, weights);
+    float top[2] = {maximum[0], maximum[1]}, shift[2], rescale[2];
+    Work::for_elements(
+        0, [&](int n, int e, int) { top[half_of(e)] = fmaxf(top[half_of(e)], weights[n][e]); });
+    ENCORE_UNROLL
+    for (int r = 0; r < 2; ++r) {
+      top[r] = across_lanes<row_lanes>(top[r], Max{});
+      shift[r] = shift_for(top[r]);
+      rescale[r] = quick_exp(maximum[r] - shift[r]);
+      maximum[r] = top[r];
+      sum[r] *= rescale[r];
+    }
+    ENCORE_UNROLL
+    for (Square& sums : out) {
+      ENCORE_UNROLL
+      for (int e = 0; e < Square::count; ++e) sums[e] *= rescale[half_of(e)];
+    }
+    Work::for_elements(0, [&](int n, int e, int) {
+      weights[n][e] = quick_exp(weights[n][e] - shift[half_of(e)]);
+      sum[half_of(e)] += weights[n][e];
+    });
+    if (p.dropout.threshold > 0) {
+      Work::for_elements(0, [&](int n, int e, int column) {
+        if (!work.keeps(column, e)) weights[n][e] = 0;
+      });
+    }
+    work.add_weighted(out, 0, weights, work.in.v);
+  });
+  float factors[2];
+  ENCORE_UNROLL
+  for (int r = 0; r < 2; ++r) {
+    const float total = across_lanes<row_lanes>(sum[r], Sum{});
+    factors[r] = total == 0 ? 0 : static_cast<float>(p.dropout.scale) / total;
+    if (const int i = Work::own(2 * r); column_of(0) == 0 && at.query + i < p.queries)
+      p.logsumexp.at<float>(first_query(p, at) + i) = shift_for(maximum[r]) + logf(total);
+  }
+  store_rows<Half, Head>(job, out, {factors[0], factors[1]}, job.stages[0].q,
+                         rows_of(p.out, at, at.query, p.queries));
+}
+
+/// Adds the lane's share of `dout · out` for its two queries: the diagonal of a product.
+template <DType Half, int Head>
+ENCORE_INLINE void add_output_dots(const Job& job, const Spot& at, float (&deltas)[2]) {
+  using Work = Tile<Role::queries, Half, Head>;
+  const Buffers& in = job.stages[0];
+  load_rows<Head, tile>(job, in.k, rows_of(job.p.out, at, at.query, job.p.queries));
+  finish_copies();
+  __syncthreads();
+  Square dots[1]{};
+  const int first = warp_index() * square;
+  add_dots<Half, Head, Work::stride>(dots, Work::rows(in.dout, first), Work::rows(in.k, first));
+  ENCORE_UNROLL
+  for (int e = 0; e < Square::count; ++e)
+    deltas[half_of(e)] += row_of(e) == column_of(e) ? dots[0][e] : 0;
+  __syncthreads();  // keys take the place of `out`
+}
+
+template <DType Half, int Head>
+ENCORE_INLINE void find_query_grads(const Job& job, const Spot& at) {
+  using Work = Tile<Role::queries, Half, Head>;
+  const Backward& p = job.p;
+  load_queries<Role::queries, Head>(job, job.stages[0], at);
+  Square dq[Head / square]{}, dq_for_positions[Head / square]{};
+  float deltas[2] = {};
+  const bool sums_deltas = at.length <= most_summed_keys;
+  if (!sums_deltas) add_output_dots<Half, Head>(job, at, deltas);
+  // The first pass finds the deltas. As a loop, the two share their code.
+  ENCORE_NO_UNROLL
+  for (int pass = 0; pass < 2; ++pass) {
+    if (pass == 0 ? sums_deltas : job.first.array || job.second.array) {
+      sweep<Role::queries, Half, Head>(job, at, [&](const Work& work) {
+        ENCORE_NO_UNROLL
+        for (int first = 0; first < tile; first += Work::squares * square) {
+          typename Work::Piece weights{}, dscores{};
+          work.find_grads(first, weights, dscores);
+          if (pass == 0) {
+            Work::for_elements(first,
+                               [&](int n, int e, int) { deltas[half_of(e)] += dscores[n][e]; });
+          } else {
+            work.add_weighted(dq, first, dscores, work.in.k);
+            if (job.second.array) work.share(first, dscores);
+          }
+        }
+        if (pass == 1 && job.second.array) work.add_table_rows(dq_for_positions);
+      });
+    }
+    if (pass == 1) break;
+    ENCORE_UNROLL
+    for (int r = 0; r < 2; ++r) {
+      const float delta = across_lanes<row_lanes>(deltas[r], Sum{});
+      if (const int i = Work::own(2 * r); column_of(0) == 0 && at.query + i < p.queries) {
+        shared(buffer<float>(job.stages[0].deltas) + i) = delta;
+        global(p.deltas + (first_query(p, at) + i)) = delta;
+      }
+    }
+  }
+  const int through = job.stages[0].q;
+  store_rows<Half, Head>(job, dq, {p.scale, p.scale}, through,
+                         rows_of(job.first, at, at.query, p.queries));
+  store_rows<Half, Head>(job, dq_for_positions, {p.scale, p.scale}, through,
+                         rows_of(job.second, at, at.query, p.queries));
+}
+
+template <DType Half, int Head>
+ENCORE_INLINE void find_key_grads(const Job& job, const Spot& at) {
+  using Work = Tile<Role::keys, Half, Head>;
+  const Attention& p = job.p;
+  load_keys<Head>(job, job.stages[0], at);
+  Square dk[Head / square]{}, dv[Head / square]{};
+  sweep<Role::keys, Half, Head>(job, at, [&](const Work& work) {
+    ENCORE_NO_UNROLL
+    for (int first = 0; first < tile; first += Work::squares * square) {
+      typename Work::Piece weights{}, dscores{};
+      work.find_grads(first, weights, dscores);
+      work.add_weighted(dv, first, weights, work.in.dout);
+      work.add_weighted(dk, first, dscores, work.in.q);
+      if (p.position_q) work.share(first, dscores);
+    }
+    if (p.position_q) work.add_table_rows(dk);
+  });
+  const auto store = [&](const Square(&sums)[Head / square], float factor, const Strided& to) {
+    const float2 factors{at.key + Work::own(0) < at.length ? factor : 0,
+                         at.key + Work::own(2) < at.length ? factor : 0};
+    store_rows<Half, Head>(job, sums, factors, job.stages[0].k, rows_of(to, at, at.key, p.keys));
+  };
+  store(dk, p.scale, job.first);
+  store(dv, static_cast<float>(p.dropout.scale), job.second);
+}
+
+/// A warp sums for 16 rows of each half of the window, and a block for one slice of the features.
+template <DType Half, int Head>
+ENCORE_INLINE void find_window_grads(const Job& job, int64_t task) {
+  using Work = Tile<Role::windows, Half, Head>;
+  const Attention& p = job.p;
+  const Windows& windows = job.windows;
+  const Windows::Task own = windows.task(p, task);
+  const int64_t ahead = windows.key_minus_query(p, own.diagonal);
+  const Spot at = spot_of(p, own.part, own.head, ahead < 0 ? -ahead : 0, ahead < 0 ? 0 : ahead);
+  load_window<Head>(job, job.stages[0], at);
+  Square of_k[2][slice / square]{}, of_q[2][slice / square]{};
+  float of_bias[2][2]{};
+  sweep<Role::windows, Half, Head>(job, at, [&](const Work& work) {
+    ENCORE_NO_UNROLL
+    for (int first = 0; first < tile; first += Work::squares * square) {
+      typename Work::Piece weights{}, dscores{};
+      if (!work.is_idle()) work.find_grads(first, weights, dscores);
+      work.share(first, dscores);
+    }
+    __syncthreads();
+    const auto add = [&](auto& sums, const Square& grads, int offset, int strip) {
+      add_rows<Half, Work::stride>(sums, grads, Work::rows(offset, strip * square) + own.feature);
+    };
+    ENCORE_UNROLL
+    for (int side = 0; side < 2; ++side) {
+      const int first = side * tile + warp_index() * square;
+      work.template for_strips_that_meet<false>(first, [&](const Square& grads, int strip) {
+        ENCORE_UNROLL
+        for (int e = 0; e < Square::count; ++e) of_bias[side][half_of(e)] += grads[e];
+        if (windows.of_k != nullptr) add(of_k[side], grads, work.in.q_for_positions, strip);
+      });
+      if (windows.of_q == nullptr) continue;
+      work.template for_strips_that_meet<true>(
+          first, [&](const Square& grads, int strip) { add(of_q[side], grads, work.in.k, strip); });
+    }
+  });
+  ENCORE_UNROLL
+  for (int side = 0; side < 2; ++side) {
+    ENCORE_UNROLL
+    for (int e = 0; e < Square::count; e += 2) {
+      const int64_t row =
+          windows.row(p, own.part, own.head, own.diagonal, side * tile + Work::own(e));
+      ENCORE_UNROLL
+      for (int n = 0; n < slice / square; ++n) {
+        const int feature = own.feature + n * square + column_of(e);
+        const auto store = [&](float* to, const Square& sums) {
+          if (to == nullptr || feature >= windows.width) return;
+          global(reinterpret_cast<float2*>(to + (row * windows.width + feature))) = {sums[e],
+                                                                                     sums[e + 1]};
+        };
+        store(windows.of_k, of_k[side][n]);
+        store(windows.of_q, of_q[side][n]);
+      }
+      if (e >= 4) continue;
+      const float sum = across_lanes<row_lanes>(of_bias[side][half_of(e)], Sum{});
+      if (windows.of_bias != nullptr && own.feature + column_of(0) == 0)
+        global(windows.of_bias + row) = sum;
+    }
+  }
+}
+
+template <Role R, DType Half, int Head>
+__global__ void __launch_bounds__(threads)
+    attention_mma_kernel(const __grid_constant__ Job job, const int64_t tasks) {
+  for (int64_t task = blockIdx.x; task < tasks; task += gridDim.x) {
+    if constexpr (R == Role::forward) attend<Half, Head>(job, spot_of_task(job.p, task, false));
+    if constexpr (R == Role::queries)
+      find_query_grads<Half, Head>(job, spot_of_task(job.p, task, false));
+    if constexpr (R == Role::keys) find_key_grads<Half, Head>(job, spot_of_task(job.p, task, true));
+    if constexpr (R == Role::windows) find_window_grads<Half, Head>(job, task);
+    __syncthreads();  // the next task overwrites the buffers
+  }
+}
+
+int padded_head(const Attention& p) { return p.size <= 64 ? 64 : 128; }
+
+/// Lays out the job's buffers, and returns their bytes.
+int lay_out(Job& job, Role role) {
+  const Attention& p = job.p;
+  const bool queries_move = role == Role::keys || role == Role::windows;
+  const bool is_backward = role != Role::forward, window_moves = role != Role::windows;
+  int bytes = 0;
+  const auto place = [&](int Buffers::*member, int size, bool is_needed, bool moves) {
+    job.stages[0].*member = job.stages[1].*member = bytes;
+    if (!is_needed) return;
+    if (moves && job.stage_count == 2) job.stages[1].*member = bytes += size;
+    bytes += size;
+  };
+  const int row_bytes = 2 * (padded_head(p) == 64 ? row_stride<64> : row_stride<128>);
+  const bool lends_q =
+      !p.position_k || (p.q.array.data == p.q_for_positions.array.data &&
+                        std::ranges::equal(p.q.strides, p.q_for_positions.strides));
+  place(&Buffers::q, tile * row_bytes, true, queries_move);
+  place(&Buffers::q_for_positions, tile * row_bytes, !lends_q, queries_move);
+  place(&Buffers::dout, tile * row_bytes, is_backward, queries_move);
+  place(&Buffers::logsumexp, tile * 4, is_backward, queries_move);
+  place(&Buffers::deltas, tile * 4, is_backward, queries_move);
+  place(&Buffers::k, tile * row_bytes, true, role != Role::keys);
+  place(&Buffers::v, tile * row_bytes, true, role != Role::keys);
+  place(&Buffers::position_k, window * row_bytes, bool{p.position_k}, window_moves);
+  place(&Buffers::position_q, window * row_bytes, bool{p.position_q}, window_moves);
+  place(&Buffers::position_bias, window * 4, bool{p.position_bias}, window_moves);
+  place(&Buffers::keeps, tile * tile / 8, p.dropout.threshold > 0, true);
+  place(&Buffers::terms, tile * terms_stride * 4, job.has_terms || role == Role::windows, false);
+  if (lends_q) {
+    for (Buffers& stage : job.stages) stage.q_for_positions = stage.q;
+  }
+  return bytes;
+}
+
+Job job_of(const Backward& p, const View& first, const View& second, const Windows& windows) {
+  Job job{p, first, second, windows, {}, 1, 0, p.bias.array || p.position_k || p.position_q};
+  auto bits = static_cast<uintptr_t>(p.size) * 2;
+  for (const Array& x : {p.position_k, p.position_q}) bits |= reinterpret_cast<uintptr_t>(x.data);
+  for (const Strided& x :
+       {p.q, p.k, p.v, p.out, p.q_for_positions, p.dout, job.first, job.second}) {
+    if (!x.array) continue;
+    bits |= reinterpret_cast<uintptr_t>(x.array.data) |
+            (x.strides[0] | x.strides[1] | x.strides[2]) * 2;
+  }
+  job.granule = bits % 16 == 0 ? 8 : bits % 8 == 0 ? 4 : 1;
+  return job;
+}
+
+int shared_limit(const Context& context) {
+  return static_cast<int>(context.properties().sharedMemPerBlockOptin);
+}
+
+template <Role R>
+void run(Context& context, const char* name, Job job, int64_t tasks) {
+  // A second block on the multiprocessor hides a wait as well as a second stage does, and more.
+  job.stage_count = 2;
+  if (2 * lay_out(job, R) > shared_limit(context)) job.stage_count = 1;
+  const int bytes = lay_out(job, R);
+  const bool is_bf16 = job.p.q.array.dtype == DType::bf16;
+  auto* kernel =
+      is_bf16 ? attention_mma_kernel<R, DType::bf16, 64> : attention_mma_kernel<R, DType::f16, 64>;
+  if (padded_head(job.p) == 128)
+    kernel = is_bf16 ? attention_mma_kernel<R, DType::bf16, 128>
+                     : attention_mma_kernel<R, DType::f16, 128>;
+  launch(context, name, kernel, {tasks, threads, bytes}, job, tasks);
+}
+
+int64_t tiles_of_all_heads(const Attention& p, int64_t positions) {
+  return p.batch * p.heads * ceil_div(positions, tile);
+}
+
+}  // namespace
+}  // namespace mma
+
+using namespace mma;
+
+bool fits_tensor_cores(const Context& context, const Attention& p) {
+  constexpr int64_t most_positions = 1 << 29;
+  if (!is_half(p.q.array.dtype) || p.size > 128 ||
+      std::max({p.batch, p.heads, p.queries, p.keys}) > most_positions) {
+    return false;
+  }
+  Job largest = job_of({p, View{}, nullptr}, {}, {}, {});
+  return lay_out(largest, Role::windows) <= shared_limit(context);
+}
+
+void attention_on_tensor_cores(Context& context, const Attention& p) {
+  run<Role::forward>(context, "attention", job_of({p, View{}, nullptr}, {}, {}, {}),
+                     tiles_of_all_heads(p, p.queries));
+}
+
+void attention_grad_on_tensor_cores(Context& context, const Backward& p,
+                                    const AttentionArgs& args) {
+  const char* name = "attention_grad";
+  run<Role::queries>(context, name, job_of(p, args.dq, args.dq_for_positions, {}),
+                     tiles_of_all_heads(p, p.queries));
+  if (args.dk || args.dv)
+    run<Role::keys>(context, name, job_of(p, args.dk, args.dv, {}), tiles_of_all_heads(p, p.keys));
+  if (!args.dposition_k && !args.dposition_q && !args.dposition_bias) return;
+  const Windows windows = make_windows(context, p, args, mma::tile);
+  run<Role::windows>(context, name, job_of(p, {}, {}, windows), windows.tasks(p));
+  add_up_windows(context, p, args, windows);
+}
+
+}  // namespace encore::internal::gpu

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <encore/cuda/kernels/array.cuh>
+#include <encore/cuda/kernels/launch.cuh>
+
+// Products on tensor cores, in squares of 16 by 16 that a warp holds in its registers. The whole
+// warp calls each function. Matrices in shared memory are row-major, `Stride` elements to a row.
+
+namespace encore::internal::gpu {
+
+constexpr int square = 16;
+/// Of a bf16 or an f16.
+using HalfBits = uint16_t;
+
+/// A lane's floats of a square: element `e` is at `row_of(e)` and `column_of(e)`.
+struct Square {
+  static constexpr int count = 8;
+  float values[count];
+
+  ENCORE_INLINE float& operator[](int e) { return values[e]; }
+  ENCORE_INLINE float operator[](int e) const { return values[e]; }
+};
+
+/// Which of the lane's two rows an element is in. Four neighbouring lanes share them.
+ENCORE_INLINE int half_of(int e) { return e / 2 % 2; }
+ENCORE_INLINE int row_of(int e) { return lane_index() / 4 + 8 * half_of(e); }
+ENCORE_INLINE int column_of(int e) { return lane_index() % 4 * 2 + e % 2 + e / 4 * 8; }
+constexpr int row_lanes = 4;
+
+/// A square of halves, in the layout for the left or the right of a product.
+struct Left {
+  uint4 bits;
+};
+struct Right {
+  uint4 bits;
+};
+
+template <DType Half>
+ENCORE_INLINE Left rounded(const Square& x) {
+  return {{narrow(Half, x[0], x[1]), narrow(Half, x[2], x[3]), narrow(Half, x[4], x[5]),
+           narrow(Half, x[6], x[7])}};
+}
+
+template <int Stride>
+ENCORE_INLINE Left load_left(const HalfBits* corner) {
+  return {load_matrices<false>(corner + (lane_index() % 16 * Stride + lane_index() / 16 * 8))};
+}
+
+template <int Stride>
+ENCORE_INLINE Right load_right(const HalfBits* corner) {
+  return {load_matrices<true>(corner + (lane_index() % 16 * Stride + lane_index() / 16 * 8))};
+}
+
+template <int Stride>
+ENCORE_INLINE Right load_right_transposed(const HalfBits* corner) {
+  const int row = lane_index() % 8 + lane_index() / 16 * 8, column = lane_index() / 8 % 2 * 8;
+  return {load_matrices<false>(corner + (row * Stride + column))};
+}
+
+template <DType Half>
+ENCORE_INLINE void add_product(Square& sums, const Left& a, const Right& b) {
+  multiply_add<Half>(sums.values, a.bits, {b.bits.x, b.bits.y});
+  multiply_add<Half>(sums.values + 4, a.bits, {b.bits.z, b.bits.w});
+}
+
+/// `dots += left · rightᵀ`, for 16 rows of `left`, 16 of `right` a square, and `Width` columns.
+template <DType Half, int Width, int Stride, int Count>
+ENCORE_INLINE void add_dots(Square (&dots)[Count], const HalfBits* left, const HalfBits* right) {
+  ENCORE_UNROLL
+  for (int k = 0; k < Width; k += square) {
+    const Left a = load_left<Stride>(left + k);
+    ENCORE_UNROLL
+    for (int n = 0; n < Count; ++n)
+      add_product<Half>(dots[n], a,
+                        load_right_transposed<Stride>(right + (n * square * Stride + k)));
+  }
+}
+
+/// `sums += weights · rows`, for 16 rows. The weights are rounded first.
+template <DType Half, int Stride, int Count>
+ENCORE_INLINE void add_rows(Square (&sums)[Count], const Square& weights, const HalfBits* rows) {
+  const Left a = rounded<Half>(weights);
+  ENCORE_UNROLL
+  for (int n = 0; n < Count; ++n)
+    add_product<Half>(sums[n], a, load_right<Stride>(rows + n * square));
+}
+
+}  // namespace encore::internal::gpu

@@ -1,0 +1,65 @@
+#include <cstring>
+
+#include <encore/core/internal/tensor_data.h>
+#include <encore/cuda/kernels/launch.cuh>
+#include <encore/tests/cuda/probes.h>
+
+namespace encore::test {
+namespace {
+
+using namespace internal::gpu;
+
+template <DType Half>
+ENCORE_INLINE uint4 multiplied(const uint4* own) {
+  const uint4 given = global(own), b = global(own + 2);
+  float c[4];
+  memcpy(c, &given, sizeof c);
+  multiply_add<Half>(c, global(own + 1), {b.x, b.y});
+  uint4 result;
+  memcpy(&result, c, sizeof c);
+  return result;
+}
+
+__global__ void probe_kernel(const Probe probe, uint4* const registers) {
+  uint4* const own = registers + int64_t{3} * lane_index();
+  auto* const rows = reinterpret_cast<uint4*>(dynamic_shared());
+  uint4* const place = rows + lane_index();
+  uint4 result = global(own);
+  shared(place) = probe <= Probe::copy_16 ? uint4{7, 7, 7, 7} : result;
+  __syncthreads();
+  const bool exists = lane_index() % 2 == 0;
+  if (probe == Probe::copy_4) start_copy<4>(place, own, exists);
+  if (probe == Probe::copy_8) start_copy<8>(place, own, exists);
+  if (probe == Probe::copy_16) start_copy<16>(place, own, exists);
+  finish_copies();
+  if (probe <= Probe::copy_16) result = shared(place);
+  const auto* row = reinterpret_cast<const uint16_t*>(rows + (warp_size - 1 - lane_index()));
+  if (probe == Probe::load_matrices) result = load_matrices<false>(row);
+  if (probe == Probe::load_matrices_transposed) result = load_matrices<true>(row);
+  if (probe == Probe::multiply_bf16) result = multiplied<DType::bf16>(own);
+  if (probe == Probe::multiply_f16) result = multiplied<DType::f16>(own);
+  if (probe == Probe::quick_exp) {
+    float value = 0;
+    memcpy(&value, &result.x, sizeof value);
+    value = quick_exp(value);
+    memcpy(&result.x, &value, sizeof value);
+  }
+  global(own) = result;
+}
+
+}  // namespace
+
+Registers run_probe(Probe probe, const Registers& given) {
+  const Tensor x = from_bytes(std::as_bytes(std::span(given)), {sizeof given}, DType::u8, cuda());
+  cuda().synchronize();
+  const CurrentDevice current(0);
+  static auto* const context = new Context(0, cuda().backend().allocator());
+  launch(*context, "probe", probe_kernel, {1, warp_size, warp_size * sizeof(uint4)}, probe,
+         static_cast<uint4*>(internal::view_of(x).data));
+  check(cudaStreamSynchronize(context->stream()), "probe");
+  Registers result{};
+  std::memcpy(&result, to_bytes(x).data(), sizeof result);
+  return result;
+}
+
+}  // namespace encore::test

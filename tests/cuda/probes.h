@@ -1,0 +1,31 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+// Runs one wrapper of `cuda/kernels/platform.cuh` in one warp, on a GPU or the host-built device.
+
+namespace encore::test {
+
+/// Each lane's words.
+using Registers = std::array<std::array<uint32_t, 12>, 32>;
+
+enum class Probe {
+  /// A lane's first words go to shared memory, where there were four 7s, and come back as words 0
+  /// to 3. Odd lanes have no source.
+  copy_4,
+  copy_8,
+  copy_16,
+  /// Lane `l` gives the row that lane `31 - l` has in words 0 to 3, and gets those words.
+  load_matrices,
+  load_matrices_transposed,
+  /// Words 0 to 3 are `c`, 4 to 7 are `a`, and 8 and 9 are `b`.
+  multiply_bf16,
+  multiply_f16,
+  /// Of word 0.
+  quick_exp,
+};
+
+Registers run_probe(Probe probe, const Registers& given);
+
+}  // namespace encore::test

@@ -1,0 +1,152 @@
+// The hot kernels' accesses, at the workloads' widths in bf16. `--success` prints the figures.
+
+#include <encore/tests/cuda_host/attention_cases.h>
+#include <encore/tests/cuda_host/traffic.h>
+
+namespace encore::test {
+namespace {
+
+using namespace internal;
+
+constexpr DType bf16 = DType::bf16, f32 = DType::f32;
+
+struct Limits {
+  /// What the kernels may move through global memory, as a multiple of the least that they must.
+  double bytes = 1;
+  double sectors = 1.01, narrow_share = 0.01, passes = 1;
+};
+
+/// `kernels` returns the least bytes, or zero where tiles are read many times by design.
+void check_traffic(std::string_view name, const Limits& limits,
+                   const std::function<int64_t(Trial&)>& kernels) {
+  Trial trial(cuda());
+  cuda().synchronize();
+  cuda_host::start_counting_traffic();
+  const int64_t least_bytes = kernels(trial);
+  cuda().synchronize();
+  const cuda_host::Traffic x = cuda_host::stop_counting_traffic();
+  const auto ratio = [](int64_t a, int64_t b) {
+    return static_cast<double>(a) / static_cast<double>(b);
+  };
+  INFO(name);
+  REQUIRE(x.bytes >= std::max<int64_t>(least_bytes, 1));
+  printf("%-20s bytes %.3f sectors %.3f narrow %.3f passes %.3f\n", name.data(),
+         ratio(x.bytes, least_bytes), ratio(x.sectors, x.least_sectors),
+         1 - ratio(x.wide_bytes, x.bytes), ratio(x.passes, x.least_passes));
+  if (least_bytes > 0) CHECK(ratio(x.bytes, least_bytes) <= limits.bytes);
+  CHECK(ratio(x.sectors, x.least_sectors) <= limits.sectors);
+  CHECK(1 - ratio(x.wide_bytes, x.bytes) <= limits.narrow_share);
+  if (x.least_passes > 0) CHECK(ratio(x.passes, x.least_passes) <= limits.passes);
+}
+
+TEST_CASE("cuda traffic: attention on tensor cores") {
+  const auto check = [](std::string_view name, int64_t size, unsigned terms, const Limits& limits) {
+    check_traffic(name, limits, [&](Trial& on) {
+      run_attention(on, {128, 128, size, false}, bf16, terms, 1);
+      return 0;
+    });
+  };
+  check("plain", 64, with_dropout, {});
+  check("wide heads", 128, with_dropout, {});
+  check("T5", 64, like_t5, {});
+  check("DeBERTa", 64, like_deberta, {});
+  check("Conformer", 44, like_conformer, {});
+}
+
+TEST_CASE("cuda traffic: attention of a single query") {
+  check_traffic("single query", {}, [](Trial& on) {
+    const Shape rows{2, 1, 64}, cache{2, 1, 256, 64};
+    const View slots = on.input(std::vector<int64_t>{0, 1}, {2}, DType::i64);
+    on->cached_attention({on.input(rows, bf16),
+                          on.output(rows, bf16),
+                          on.input(cache, bf16),
+                          on.input(cache, bf16),
+                          {slots.data, slots.dtype, {2, 256}, {1, 0}},
+                          {},
+                          {},
+                          0.125});
+    return 2 * cache.numel() * 2;
+  });
+}
+
+TEST_CASE("cuda traffic: memory-bound kernels") {
+  const Shape shape{128, 768}, channels{768};
+  const int64_t bytes = shape.numel() * 2;
+  const auto map = [&](Trial& on, Formula formula, DType from) {
+    on->map({formula, f32, {{{on.input(shape, from)}}}, on.output(shape, bf16)});
+    return bytes + shape.numel() * size_of(from);
+  };
+  check_traffic("activation", {}, [&](Trial& on) { return map(on, Formula::gelu, bf16); });
+  check_traffic("cast", {}, [&](Trial& on) { return map(on, Formula::copy, f32); });
+  check_traffic("dropout and add", {}, [&](Trial& on) {
+    on->dropout({on.input(shape, bf16),
+                 on.input(shape, bf16),
+                 on.output(shape, bf16),
+                 {{5, 6}, 6000, 1.1}});
+    return 3 * bytes;
+  });
+  check_traffic("bias gradient", {}, [&](Trial& on) {
+    on->reduce({ReduceArgs::Kind::sum, on.input({1, 128, 768}, bf16), on.output({1, 768}, f32)});
+    return bytes;
+  });
+  const auto norm = [&](Trial& on, const Shape& x) {
+    return NormArgs{on.input(x, bf16),        on.input(channels, f32),  on.input(channels, f32),
+                    on.output(x, bf16),       on.input(x, bf16),        on.output(x, bf16),
+                    on.output(channels, f32), on.output(channels, f32), 1e-5};
+  };
+  check_traffic("layer norm", {}, [&](Trial& on) {
+    on->layer_norm(norm(on, shape));
+    return 2 * bytes;
+  });
+  check_traffic("layer norm gradient", {}, [&](Trial& on) {
+    on->layer_norm_grad(norm(on, shape));
+    return 3 * bytes;
+  });
+  check_traffic("group norm", {}, [&](Trial& on) {
+    const Lengths lengths{128};
+    NormArgs args = norm(on, {1, 128, 768});
+    args.groups = 768;
+    args.lengths = lengths;
+    on->group_norm(args);
+    return 3 * bytes;
+  });
+  check_traffic("cross-entropy", {}, [&](Trial& on) {
+    const Shape logits{3, 30522}, rows{3};
+    const CrossEntropyArgs args{on.input(logits, bf16),
+                                on.output(logits, bf16),
+                                on.input(on.integers(3, 0, 99), rows, DType::i64),
+                                on.output(rows, f32),
+                                on.output(rows, f32),
+                                on.input(rows, f32)};
+    on->cross_entropy(args);
+    on->cross_entropy_grad(args);
+    return 3 * logits.numel() * 2;
+  });
+  check_traffic("depthwise", {}, [&](Trial& on) {
+    const Shape x{1, 128, 1, 176};
+    const ConvArgs args{
+        on.input(x, bf16), on.input({176, 1, 31, 1}, bf16), on.input(x, bf16), {1, 15, 1}, {}, 176};
+    on->conv(args);
+    on->conv_input_grad(args);
+    on->conv_weight_grad(args);
+    return 0;
+  });
+  check_traffic("optimizer", {}, [&](Trial& on) {
+    const Shape flat{shape.numel()};
+    const AdamWArgs::Entry entry{on.input(flat, f32),
+                                 on.input(flat, f32),
+                                 on.input(flat, f32),
+                                 on.output(flat, f32),
+                                 0.1,
+                                 0,
+                                 1,
+                                 1};
+    on->sum_squares({{&entry.grad, 1}, on.output({4}, f32)});
+    on->scale({{&entry.grad, 1}, 0.5});
+    on->adamw({{&entry, 1}, 0.9, 0.99, 1e-8});
+    return 10 * flat.numel() * 4;
+  });
+}
+
+}  // namespace
+}  // namespace encore::test
