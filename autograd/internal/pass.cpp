@@ -110,7 +110,7 @@ class Pass final : GradientTotals {
       }
       auto task = tasks_.begin();
       for (const Schedule::Step& step : schedule_.steps) {
-        step.is_replay ? replay(step, *task->node) : differentiate(step, *task++);
+        step.replayed ? replay(step, *task->node) : differentiate(step, *task++);
       }
       return results();
     } catch (...) {
@@ -173,7 +173,8 @@ class Pass final : GradientTotals {
       for (size_t i = 0; i < needs.size(); ++i) needs[i] = expect(node->inputs[i]);
       if (std::find(needs.begin(), needs.end(), true) == needs.end()) continue;
       if (targets_ != nullptr) on_the_way_.insert(node.get());
-      tasks_.push_back({std::move(node), std::move(needs)});
+      const Reads reads = node->op->reads(needs);
+      tasks_.push_back({std::move(node), std::move(needs), reads});
     }
     for (const Edge& edge : roots) expect(edge);
     std::ranges::reverse(tasks_);
@@ -219,34 +220,33 @@ class Pass final : GradientTotals {
   }
 
   /// The value at one of a step's positions: from the node's own pin, or else from the schedule.
-  Tensor take(const Schedule::Step& step, size_t position, const Pin& own) {
-    if (own) return own.get(*step.node->op);
+  Tensor take(const Schedule::Step& step, const Node& node, size_t position, const Pin& own) {
+    if (own) return own.get(*node.op);
     const int32_t use = schedule_.uses[step.first_use + position];
     if (use == Schedule::no_value) return {};
     Schedule::Value& value = schedule_.values[use];
-    Tensor tensor = value.pin.get(*step.node->op);
+    Tensor tensor = value.pin.get(*node.op);
     if (--value.readers == 0) value.pin = {};
     return tensor;
   }
 
-  Tensors take_values(const Schedule::Step& step, const Reads& reads, bool with_outputs) {
-    const Node& node = *step.node;
+  Tensors take_values(const Schedule::Step& step, const Node& node, const Reads& reads, bool with_outputs) {
     Tensors values;
     values.reserve(node.inputs.size() + node.outputs.size());
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      values.push_back(reads.has_input(i) ? take(step, i, node.inputs[i].pin) : Tensor());
+      values.push_back(reads.has_input(i) ? take(step, node, i, node.inputs[i].pin) : Tensor());
     }
     for (size_t i = 0; with_outputs && i < node.outputs.size(); ++i) {
       const size_t position = node.inputs.size() + i;
-      values.push_back(reads.has_output(i) ? take(step, position, node.outputs[i].pin) : Tensor());
+      values.push_back(reads.has_output(i) ? take(step, node, position, node.outputs[i].pin) : Tensor());
     }
     return values;
   }
 
   void replay(const Schedule::Step& step, const Node& reader) {
-    const Node& node = *step.node;
+    const Node& node = *step.replayed;
     if (node.is_used() || reader.is_used()) fail_tape_used();
-    const Tensors outputs = run_replay(node, take_values(step, Reads::everything(), false), reader);
+    const Tensors outputs = run_replay(node, take_values(step, node, Reads::everything(), false), reader);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       const int32_t use = schedule_.uses[step.first_use + node.inputs.size() + i];
       if (use != Schedule::no_value && schedule_.values[use].readers > 0) {
@@ -273,8 +273,7 @@ class Pass final : GradientTotals {
   void differentiate(const Schedule::Step& step, Task& task) {
     Node& node = *task.node;
     if (node.is_used()) fail_tape_used();  // by a pass that a hook ran
-    const Reads reads = node.op->reads(task.needs);
-    Tensors values = node.recipe ? gather_values(node, reads) : take_values(step, reads, true);
+    Tensors values = node.recipe ? gather_values(node, task.reads) : take_values(step, node, task.reads, true);
     Observation* const observation = Observation::of_ops();
     const OpInfo info{Phase::backward, node.op->name(), text_of(node.label)};
     if (observation != nullptr) observation->begin(info);

@@ -151,9 +151,9 @@ void record(std::unique_ptr<const Op> op, int64_t flops, Label label, const Tens
   const auto node = make_small<Node>(std::move(op), flops);
   node->label = std::move(label);
   Needs needs(inputs.size());
-  node->inputs.resize(inputs.size());
+  node->inputs.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    connect(node->inputs[i], inputs[i]);
+    connect(node->inputs.emplace_back(), inputs[i]);
     needs[i] = node->inputs[i].needs_grad;
   }
   node->outputs.reserve(outputs.size());

@@ -23,17 +23,19 @@ uintptr_t nesting_level(const Node& maker, size_t index, const Node& reader) {
 
 class Scheduler {
  public:
+  explicit Scheduler(size_t tasks) { schedule_.steps.reserve(tasks); }
+
   void add(const Task& task) {
     Node& node = *task.node;
     reader_ = &node;
-    const Reads reads = node.recipe ? Reads() : node.op->reads(task.needs);
+    const Reads reads = node.recipe ? Reads() : task.reads;
     find_missing(node, reads);
     std::ranges::sort(replays_, {}, &Node::sequence);
     for (Node* replayed : replays_) add_replay(*replayed);
     for (Node* replayed : replays_) planned_.erase(replayed);
     replays_.clear();
 
-    schedule_.steps.push_back({task.node, false, schedule_.uses.size()});
+    schedule_.steps.push_back({nullptr, schedule_.uses.size()});
     read_inputs(node, reads);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       const bool unpinned = reads.has_output(i) && !node.outputs[i].pin;
@@ -93,7 +95,7 @@ class Scheduler {
   }
 
   void add_replay(Node& node) {
-    schedule_.steps.push_back({node.shared_from_this(), true, schedule_.uses.size()});
+    schedule_.steps.push_back({node.shared_from_this(), schedule_.uses.size()});
     read_inputs(node, Reads::everything());
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       // An output that nothing has asked for yet is not looked up, which would hold it if alive.
@@ -135,7 +137,7 @@ class Scheduler {
 }  // namespace
 
 Schedule make_schedule(const std::vector<Task>& tasks) {
-  Scheduler scheduler;
+  Scheduler scheduler(tasks.size());
   for (const Task& task : tasks) scheduler.add(task);
   return scheduler.finish();
 }

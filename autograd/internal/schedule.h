@@ -12,6 +12,7 @@ namespace encore::internal {
 struct Task {
   std::shared_ptr<Node> node;
   Needs needs;
+  Reads reads;
 };
 
 /// A whole backward pass, worked out before any of it runs: each task in turn, after the replays
@@ -20,8 +21,8 @@ struct Schedule {
   static constexpr int32_t no_value = -1;
 
   struct Step {
-    std::shared_ptr<Node> node;
-    bool is_replay;
+    /// The node to replay. Null for the backward of the next task.
+    std::shared_ptr<Node> replayed;
     /// Where its entries start in `uses`: one for each input of the node, then for each output.
     size_t first_use;
   };

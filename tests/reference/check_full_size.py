@@ -17,7 +17,8 @@ DROPOUTS += ["hidden_dropout_prob", "attention_probs_dropout_prob", "feat_proj_d
 INPUTS = {
     "deberta-base": join(text(530, 41), given(labels=[1, 0])),
     "deberta-v3-small": join(text(530, 41), given(labels=[1, 0])),
-    "sew-d-tiny": join(audio(96000, 30000), targets(30, 9)),
+    # One row, since transformers lets padding into the group norm.
+    "sew-d-tiny": join(audio(96000), targets(30)),
 }
 
 
