@@ -63,7 +63,9 @@ def stamp_of(source: Path, flags: list[str], settings: str, cache: Path) -> Path
 def tidy(source: Path, flags: list[str]) -> str:
     """Return what is wrong with a source, if anything."""
     command = [TIDY, "--quiet", f"--config-file={ROOT / '.clang-tidy'}", str(source), "--", "-xc++"]
-    result = subprocess.run([*command, "-ferror-limit=0", *flags], capture_output=True, text=True, check=False)
+    result = subprocess.run(
+        [*command, "-ferror-limit=0", *flags], capture_output=True, text=True, check=False
+    )
     return "" if result.returncode == 0 else result.stdout or result.stderr or f"{source} failed\n"
 
 
@@ -77,7 +79,9 @@ def check(sources: list[Path], flags: list[str]) -> dict[Path, str]:
         report = tidy(Path(joined.name), flags)
     if not report:
         return dict.fromkeys(sources, "")
-    owners = [source for source, text in zip(sources, texts, strict=True) for _ in range(text.count("\n"))]
+    owners = [
+        source for source, text in zip(sources, texts, strict=True) for _ in range(text.count("\n"))
+    ]
     faults = re.findall(rf"^{re.escape(joined.name)}:(\d+):\d+: error", report, re.MULTILINE)
     suspects = {owners[min(int(line), len(owners)) - 1] for line in faults}
     if faults and len(faults) == report.count(": error: ") and "clang-diagnostic" not in report:
@@ -85,7 +89,9 @@ def check(sources: list[Path], flags: list[str]) -> dict[Path, str]:
     if not suspects or len(suspects) == len(sources):
         suspects = set(sources[len(sources) // 2 :])
     # After a compiler's error the other checks cannot be trusted.
-    return check([s for s in sources if s not in suspects], flags) | check([s for s in sources if s in suspects], flags)
+    return check([s for s in sources if s not in suspects], flags) | check(
+        [s for s in sources if s in suspects], flags
+    )
 
 
 def main(build: Path, cache: Path, prefixes: list[str]) -> int:
@@ -95,13 +101,23 @@ def main(build: Path, cache: Path, prefixes: list[str]) -> int:
     sources = sorted(s for s in flags if str(s.relative_to(ROOT)).startswith(tuple(prefixes) or ""))
     failed = 0
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        stamps = dict(zip(sources, pool.map(lambda s: stamp_of(s, flags[s], settings, cache), sources), strict=True))
+        stamps = dict(
+            zip(
+                sources,
+                pool.map(lambda s: stamp_of(s, flags[s], settings, cache), sources),
+                strict=True,
+            )
+        )
         alike = defaultdict(list)
         for source in sources:
             is_program = "int main(" in source.read_text()
             if not stamps[source].exists():
                 alike[(source if is_program else source.parent, *flags[source])].append(source)
-        groups = [all_[i : i + MOST_JOINED] for all_ in alike.values() for i in range(0, len(all_), MOST_JOINED)]
+        groups = [
+            all_[i : i + MOST_JOINED]
+            for all_ in alike.values()
+            for i in range(0, len(all_), MOST_JOINED)
+        ]
         for reports in pool.map(lambda group: check(group, flags[group[0]]), groups):
             for source, report in reports.items():
                 print(report, end="", flush=True)

@@ -17,8 +17,9 @@ TapeStats TapeStats::operator-(const TapeStats& earlier) const {
 TapeStats tape_stats() {
   const internal::Counters& totals = internal::counters();
   const int64_t destroyed = totals.destroyed_nodes, created = totals.created_nodes;
-  return {created - destroyed, created,  totals.replayed_nodes,
-          totals.forward_flops, totals.backward_flops, totals.recomputed_flops};
+  return {created - destroyed,   created,
+          totals.replayed_nodes, totals.forward_flops,
+          totals.backward_flops, totals.recomputed_flops};
 }
 
 }  // namespace encore

@@ -55,7 +55,8 @@ void fine_tune(const std::filesystem::path& source, const std::filesystem::path&
 
   nn::replace_folder(out, [&](const std::filesystem::path& staged) {
     nn::save_model(*model, staged);
-    for (const auto& file : tokenizer.files()) std::filesystem::copy_file(file, staged / file.filename());
+    for (const auto& file : tokenizer.files())
+      std::filesystem::copy_file(file, staged / file.filename());
   });
 }
 

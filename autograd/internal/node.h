@@ -10,9 +10,9 @@
 #include <string_view>
 #include <vector>
 
-#include <encore/core/internal/small_blocks.h>
 #include <encore/autograd/hooks.h>
 #include <encore/autograd/op.h>
+#include <encore/core/internal/small_blocks.h>
 #include <encore/core/internal/tensor_data.h>
 
 // The tape. A tensor owns its node and a node owns the nodes of its inputs.

@@ -1,7 +1,7 @@
-#include <span>
-#include <memory_resource>
 #include <algorithm>
+#include <memory_resource>
 #include <mutex>
+#include <span>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -155,7 +155,8 @@ class Pass final : GradientTotals {
     visit(roots);
     for (size_t next = 0; next < nodes.size();) visit(nodes[next++]->inputs);
     std::ranges::reverse(nodes);  // which is all that a chain needs
-    if (!std::ranges::is_sorted(nodes, {}, &Node::sequence)) std::ranges::sort(nodes, {}, &Node::sequence);
+    if (!std::ranges::is_sorted(nodes, {}, &Node::sequence))
+      std::ranges::sort(nodes, {}, &Node::sequence);
     return nodes;
   }
 
@@ -230,7 +231,8 @@ class Pass final : GradientTotals {
     return tensor;
   }
 
-  Tensors take_values(const Schedule::Step& step, const Node& node, const Reads& reads, bool with_outputs) {
+  Tensors take_values(const Schedule::Step& step, const Node& node, const Reads& reads,
+                      bool with_outputs) {
     Tensors values;
     values.reserve(node.inputs.size() + node.outputs.size());
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -238,7 +240,8 @@ class Pass final : GradientTotals {
     }
     for (size_t i = 0; with_outputs && i < node.outputs.size(); ++i) {
       const size_t position = node.inputs.size() + i;
-      values.push_back(reads.has_output(i) ? take(step, node, position, node.outputs[i].pin) : Tensor());
+      values.push_back(reads.has_output(i) ? take(step, node, position, node.outputs[i].pin)
+                                           : Tensor());
     }
     return values;
   }
@@ -246,7 +249,8 @@ class Pass final : GradientTotals {
   void replay(const Schedule::Step& step, const Node& reader) {
     const Node& node = *step.replayed;
     if (node.is_used() || reader.is_used()) fail_tape_used();
-    const Tensors outputs = run_replay(node, take_values(step, node, Reads::everything(), false), reader);
+    const Tensors outputs =
+        run_replay(node, take_values(step, node, Reads::everything(), false), reader);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       const int32_t use = schedule_.uses[step.first_use + node.inputs.size() + i];
       if (use != Schedule::no_value && schedule_.values[use].readers > 0) {
@@ -273,7 +277,8 @@ class Pass final : GradientTotals {
   void differentiate(const Schedule::Step& step, Task& task) {
     Node& node = *task.node;
     if (node.is_used()) fail_tape_used();  // by a pass that a hook ran
-    Tensors values = node.recipe ? gather_values(node, task.reads) : take_values(step, node, task.reads, true);
+    Tensors values =
+        node.recipe ? gather_values(node, task.reads) : take_values(step, node, task.reads, true);
     Observation* const observation = Observation::of_ops();
     const OpInfo info{Phase::backward, node.op->name(), text_of(node.label)};
     if (observation != nullptr) observation->begin(info);

@@ -1,11 +1,11 @@
-#include <tuple>
 #include <algorithm>
 #include <cmath>
 #include <list>
+#include <tuple>
 #include <utility>
 
-#include <encore/core/memory.h>
 #include <encore/autograd/internal/pool.h>
+#include <encore/core/memory.h>
 
 namespace encore::internal {
 namespace {
@@ -91,21 +91,24 @@ void Pool::set_missing(const Value& value, bool is_missing) {
   }
 }
 
-// Runs backward's memory in outline. When it reaches a value, the held ones before it are alive, and
-// it needs either that value and two gradients of its size, or the missing values just before it
-// and a gradient on each side of the op between them.
+// Runs backward's memory in outline. When it reaches a value, the held ones before it are alive,
+// and it needs either that value and two gradients of its size, or the missing values just before
+// it and a gradient on each side of the op between them.
 void Pool::find_bottleneck() {
   std::vector<std::tuple<int64_t, int64_t, bool>> values;
   values.reserve(held_.size() + missing_.size());
-  for (const std::shared_ptr<Value>& value : held_) values.emplace_back(value->order, value->bytes, true);
+  for (const std::shared_ptr<Value>& value : held_)
+    values.emplace_back(value->order, value->bytes, true);
   for (const auto& [order, bytes] : missing_) values.emplace_back(order, bytes, false);
   std::ranges::sort(values);
   counters().budget_steps += std::ssize(missing_);
   bottleneck_ = {};
   int64_t held = 0, rebuilt = 0, last_held = 0, previous = 0;
   for (const auto& [order, bytes, is_held] : values) {
-    const int64_t at_work = std::max((is_held ? 0 : rebuilt) + 3 * bytes, rebuilt + bytes + std::exchange(previous, bytes));
-    if (const int64_t needed = fixed_bytes_ + held + at_work; needed > budget_ && last_held > oldest_) {
+    const int64_t at_work = std::max((is_held ? 0 : rebuilt) + 3 * bytes,
+                                     rebuilt + bytes + std::exchange(previous, bytes));
+    if (const int64_t needed = fixed_bytes_ + held + at_work;
+        needed > budget_ && last_held > oldest_) {
       bottleneck_ = {needed - budget_, last_held};
       return;
     }
@@ -151,14 +154,15 @@ std::optional<double> Pool::price(const Value& value) const {
   const double crowding = (before->due.bytes + bytes + after.bytes) / static_cast<double>(bytes_);
   const double share = neighbours_share + std::max(2 * crowding - 1, 0.0);
   const double newness = std::clamp(
-      static_cast<double>(value.order - oldest_) / static_cast<double>(newest_ - oldest_ + 1), 0.0, 1.0);
+      static_cast<double>(value.order - oldest_) / static_cast<double>(newest_ - oldest_ + 1), 0.0,
+      1.0);
   const bool relieves = value.order < bottleneck_.before;
   const int64_t lacking = std::max(short_by_, relieves ? bottleneck_.short_by : 0);
   const double average = static_cast<double>(bytes_) / static_cast<double>(held_.size());
   const double useful = std::min(bytes, static_cast<double>(lacking) + useful_surplus * average);
   return (before->effort + share * (before->due.effort + after.effort)) / useful *
-         (1 + newest_surcharge * std::pow(newness, newness_power)) / (relieves ? relief_discount : 1) *
-         (value.is_favoured ? favoured_factor : 1);
+         (1 + newest_surcharge * std::pow(newness, newness_power)) /
+         (relieves ? relief_discount : 1) * (value.is_favoured ? favoured_factor : 1);
 }
 
 bool Pool::offer(const std::shared_ptr<Value>& value) {
@@ -212,7 +216,8 @@ std::shared_ptr<Value> Pool::choose(int64_t short_by, int64_t budget) {
   budget_ = budget;
   short_by_ = short_by;
   allowance_ += prices_per_drop;
-  const bool is_renewed = ranking_.empty() || allowance_ >= std::ssize(held_) + std::ssize(missing_);
+  const bool is_renewed =
+      ranking_.empty() || allowance_ >= std::ssize(held_) + std::ssize(missing_);
   if (is_renewed) rank_all();
   std::erase_if(newcomers_, [&](const std::shared_ptr<Value>& value) {
     return is_renewed ? is_idle(*value) || !value->held : offer(value);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <map>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -62,7 +62,8 @@ class Pool {
   std::map<int64_t, int64_t> missing_;
   /// The least that has been live beside the tape's values, such as the parameters.
   int64_t fixed_bytes_ = INT64_MAX;
-  /// At the first place where it is so, backward will lack that many bytes, unless values before that order go.
+  /// At the first place where it is so, backward will lack that many bytes, unless values before
+  /// that order go.
   struct {
     int64_t short_by = 0, before = 0;
   } bottleneck_;

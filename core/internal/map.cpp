@@ -59,7 +59,8 @@ void map_into(const Tensor& out, Formula formula, Operands operands, DType compu
     slot->constant = operand.constant;
     if (operand.tensor != nullptr) {
       const Tensor& x = *operand.tensor;
-      x.shape() == args.out.shape ? point_at(slot->view, x) : point_at(slot->view, broadcast_view(x, out.shape()));
+      x.shape() == args.out.shape ? point_at(slot->view, x)
+                                  : point_at(slot->view, broadcast_view(x, out.shape()));
       views.at(view_count++) = &slot->view;
     }
     ++slot;

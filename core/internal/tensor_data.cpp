@@ -1,5 +1,5 @@
-#include <encore/core/internal/small_blocks.h>
 #include <encore/core/internal/memory_hooks.h>
+#include <encore/core/internal/small_blocks.h>
 #include <encore/core/internal/tensor_data.h>
 
 namespace encore::internal {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <utility>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include <encore/core/internal/backend.h>
@@ -54,7 +54,8 @@ struct Layout {
 struct AutogradData;
 
 struct TensorData {
-  TensorData(std::shared_ptr<Storage> memory, const Layout& how) : storage(std::move(memory)), layout(how) {}
+  TensorData(std::shared_ptr<Storage> memory, const Layout& how)
+      : storage(std::move(memory)), layout(how) {}
 
   std::shared_ptr<Storage> storage;
   Layout layout;

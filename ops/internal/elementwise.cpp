@@ -1,8 +1,8 @@
 #include <optional>
 
-#include <encore/core/internal/small_blocks.h>
 #include <encore/autograd/op.h>
 #include <encore/core/internal/map.h>
+#include <encore/core/internal/small_blocks.h>
 #include <encore/ops/internal/elementwise.h>
 #include <encore/ops/internal/reduction.h>
 
@@ -66,7 +66,9 @@ class Elementwise final : public Op {
       if (!args.needs(i)) continue;
       const auto [formula, a, b, c, d] = rule_.gradients.at(i);
       const bool unchanged = formula == Formula::copy && a == upstream;
-      grads[i] = unchanged ? grad : map_like(grad, formula, {operand(a), operand(b), operand(c), operand(d)});
+      grads[i] = unchanged
+                     ? grad
+                     : map_like(grad, formula, {operand(a), operand(b), operand(c), operand(d)});
       if (grad.shape() != args.shape(i)) grads[i] = sum_to(grads[i], args.shape(i), args.dtype(i));
     }
     return grads;

@@ -47,14 +47,20 @@ std::vector<Kernel> kernels() {
       {"conv/positions", {narrow, {768, 48, 128}}, conv({.padding = 64, .groups = 16})},
       {"attention", {narrow, narrow, narrow}, attend(0)},
       {"attention/dropout", {narrow, narrow, narrow}, attend(0.1)},
-      {"attention/disentangled", {text, text, text, {1023, 768}, {1023, 768}},
+      {"attention/disentangled",
+       {text, text, text, {1023, 768}, {1023, 768}},
        [](const Tensors& x) {
-         return attention(x[0], x[1], x[2], {.heads = 12, .dropout = 0.1, .position_k = x[3], .position_q = x[4]});
+         return attention(x[0], x[1], x[2],
+                          {.heads = 12, .dropout = 0.1, .position_k = x[3], .position_q = x[4]});
        }},
-      {"cross_entropy", {{256, 32128}},
-       [labels = randint(0, 32128, {256})](const Tensors& x) { return cross_entropy(x[0], labels); }},
+      {"cross_entropy",
+       {{256, 32128}},
+       [labels = randint(0, 32128, {256})](const Tensors& x) {
+         return cross_entropy(x[0], labels);
+       }},
       {"sum", {wide}, [](const Tensors& x) { return sum(x[0], 1); }},
-      {"embedding", {{32128, 512}},
+      {"embedding",
+       {{32128, 512}},
        [ids = randint(0, 32128, {32128})](const Tensors& x) { return embedding(ids, x[0]); }},
       {"gelu", {wide}, [](const Tensors& x) { return gelu(x[0]); }},
       {"dropout", {wide}, [](const Tensors& x) { return dropout(x[0], 0.1); }},
@@ -80,7 +86,9 @@ double rate_of(double amount, const std::function<void()>& work) {
     const auto start = std::chrono::steady_clock::now();
     work();
     default_device().synchronize();
-    best = std::max(best, amount / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    best = std::max(
+        best,
+        amount / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
   return best;
 }
@@ -101,7 +109,8 @@ const Limits& limits() {
 
 /// Reports FLOP/s for products, or else the bytes of the inputs and the result, and that as a share
 /// of the limit. What fits in the caches can pass the limit of memory.
-void time(benchmark::State& state, int64_t bytes, bool is_bound_by_memory, const std::function<void()>& work) {
+void time(benchmark::State& state, int64_t bytes, bool is_bound_by_memory,
+          const std::function<void()>& work) {
   work();
   default_device().synchronize();
   const TapeStats before = tape_stats();
@@ -113,7 +122,8 @@ void time(benchmark::State& state, int64_t bytes, bool is_bound_by_memory, const
   const auto flops = double(is_bound_by_memory ? 0 : done.forward_flops + done.backward_flops);
   const double amount = flops > 0 ? flops : double(bytes * state.iterations());
   state.counters[flops > 0 ? "FLOP" : "bytes"] = {amount, benchmark::Counter::kIsRate};
-  state.counters["of limit"] = {amount / (flops > 0 ? limits().flops : limits().bytes), benchmark::Counter::kIsRate};
+  state.counters["of limit"] = {amount / (flops > 0 ? limits().flops : limits().bytes),
+                                benchmark::Counter::kIsRate};
 }
 
 void time_kernel(benchmark::State& state, const Kernel& kernel, bool backward) {

@@ -24,7 +24,9 @@ print(processor.batch_decode(logits.argmax(-1))[0])
 
 def seconds_of(command: list[str]) -> float:
     start = time.perf_counter()
-    result = subprocess.run([*command, EXPECTED["model"], CLIP], capture_output=True, text=True, check=True)
+    result = subprocess.run(
+        [*command, EXPECTED["model"], CLIP], capture_output=True, text=True, check=True
+    )
     taken = time.perf_counter() - start
     if result.stdout.strip() != EXPECTED["texts"][Path(CLIP).name]:
         sys.exit(f"{command[0]} heard: {result.stdout}")

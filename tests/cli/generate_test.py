@@ -16,7 +16,9 @@ class GenerateTest(ProgramCase):
         for beams, expected in EXPECTED.items():
             for inputs in (tiny_jobs.TEXTS, ["--data", table, "--batch", 3]):
                 lines = self.lines("generate", model, *inputs, "--beams", beams, *SETTINGS)
-                self.assertEqual([{key: x[key] for key in ("text", "tokens")} for x in lines], expected)
+                self.assertEqual(
+                    [{key: x[key] for key in ("text", "tokens")} for x in lines], expected
+                )
                 self.assertTrue(all(x["tape_nodes"] == 0 and x["seconds"] > 0 for x in lines))
 
     def test_flags_come_before_the_generation_config(self):

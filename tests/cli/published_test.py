@@ -61,7 +61,9 @@ def check_generations():
         for batch in (1, len(prompts)):
             flags = [f"--beams={case['beams']}", f"--max-new-tokens={case['max_new_tokens']}"]
             found = lines("generate", case["model"], *prompts, *flags, "--batch", batch)
-            assert [{key: x[key] for key in ("text", "tokens")} for x in found] == case["rows"], found
+            assert [{key: x[key] for key in ("text", "tokens")} for x in found] == case["rows"], (
+                found
+            )
 
 
 def main():

@@ -31,7 +31,10 @@ class StudyTest(ProgramCase):
 
     def test_budgets_redo_less_than_layers_on_deberta_base(self):
         none, layers = self.under(LARGE, "none", "layers")
-        sizes = [layers["peak_bytes"] * 102 // 100, (layers["peak_bytes"] + none["peak_bytes"]) // 2]
+        sizes = [
+            layers["peak_bytes"] * 102 // 100,
+            (layers["peak_bytes"] + none["peak_bytes"]) // 2,
+        ]
         tight, half = self.under(LARGE, *(f"budget:{size}" for size in sizes))
         self.assertLessEqual(tight["peak_bytes"], sizes[0])
         self.assertLessEqual(tight["recomputed_flops"], layers["recomputed_flops"])
@@ -61,7 +64,9 @@ class StudyTest(ProgramCase):
         self.assertEqual({key: real[key] for key in dry}, dry)
 
     def test_adamw_adds_two_moments_for_each_trainable_weight(self):
-        (plain,), (adamw,) = (self.under([*LARGE, *more], "none") for more in ([], ["--optimizer=adamw"]))
+        (plain,), (adamw,) = (
+            self.under([*LARGE, *more], "none") for more in ([], ["--optimizer=adamw"])
+        )
         self.assertEqual(adamw["peak_bytes"] - plain["peak_bytes"], 2 * plain["parameter_bytes"])
 
     def test_the_report_is_one_page_on_which_names_stay_text(self):
@@ -72,7 +77,13 @@ class StudyTest(ProgramCase):
         page = Page((self.folder / "a.html").read_text())
         self.assertFalse(page.tags & {"img", "script", "link"})
         self.assertFalse(page.attributes & {"src", "href", "onerror"})
-        for part in [name, "layers.1.attention.q_proj", "Redoes", "parameters and inputs", "replay"]:
+        for part in [
+            name,
+            "layers.1.attention.q_proj",
+            "Redoes",
+            "parameters and inputs",
+            "replay",
+        ]:
             self.assertIn(part, page.text)
         self.assertIn("budget:1 does not fit", page.text)
         self.fails(1, "--report", *STUDY, "--report", self.folder / "absent" / "a.html")

@@ -140,7 +140,9 @@ class TrainTest(ProgramCase):
 
     def test_a_pretraining_folder_learns_cyrillic_with_a_vocabulary_of_its_own(self):
         model = tiny_jobs.copy_model(
-            self.folder / "bare", "cases/wav2vec2_large_ctc", architectures=["Wav2Vec2ForPreTraining"]
+            self.folder / "bare",
+            "cases/wav2vec2_large_ctc",
+            architectures=["Wav2Vec2ForPreTraining"],
         )
         raw = (model / "model.safetensors").read_bytes()
         (model / "model.safetensors").write_bytes(raw.replace(b"lm_head.", b"project."))
@@ -148,7 +150,9 @@ class TrainTest(ProgramCase):
         table = tiny_jobs.clips(self.folder, texts)
         steps = 300 if DEVICE == "cpu" else 1
         lines = self.train(model, table, "--steps", steps, "--lr=0.01", "--eval", table)
-        self.assertEqual(set(self.saved("vocab.json")) - {"<pad>", "<s>", "</s>", "<unk>"}, set("|данетмойёж"))
+        self.assertEqual(
+            set(self.saved("vocab.json")) - {"<pad>", "<s>", "</s>", "<unk>"}, set("|данетмойёж")
+        )
         self.assertEqual(self.saved("config.json")["architectures"], ["Wav2Vec2ForCTC"])
         *heard, score = self.lines("transcribe", self.out, "--data", table)
         self.assertEqual(score["wer"], lines[-1]["wer"])
@@ -179,7 +183,10 @@ class TrainTest(ProgramCase):
         self.assertEqual(self.saved("config.json")["problem_type"], "regression")
         commas = [str(score).replace(".", ",") for score in tiny_jobs.SCORES]
         self.assertEqual(self.train(*tiny_jobs.classes(self.folder, commas), "--new-head"), points)
-        for labels, part in [([1.5, "N/A", 2, 3, 4], "line 3"), ([1, "1,250", 2, 3, 4], "thousands")]:
+        for labels, part in [
+            ([1.5, "N/A", 2, 3, 4], "line 3"),
+            ([1, "1,250", 2, 3, 4], "thousands"),
+        ]:
             self.fails(1, part, *self.flags(*tiny_jobs.classes(self.folder, labels), "--new-head"))
 
     def test_a_trained_t5_generates(self):

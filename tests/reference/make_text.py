@@ -22,14 +22,24 @@ from huggingface_hub import hf_hub_download
 from transformers import AutoTokenizer
 
 OUT = Path(__file__).resolve().parent / "text"
-PROSE = """The quick brown fox doesn't jump over the lazy dog. Zoë and José met at a café in
-Paris, on 12 March 2021! It's what they'd hoped for: naïve, über-cool (and cheap). Where did
-the other three go? We're sure that I'll translate English to German for $40.50 each.""".split()
+PROSE = ["The", "quick", "brown", "fox", "doesn't", "jump", "over", "the", "lazy", "dog.", "Zoë", "and", "José", "met", "at", "a", "café", "in", "Paris,", "on", "12", "March", "2021!", "It's", "what", "they'd", "hoped", "for:", "naïve,", "über-cool", "(and", "cheap).", "Where", "did", "the", "other", "three", "go?", "We're", "sure", "that", "I'll", "translate", "English", "to", "German", "for", "$40.50", "each."]
 ODDITIES = [
     *["e\u0301", "cafe\u0301", "a\u0323\u0308", "a\u0308\u0323", "\u0301", "\u0344", "Å\u212b"],
     *["İstanbul", "ΟΔΟΣ", "Straße", "ǅ", "Привет", "مرحبا", "שָׁלוֹם", "हिन्दी", "\u0958", "น้ำ"],
     *["你好世界", "東京タワー。", "한국어", "\u1112\u1161\u11ab", "ｶﾞ", "ＡＢＣ１", "\uf900", "𠀀"],
-    *["😀", "👨\u200d👩\u200d👧", "👍🏽", "🇫🇷", "❤\ufe0f", "1\ufe0f\u20e3", "ﬁn", "½", "x²", "™", "…"],
+    *[
+        "😀",
+        "👨\u200d👩\u200d👧",
+        "👍🏽",
+        "🇫🇷",
+        "❤\ufe0f",
+        "1\ufe0f\u20e3",
+        "ﬁn",
+        "½",
+        "x²",
+        "™",
+        "…",
+    ],
     *["\x00", "\x01", "\x1b[0m", "\x1f", "\x7f", "\x85", "\xad", "\u180e", "\u200b", "\ufeff"],
     *["\ufffd", "\ue000", "▁", "▁▁a", "Ġ", "—", "“so”", "a+b=c", "...", " .", " n't", "<0x41>"],
     *["[CLS]", "[SEP]", "[MASK]", "[UNK]", "[PAD]", "[mask]", "[MASK", "</s>", "<s>", "<unk>"],
@@ -130,7 +140,9 @@ def make_tiny_tokenizers(out: Path, scratch: Path) -> None:
     by_id = {size: flags("[MASK]", special=True), size + 1: flags("solo", rstrip=True)}
     config = {"added_tokens_decoder": by_id, "extra_special_tokens": {}}
     config |= {"tokenizer_class": "DebertaV2TokenizerFast", "clean_up_tokenization_spaces": True}
-    lay_out(out / "v3-saved-by-4", "deberta-v2", {"spm.model": spm, "tokenizer_config.json": config})
+    lay_out(
+        out / "v3-saved-by-4", "deberta-v2", {"spm.model": spm, "tokenizer_config.json": config}
+    )
     saved = save_again(v3, out / "v3-saved")
     model = json.loads((saved / "tokenizer.json").read_text())["model"] | {"byte_fallback": True}
     steps = [{"type": "Strip", "strip_left": True, "strip_right": True}, {"type": "NFKC"}]
@@ -268,7 +280,9 @@ def make_predictions(out: Path, vocabularies: Path) -> None:
         cases.append(case | {"expected": [expect(row) for row in rows]})
 
     def pipeline(task: str, **options: Any) -> Any:
-        return transformers.pipeline(task, model=model, tokenizer=tokenizer, device="cpu", **options)
+        return transformers.pipeline(
+            task, model=model, tokenizer=tokenizer, device="cpu", **options
+        )
 
     def classify(row: dict[str, str]) -> dict[str, Any]:
         (every,) = pipeline("text-classification", top_k=None)([row], truncation=True)

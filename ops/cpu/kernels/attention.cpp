@@ -47,8 +47,8 @@ class Head {
           transform(tile.keys, weights, product, weights, factors);
         }
       }
-      multiply_add(out.data(), out.stride(), queries, size_, tile.keys, {scores.data(), score_stride},
-                   matrix(args_.v, key));
+      multiply_add(out.data(), out.stride(), queries, size_, tile.keys,
+                   {scores.data(), score_stride}, matrix(args_.v, key));
     }
     for (int64_t i = 0; i < queries; ++i) {
       if (sums[i] != 0) scale_line(out.data() + i * out.stride(), 1 / sums[i]);
@@ -97,7 +97,8 @@ class Head {
         }
         if (args_.dv) {
           multiply_add(dv.data(), dv.stride(), tile.keys, size_, queries,
-                       Matrix(weights.data(), score_stride).transposed(), matrix(args_.dout, query));
+                       Matrix(weights.data(), score_stride).transposed(),
+                       matrix(args_.dout, query));
         }
       }
       dk.store();
@@ -149,7 +150,8 @@ class Head {
                 args_.bias.strides[3], scores + i * score_stride);
     }
     multiply<T>({scores, score_stride, tile.queries, tile.keys, size_, matrix(args_.q, tile.query),
-                 matrix(args_.k, tile.key).transposed(), static_cast<T>(args_.scale), static_cast<bool>(args_.bias)});
+                 matrix(args_.k, tile.key).transposed(), static_cast<T>(args_.scale),
+                 static_cast<bool>(args_.bias)});
     for (int64_t i = 0; args_.position_bias && i < tile.queries; ++i)
       add_to(tile.keys, scores + i * score_stride, by_distance(args_.position_bias, tile, i));
     if (args_.position_k) position_term(tile, Side::queries).add_scores(scores);
@@ -189,8 +191,8 @@ class Head {
   /// Writes the tile's weights, after dropout, and the gradient of its scores.
   void differentiate(const Tile& tile, const T* expected, T* weights, T* dscores) const {
     score(tile, weights);
-    multiply<T>({dscores, score_stride, tile.queries, tile.keys, size_, matrix(args_.dout, tile.query),
-                 matrix(args_.v, tile.key).transposed()});
+    multiply<T>({dscores, score_stride, tile.queries, tile.keys, size_,
+                 matrix(args_.dout, tile.query), matrix(args_.v, tile.key).transposed()});
     for (int64_t i = 0; i < tile.queries; ++i) {
       T* p = weights + i * score_stride;
       T* ds = dscores + i * score_stride;

@@ -55,7 +55,8 @@ void PositionTerm<T>::spread(const Strip& strip, const T* band, T* terms) const 
         Square square;
 #pragma GCC unroll 16
         for (int64_t r = 0; r < width; ++r) {
-          const int64_t slot = slot_of(strip.line + i, is_inside ? d + r : std::min(d + r, others_ - 1));
+          const int64_t slot =
+              slot_of(strip.line + i, is_inside ? d + r : std::min(d + r, others_ - 1));
           square.packet[r] = load(band + (slot - strip.slot) * strip_lines + i).packet;
         }
         packets::ptranspose(square);
@@ -68,12 +69,14 @@ void PositionTerm<T>::spread(const Strip& strip, const T* band, T* terms) const 
         }
       };
       for (int64_t d = 1 - lines; d < others_; d += width)
-        lines == width && d >= 0 && d + 2 * width <= others_ + 1 ? turn(d, std::true_type()) : turn(d, std::false_type());
+        lines == width&& d >= 0 && d + 2 * width <= others_ + 1 ? turn(d, std::true_type())
+                                                                : turn(d, std::false_type());
     }
   } else {
     for (int64_t i = 0; i < strip.lines; ++i) {
       for (int64_t j = 0; j < others_; ++j)
-        terms[i * score_stride + j] += band[(slot_of(strip.line + i, j) - strip.slot) * strip_lines + i];
+        terms[i * score_stride + j] +=
+            band[(slot_of(strip.line + i, j) - strip.slot) * strip_lines + i];
     }
   }
 }
@@ -90,7 +93,9 @@ void PositionTerm<T>::collect(const Strip& strip, const T* dterms, T* dband) con
 #pragma GCC unroll 16
         for (int64_t r = 0; r < width; ++r) {
           const float* place = dterms + (i + r) * score_stride + d + r;
-          square.packet[r] = (is_inside ? load(place) : load(place, -d - r, r < lines ? others_ - d - r : 0)).packet;
+          square.packet[r] =
+              (is_inside ? load(place) : load(place, -d - r, r < lines ? others_ - d - r : 0))
+                  .packet;
         }
         packets::ptranspose(square);
 #pragma GCC unroll 16
@@ -101,12 +106,14 @@ void PositionTerm<T>::collect(const Strip& strip, const T* dterms, T* dband) con
         }
       };
       for (int64_t d = 1 - lines; d < others_; d += width)
-        lines == width && d >= 0 && d + 2 * width <= others_ + 1 ? turn(d, std::true_type()) : turn(d, std::false_type());
+        lines == width&& d >= 0 && d + 2 * width <= others_ + 1 ? turn(d, std::true_type())
+                                                                : turn(d, std::false_type());
     }
   } else {
     for (int64_t i = 0; i < strip.lines; ++i) {
       for (int64_t j = 0; j < others_; ++j)
-        dband[(slot_of(strip.line + i, j) - strip.slot) * strip_lines + i] += dterms[i * score_stride + j];
+        dband[(slot_of(strip.line + i, j) - strip.slot) * strip_lines + i] +=
+            dterms[i * score_stride + j];
     }
   }
 }
@@ -119,14 +126,17 @@ void PositionTerm<T>::add_scores(T* scores) const {
   const Scratch<T> turned(strip_lines * score_stride);
   const Matrix rows(rows_.data(), size_);
   for_each_strip([&](const Strip& strip) {
-    multiply<T>({band.data(), strip_lines, strip.slots, strip.lines, size_, rows.from(strip.slot, 0),
-                 factor_.from(strip.line, 0).transposed(), scale_});
+    multiply<T>({band.data(), strip_lines, strip.slots, strip.lines, size_,
+                 rows.from(strip.slot, 0), factor_.from(strip.line, 0).transposed(), scale_});
     T* own = scores + strip.line * (side_ == Side::queries ? score_stride : 1);
     if (strip.slots == 1 && side_ == Side::queries) {
       for (int64_t i = 0; i < strip.lines; ++i)
-        transform(others_, own + i * score_stride, [term = band[i]](auto s) { return s + term; }, own + i * score_stride);
+        transform(
+            others_, own + i * score_stride, [term = band[i]](auto s) { return s + term; },
+            own + i * score_stride);
     } else if (strip.slots == 1) {
-      for (int64_t i = 0; i < others_; ++i) add_to(strip.lines, own + i * score_stride, band.data());
+      for (int64_t i = 0; i < others_; ++i)
+        add_to(strip.lines, own + i * score_stride, band.data());
     } else if (side_ == Side::queries) {
       spread(strip, band.data(), own);
     } else {
@@ -150,7 +160,8 @@ void PositionTerm<T>::differentiate(const T* dscores, T* dfactor, int64_t dfacto
       for (int64_t i = 0; i < strip.lines; ++i) dband[i] = sum_of(others_, own + i * score_stride);
     } else if (strip.slots == 1) {
       std::fill_n(dband.data(), strip.lines, T(0));
-      for (int64_t i = 0; i < others_; ++i) add_to(strip.lines, dband.data(), own + i * score_stride);
+      for (int64_t i = 0; i < others_; ++i)
+        add_to(strip.lines, dband.data(), own + i * score_stride);
     } else if (side_ == Side::queries) {
       collect(strip, own, dband.data());
     } else {

@@ -19,7 +19,8 @@ struct Tile {
 enum class Side { queries, keys };
 
 /// One head's term of a position table in one tile. It multiplies a strip of the side's lines by
-/// only the rows that the strip reads, each once, and then spreads those products along the diagonals.
+/// only the rows that the strip reads, each once, and then spreads those products along the
+/// diagonals.
 template <class T>
 class PositionTerm {
  public:

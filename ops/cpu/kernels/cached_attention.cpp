@@ -19,23 +19,51 @@ template <class T>
   return total;
 }
 
+/// `out` is the sum of `weights[i] * lines[i]`, which stays in registers.
+template <class T>
+[[gnu::flatten]] void mix(int64_t size, T* out, int64_t count, const T* weights,
+                          const T* const* lines) {
+  int64_t at = 0;
+  if constexpr (std::is_same_v<T, float>) {
+    constexpr int64_t chains = 4, width = Floats::width;
+    for (; at + chains * width <= size; at += chains * width) {
+      std::array<Floats, chains> sums{0, 0, 0, 0};
+      for (int64_t i = 0; i < count; ++i) {
+        for (int64_t j = 0; j < chains; ++j)
+          sums[j] = sums[j] + load(lines[i] + at + j * width) * weights[i];
+      }
+      for (int64_t j = 0; j < chains; ++j) store(out + at + j * width, sums[j]);
+    }
+  }
+  std::fill(out + at, out + size, T(0));
+  for (int64_t i = 0; at < size && i < count; ++i) {
+    transform(
+        size - at, out + at,
+        [weight = weights[i]](auto sum, auto value) { return sum + value * weight; }, out + at,
+        lines[i] + at);
+  }
+}
+
 template <class T>
 void attend(const CachedAttentionArgs& args, int64_t row, int64_t head) {
   const int64_t size = args.q.shape[2];
   const int64_t keys = args.lengths ? *data_if<int64_t>(args.lengths, row) : args.slots.shape[1];
-  const Scratch<T> buffer(3 * size + keys);
+  const Scratch<T> buffer(2 * size + keys + (is_half(args.k.dtype) ? keys * size : 0));
+  const Scratch<const T*> lines(keys);
   T* const out = buffer.data();
-  T* const line = out + size;
-  T* const weights = out + 3 * size;
+  T* const weights = out + 2 * size;
   const int64_t place = (row * args.q.shape[1] + head) * size;
-  const T* q = read_line(args.q, place, size, 1, out + 2 * size);
-  const int64_t* slots = data_if<int64_t>(args.slots, row * args.slots.strides[0]);
-  const int64_t slot_step = args.slots.strides[1];
-  const int64_t slot_stride = args.k.strides[0];
-  const int64_t head_start = head * args.k.strides[1];
-  const auto entry = [&](const View& cache, int64_t key) {
-    return read_line(cache, slots[key * slot_step] * slot_stride + head_start + key * size, size, 1,
-                     line);
+  const T* q = read_line(args.q, place, size, 1, out + size);
+  const auto find_lines = [&, slots = data_if<int64_t>(args.slots, row * args.slots.strides[0]),
+                           slot_step = args.slots.strides[1], slot_stride = args.k.strides[0],
+                           head_start = head * args.k.strides[1]](const View& cache) {
+    const T* direct = data_if<T>(cache);
+    for (int64_t key = 0; key < keys; ++key) {
+      const int64_t offset = slots[key * slot_step] * slot_stride + head_start + key * size;
+      lines[key] = direct != nullptr
+                       ? direct + offset
+                       : read_line(cache, offset, size, 1, weights + keys + key * size);
+    }
   };
 
   if (args.bias) {
@@ -43,21 +71,19 @@ void attend(const CachedAttentionArgs& args, int64_t row, int64_t head) {
   } else {
     std::fill_n(weights, keys, T(0));
   }
-  for (int64_t key = 0; key < keys; ++key)
-    weights[key] += T(args.scale) * dot(size, q, entry(args.k, key));
+  find_lines(args.k);
+  const auto scale = static_cast<T>(args.scale);
+  for (int64_t key = 0; key < keys; ++key) weights[key] += scale * dot(size, q, lines[key]);
 
-  std::fill_n(out, size, T(0));
-  if (const T top = max_of(keys, weights); top != minus_infinity<T>) {
-    transform(
-        keys, weights, [=](auto score) { return exp(score - top); }, weights);
-    const T share = 1 / sum_of(keys, weights);
-    for (int64_t key = 0; key < keys; ++key) {
-      const T weight = weights[key] * share;
-      transform(
-          size, out, [=](auto sum, auto value) { return sum + value * weight; }, out,
-          entry(args.v, key));
-    }
-  }
+  const T top = max_of(keys, weights);
+  const int64_t seen = top == minus_infinity<T> ? 0 : keys;
+  transform(
+      seen, weights, [=](auto score) { return exp(score - top); }, weights);
+  transform(
+      seen, weights, [total = sum_of(seen, weights)](auto weight) { return weight / total; },
+      weights);
+  find_lines(args.v);
+  mix(size, out, seen, weights, lines.data());
   store_line(args.out, place, size, 1, out);
 }
 

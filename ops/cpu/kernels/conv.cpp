@@ -3,9 +3,9 @@
 // unfolding. With a width, each output column is such a convolution over time, of the input columns
 // it reads.
 
-#include <encore/ops/cpu/kernels/transpose.h>
 #include <encore/ops/cpu/kernels/conv.h>
 #include <encore/ops/cpu/kernels/product.h>
+#include <encore/ops/cpu/kernels/transpose.h>
 
 namespace encore::internal::cpu_kernels {
 namespace {
@@ -122,8 +122,10 @@ void forward(const Geometry& g) {
     const Accumulator<T> y(out, strip.offset(out, tile.row, g.out) + tile.column, tile.rows,
                            tile.columns, out.strides[1], false);
     for (int64_t tap = 0; tap < g.taps; tap += g.run) {
-      multiply<T>({y.data(), y.stride(), tile.rows, tile.columns, g.run * g.frame, x.from(tap),
-                   weight.from(strip.group * g.out + tile.column).from(0, tap * g.frame).transposed(), 1, tap > 0});
+      multiply<T>(
+          {y.data(), y.stride(), tile.rows, tile.columns, g.run * g.frame, x.from(tap),
+           weight.from(strip.group * g.out + tile.column).from(0, tap * g.frame).transposed(), 1,
+           tap > 0});
     }
     y.store();
   });
@@ -187,9 +189,8 @@ void weight_grad(const Geometry& g) {
     const Rows<T> filters(g.args.weight, g.depth);
     for (int64_t channel = 0; channel < tile.columns; ++channel) {
       const T* from = sums.data() + channel * g.depth;
-      filters.write(tile.index * g.out + tile.column + channel, [&](T* to) {
-        transpose(taps, g.in, from, g.in, to, taps);
-      });
+      filters.write(tile.index * g.out + tile.column + channel,
+                    [&](T* to) { transpose(taps, g.in, from, g.in, to, taps); });
     }
   });
 }

@@ -35,20 +35,23 @@ void add_product(int64_t count, T* total, const T* a, const T* b) {
 
 /// `total[c]` is the sum of `a[term][c] * b[term][c]`, which stays in registers.
 template <class T>
-[[gnu::flatten]] void sum_products(int64_t channels, T* total, int64_t terms, const T* const* a, const T* const* b) {
+[[gnu::flatten]] void sum_products(int64_t channels, T* total, int64_t terms, const T* const* a,
+                                   const T* const* b) {
   int64_t c = 0;
   if constexpr (std::is_same_v<T, float>) {
     constexpr int64_t chains = 4, width = Floats::width;
     for (; c + chains * width <= channels; c += chains * width) {
       std::array<Floats, chains> sums{0, 0, 0, 0};
       for (int64_t term = 0; term < terms; ++term) {
-        for (int64_t i = 0; i < chains; ++i) sums[i] = sums[i] + load(a[term] + c + i * width) * load(b[term] + c + i * width);
+        for (int64_t i = 0; i < chains; ++i)
+          sums[i] = sums[i] + load(a[term] + c + i * width) * load(b[term] + c + i * width);
       }
       for (int64_t i = 0; i < chains; ++i) store(total + c + i * width, sums[i]);
     }
     for (; c < channels; c += width) {
       Floats sum = 0;
-      for (int64_t term = 0; term < terms; ++term) sum = sum + load(a[term] + c, 0, channels - c) * load(b[term] + c, 0, channels - c);
+      for (int64_t term = 0; term < terms; ++term)
+        sum = sum + load(a[term] + c, 0, channels - c) * load(b[term] + c, 0, channels - c);
       store(total + c, sum, 0, channels - c);
     }
   }
@@ -73,10 +76,13 @@ void filter(const ConvArgs& args, const View& from, const View& to) {
       for (int64_t line = begin; line < end; ++line) {
         int64_t terms = 0;
         for_taps<locate>(args, to, line, from, [&](int64_t tap, int64_t source) {
-          sources[terms] = read_line(from, source * channels, channels, 1, &widened[tap * channels]);
+          sources[terms] =
+              read_line(from, source * channels, channels, 1, &widened[tap * channels]);
           weights[terms++] = &weight[tap * channels];
         });
-        results.write(line, [&](T* total) { sum_products(channels, total, terms, sources.data(), weights.data()); });
+        results.write(line, [&](T* total) {
+          sum_products(channels, total, terms, sources.data(), weights.data());
+        });
       }
     });
   });

@@ -17,8 +17,9 @@ using Sums = std::array<std::array<float, columns_at_once>, rows_at_once>;
 
 /// Meanwhile it asks for what lies `ahead` of columns `[first, last)`.
 template <int64_t Rows>
-[[gnu::flatten, gnu::noinline]] void dot_products(const float* a, int64_t k, const Columns& b, Sums& results,
-                                                  int64_t ahead, int64_t first, int64_t last) {
+[[gnu::flatten, gnu::noinline]] void dot_products(const float* a, int64_t k, const Columns& b,
+                                                  Sums& results, int64_t ahead, int64_t first,
+                                                  int64_t last) {
   Floats::Packet sums[Rows][columns_at_once]{};
   const auto step = [&](int64_t p, int64_t lanes) {
     Floats::Packet columns[columns_at_once];
@@ -28,12 +29,14 @@ template <int64_t Rows>
     for (int64_t i = 0; i < Rows; ++i) {
       const Floats row = load(a + i * k + p, 0, lanes);
 #pragma GCC unroll 6
-      for (int64_t j = 0; j < columns_at_once; ++j) sums[i][j] = packets::pmadd(row.packet, columns[j], sums[i][j]);
+      for (int64_t j = 0; j < columns_at_once; ++j)
+        sums[i][j] = packets::pmadd(row.packet, columns[j], sums[i][j]);
     }
   };
   int64_t p = 0;
   for (; p + Floats::width <= k; p += Floats::width) {
-    for (int64_t j = first; p % 16 == 0 && j < last; ++j) __builtin_prefetch(b[j] + ahead + p, 0, 2);
+    for (int64_t j = first; p % 16 == 0 && j < last; ++j)
+      __builtin_prefetch(b[j] + ahead + p, 0, 2);
     step(p, Floats::width);
   }
   if (p < k) step(p, k - p);
@@ -68,7 +71,8 @@ void multiply_few_rows(const MatmulArgs& args) {
   const int64_t tiles = ceil_div(n, columns_at_once);
   const int64_t passes = ceil_div(m, rows_at_once);
   for_ranges(tiles, k * columns_at_once / 2, [&](int64_t begin, int64_t end) {
-    constexpr std::array kernels{dot_products<1>, dot_products<2>, dot_products<3>, dot_products<4>};
+    constexpr std::array kernels{dot_products<1>, dot_products<2>, dot_products<3>,
+                                 dot_products<4>};
     const Scratch<float> widened(is_wide ? 0 : k * columns_at_once);
     for (int64_t tile = begin; tile < end; ++tile) {
       Columns columns{};

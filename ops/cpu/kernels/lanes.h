@@ -1,8 +1,8 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -135,7 +135,8 @@ inline Floats load(const float* from, int64_t first, int64_t last) {
   return _mm256_maskload_ps(from, _mm256_andnot_si256(below(first), below(last)));
 #else
   std::array<float, Floats::width> lanes{};
-  for (int64_t i = std::max<int64_t>(first, 0); i < std::min(last, Floats::width); ++i) lanes[i] = from[i];
+  for (int64_t i = std::max<int64_t>(first, 0); i < std::min(last, Floats::width); ++i)
+    lanes[i] = from[i];
   return load(lanes.data());
 #endif
 }
@@ -184,7 +185,8 @@ template <class T, class Combine, class Function, class... In>
     }
     if (i < count) {
       const auto inside = Floats(packets::plset<Floats::Packet>(0)) < Floats(count - i);
-      even = combine(even, select(inside, function(load(in + i, 0, count - i)...), Floats(identity)));
+      even =
+          combine(even, select(inside, function(load(in + i, 0, count - i)...), Floats(identity)));
     }
     // Halves are folded onto each other. The copy's second half is never part of the result.
     std::array<float, 2 * Floats::width> lanes{};
@@ -227,7 +229,8 @@ T top_of(int64_t count, const T* values) {
   int64_t i = 0;
   if constexpr (std::is_same_v<T, float>) {
     Floats tops = top;
-    for (; i + Floats::width <= count; i += Floats::width) tops = packets::pmax(tops.packet, load(values + i).packet);
+    for (; i + Floats::width <= count; i += Floats::width)
+      tops = packets::pmax(tops.packet, load(values + i).packet);
     top = packets::predux_max(tops.packet);
   }
   for (; i < count; ++i) top = std::max(top, values[i]);

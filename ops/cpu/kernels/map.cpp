@@ -67,7 +67,7 @@ void map_lines(const MapArgs& args, int operands, LineFunction<T> function) {
       if (result == buffers[max_operands]) store_line(out, offset, count, out.strides[-1], result);
     }
   };
-  rows * chunks == 1 ? run(0, 1) : for_ranges(rows * chunks, longest, run);
+  rows* chunks == 1 ? run(0, 1) : for_ranges(rows * chunks, longest, run);
 }
 
 }  // namespace

@@ -19,8 +19,9 @@ void CpuBackend::matmul(const MatmulArgs& args) {
           args.bias ? read_line(args.bias, tile.column, tile.columns, 1, buffer.data()) : nullptr;
       const Accumulator<T> out(args.out, (tile.index * m + tile.row) * n + tile.column, tile.rows,
                                tile.columns, n, false);
-      multiply<T>({out.data(), out.stride(), tile.rows, tile.columns, k, factor(args.a).from(tile.row, 0),
-                   factor(args.b).from(0, tile.column), 1, args.accumulate, bias});
+      multiply<T>({out.data(), out.stride(), tile.rows, tile.columns, k,
+                   factor(args.a).from(tile.row, 0), factor(args.b).from(0, tile.column), 1,
+                   args.accumulate, bias});
       out.store();
     });
   });

@@ -1,9 +1,10 @@
-// A block of `b` is packed so that it stays in the second-level cache, and the rows of `a` pass over
-// it as they lie. So a weight is read once, straight into the cache, and an activation is not copied.
-
-#include <cstring>
+// A block of `b` is packed so that it stays in the second-level cache, and the rows of `a` pass
+// over it as they lie. So a weight is read once, straight into the cache, and an activation is not
+// copied.
 
 #include <unistd.h>
+
+#include <cstring>
 
 #include <encore/ops/cpu/kernels/lines.h>
 #include <encore/ops/cpu/kernels/product.h>
@@ -37,11 +38,13 @@ int64_t columns_in_cache(int64_t depth) {
 bool is_float(const Matrix& x) { return x.dtype == DType::f32; }
 
 /// Copies the first rows and columns of an `x` that is not transposed, with `stride` between rows.
-[[gnu::flatten]] Matrix widened(const Matrix& x, int64_t rows, int64_t columns, float* buffer, int64_t stride) {
+[[gnu::flatten]] Matrix widened(const Matrix& x, int64_t rows, int64_t columns, float* buffer,
+                                int64_t stride) {
   const View view{const_cast<void*>(x.data), x.dtype};
   for (int64_t row = 0; row < rows; ++row) {
     if (is_float(x)) {
-      transform(columns, buffer + row * stride, std::identity(), static_cast<const float*>(x.data) + row * x.row_stride);
+      transform(columns, buffer + row * stride, std::identity(),
+                static_cast<const float*>(x.data) + row * x.row_stride);
     } else {
       load_line(view, row * x.row_stride, columns, 1, buffer + row * stride);
     }
@@ -53,7 +56,9 @@ bool is_float(const Matrix& x) { return x.dtype == DType::f32; }
 void pack(const Matrix& b, int64_t depth, int64_t columns, float* panels) {
   const int64_t ragged = columns / Floats::width * Floats::width;
   for (int64_t p = 0; ragged < columns && p < depth; ++p)
-    store(panels + ragged / tile_columns * tile_columns * depth + p * tile_columns + ragged % tile_columns, 0);
+    store(panels + ragged / tile_columns * tile_columns * depth + p * tile_columns +
+              ragged % tile_columns,
+          0);
   const Scratch<float> wide(is_float(b) ? 0 : tile_columns * depth);
   for (int64_t first = 0; first < columns; first += tile_columns) {
     const int64_t count = std::min(tile_columns, columns - first);
@@ -62,8 +67,10 @@ void pack(const Matrix& b, int64_t depth, int64_t columns, float* panels) {
       widened(part, depth, count, panels + first * depth, tile_columns);
       continue;
     }
-    if (!is_float(part)) part = widened(part.transposed(), count, depth, wide.data(), depth).transposed();
-    transpose(count, depth, static_cast<const float*>(part.data), part.column_stride, panels + first * depth, tile_columns);
+    if (!is_float(part))
+      part = widened(part.transposed(), count, depth, wide.data(), depth).transposed();
+    transpose(count, depth, static_cast<const float*>(part.data), part.column_stride,
+              panels + first * depth, tile_columns);
   }
 }
 
@@ -72,14 +79,16 @@ void pack_transposed(const Matrix& a, int64_t rows, int64_t depth, float* panels
   const View view{const_cast<void*>(a.data), a.dtype};
   std::array<float, copied_rows + panel_rows> wide{};
   for (int64_t p = 0; p < depth; ++p) {
-    const float* line = is_float(a) ? static_cast<const float*>(a.data) + p * a.column_stride : wide.data();
+    const float* line =
+        is_float(a) ? static_cast<const float*>(a.data) + p * a.column_stride : wide.data();
     if (!is_float(a) || rows < copied_rows) {
       load_line(view, p * a.column_stride, rows, 1, wide.data());
       line = wide.data();
     }
     for (int64_t i = 0; i < copied_rows / tile_rows; ++i) {
       const bool is_last = (i + 1) * tile_rows == copied_rows;
-      std::memcpy(panels + (i * depth + p) * panel_rows, line + i * tile_rows, sizeof(float) * (is_last ? tile_rows : panel_rows));
+      std::memcpy(panels + (i * depth + p) * panel_rows, line + i * tile_rows,
+                  sizeof(float) * (is_last ? tile_rows : panel_rows));
     }
   }
 }
@@ -87,7 +96,8 @@ void pack_transposed(const Matrix& a, int64_t rows, int64_t depth, float* panels
 Prefetcher prefetcher(const Matrix& x, int64_t rows, int64_t columns) {
   if (x.column_stride != 1) return prefetcher(x.transposed(), columns, rows);
   const int64_t size = size_of(x.dtype);
-  return {static_cast<const char*>(x.data), columns > 0 ? rows : 0, columns * size, x.row_stride * size};
+  return {static_cast<const char*>(x.data), columns > 0 ? rows : 0, columns * size,
+          x.row_stride * size};
 }
 
 class FloatProduct {
@@ -97,8 +107,11 @@ class FloatProduct {
         depth_(even_block(p_.k, depth_block, 1)),
         columns_(even_block(p_.n, columns_in_cache(depth_), tile_columns)),
         // Rows that are close together are as good as packed, and so is a small transposed `a`.
-        packs_b_(!is_float(p_.b) || p_.b.column_stride != 1 || p_.b.row_stride > 2 * tile_columns + 16 || p_.b.row_stride == 0 || p_.n % Floats::width != 0),
-        copies_a_(!is_float(p_.a) || (p_.a.column_stride != 1 && p_.a.column_stride * depth_ > 1 << 16)),
+        packs_b_(!is_float(p_.b) || p_.b.column_stride != 1 ||
+                 p_.b.row_stride > 2 * tile_columns + 16 || p_.b.row_stride == 0 ||
+                 p_.n % Floats::width != 0),
+        copies_a_(!is_float(p_.a) ||
+                  (p_.a.column_stride != 1 && p_.a.column_stride * depth_ > 1 << 16)),
         panels_(packs_b_ ? depth_ * columns_ : 0),
         rows_(copies_a_ ? depth_ * copied_rows / tile_rows * panel_rows : 0) {}
 
@@ -108,7 +121,10 @@ class FloatProduct {
         const bool goes_deeper = at + depth_ < p_.k;
         const int64_t next_at = goes_deeper ? at + depth_ : 0;
         const int64_t next_column = goes_deeper ? column : column + columns_;
-        next_b_ = next_column < p_.n ? prefetcher(p_.b.from(next_at, next_column), std::min(depth_, p_.k - next_at), std::min(columns_, p_.n - next_column)) : Prefetcher();
+        next_b_ = next_column < p_.n ? prefetcher(p_.b.from(next_at, next_column),
+                                                  std::min(depth_, p_.k - next_at),
+                                                  std::min(columns_, p_.n - next_column))
+                                     : Prefetcher();
         run_block(at, std::min(depth_, p_.k - at), column, std::min(columns_, p_.n - column));
       }
     }
@@ -117,10 +133,15 @@ class FloatProduct {
  private:
   void run_block(int64_t at, int64_t depth, int64_t column, int64_t columns) {
     if (packs_b_) pack(p_.b.from(at, column), depth, columns, panels_.data());
-    const float* b = packs_b_ ? panels_.data() : static_cast<const float*>(p_.b.from(at, column).data);
+    const float* b =
+        packs_b_ ? panels_.data() : static_cast<const float*>(p_.b.from(at, column).data);
     const bool adds = p_.adds || at > 0;
     const int64_t group = copies_a_ ? copied_rows : tile_rows;
-    ProductTile tile{.depth = depth, .b_stride = packs_b_ ? tile_columns : p_.b.row_stride, .c_stride = p_.c_stride, .alpha = p_.alpha, .start_stride = adds ? p_.c_stride : 0};
+    ProductTile tile{.depth = depth,
+                     .b_stride = packs_b_ ? tile_columns : p_.b.row_stride,
+                     .c_stride = p_.c_stride,
+                     .alpha = p_.alpha,
+                     .start_stride = adds ? p_.c_stride : 0};
     for (int64_t first = 0; first < p_.m; first += group) {
       const int64_t rows = std::min(group, p_.m - first);
       Matrix a = p_.a.from(first, at);
@@ -135,8 +156,10 @@ class FloatProduct {
       }
       tile.a_row_stride = a.row_stride;
       tile.a_column_stride = a.column_stride;
-      const int64_t next_rows = copies_a_ || a.column_stride == 1 ? std::min(group, p_.m - first - rows) : 0;
-      Prefetcher next_a = next_rows > 0 ? prefetcher(p_.a.from(first + rows, at), next_rows, depth) : Prefetcher();
+      const int64_t next_rows =
+          copies_a_ || a.column_stride == 1 ? std::min(group, p_.m - first - rows) : 0;
+      Prefetcher next_a =
+          next_rows > 0 ? prefetcher(p_.a.from(first + rows, at), next_rows, depth) : Prefetcher();
       for (int64_t i = 0; i < rows; i += tile_rows) {
         tile.rows = std::min(tile_rows, rows - i);
         tile.a = static_cast<const float*>(a.data) + i / tile_rows * tiles_apart;
@@ -190,7 +213,8 @@ Accumulator<T>::Accumulator(const View& view, int64_t offset, int64_t rows, int6
       copy_(data_if<T>(view) != nullptr ? 0 : rows * columns),
       data_(line_or(view, offset, 1, copy_.data())),
       stride_(data_if<T>(view) != nullptr ? rows_apart : columns) {
-  for (int64_t row = 0; zeros && row < rows; ++row) std::fill_n(data_ + row * stride_, columns, T(0));
+  for (int64_t row = 0; zeros && row < rows; ++row)
+    std::fill_n(data_ + row * stride_, columns, T(0));
 }
 
 template <class T>

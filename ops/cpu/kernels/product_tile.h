@@ -58,7 +58,8 @@ template <int64_t Rows, int64_t Vectors>
 #pragma GCC unroll 4
     for (int64_t j = 0; j < Vectors; ++j) {
       sums[i][j] = Floats(0).packet;
-      if (j * Floats::width % 16 == 0) __builtin_prefetch(tile.c + row * tile.c_stride + j * Floats::width, 1);
+      if (j * Floats::width % 16 == 0)
+        __builtin_prefetch(tile.c + row * tile.c_stride + j * Floats::width, 1);
     }
   }
   const int64_t a_step = tile.a_column_stride, b_step = tile.b_stride;
@@ -93,8 +94,12 @@ template <int64_t Rows, int64_t Vectors>
 #pragma GCC unroll 4
     for (int64_t j = 0; j < Vectors; ++j) {
       const int64_t lanes = j < Vectors - 1 ? Floats::width : last;
-      const Floats start = own.start != nullptr ? load(own.start + i * own.start_stride + j * Floats::width, 0, lanes) : Floats(0);
-      store(own.c + i * own.c_stride + j * Floats::width, Floats(sums[i][j]) * own.alpha + start, 0, lanes);
+      const Floats start =
+          own.start != nullptr
+              ? load(own.start + i * own.start_stride + j * Floats::width, 0, lanes)
+              : Floats(0);
+      store(own.c + i * own.c_stride + j * Floats::width, Floats(sums[i][j]) * own.alpha + start, 0,
+            lanes);
     }
   }
 }
@@ -102,9 +107,11 @@ template <int64_t Rows, int64_t Vectors>
 template <int64_t Vectors = tile_vectors>
 void multiply_any_tile(const ProductTile& tile, Prefetcher& ahead) {
   if constexpr (Vectors > 1) {
-    if (tile.columns <= (Vectors - 1) * Floats::width) return multiply_any_tile<Vectors - 1>(tile, ahead);
+    if (tile.columns <= (Vectors - 1) * Floats::width)
+      return multiply_any_tile<Vectors - 1>(tile, ahead);
   }
-  tile.rows <= 3 ? multiply_tile<3, Vectors>(tile, ahead) : multiply_tile<tile_rows, Vectors>(tile, ahead);
+  tile.rows <= 3 ? multiply_tile<3, Vectors>(tile, ahead)
+                 : multiply_tile<tile_rows, Vectors>(tile, ahead);
 }
 
 }  // namespace encore::internal::cpu_kernels

@@ -4,14 +4,16 @@
 namespace encore::internal::cpu_kernels {
 
 template <bool Adds, class T>
-[[gnu::flatten]] void transpose(int64_t rows, int64_t columns, const T* from, int64_t from_stride, T* to, int64_t to_stride) {
+[[gnu::flatten]] void transpose(int64_t rows, int64_t columns, const T* from, int64_t from_stride,
+                                T* to, int64_t to_stride) {
   if constexpr (std::is_same_v<T, float>) {
     constexpr int64_t width = Floats::width;
     const auto turn = [=](int64_t i, int64_t j, int64_t high, int64_t wide) {
       Square square;
 #pragma GCC unroll 16
       for (int64_t r = 0; r < width; ++r)
-        square.packet[r] = (r < high ? load(from + (i + r) * from_stride + j, 0, wide) : Floats(0)).packet;
+        square.packet[r] =
+            (r < high ? load(from + (i + r) * from_stride + j, 0, wide) : Floats(0)).packet;
       packets::ptranspose(square);
 #pragma GCC unroll 16
       for (int64_t r = 0; r < width; ++r) {
@@ -22,7 +24,8 @@ template <bool Adds, class T>
     };
     for (int64_t i = 0; i < rows; i += width) {
       for (int64_t j = 0; j < columns; j += width)
-        i + width <= rows && j + width <= columns ? turn(i, j, width, width) : turn(i, j, rows - i, columns - j);
+        i + width <= rows&& j + width <= columns ? turn(i, j, width, width)
+                                                 : turn(i, j, rows - i, columns - j);
     }
   } else {
     for (int64_t i = 0; i < rows; ++i) {
