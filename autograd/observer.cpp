@@ -36,8 +36,8 @@ Label Observation::owner_of(const Tensor& x) const {
 }
 
 Label Observation::label(const Tensors& inputs) {
-  for (const Tensor& input : inputs) {
-    if (Label owner = owner_of(input)) {
+  for (size_t i = inputs.size(); i-- > 0;) {  // a layer's own weights come last
+    if (Label owner = owner_of(inputs[i])) {
       const size_t dot = owner->rfind('.');
       surroundings_ = std::make_shared<const std::string>(*owner, 0, dot == owner->npos ? 0 : dot);
       return owner;

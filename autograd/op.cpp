@@ -42,7 +42,7 @@ Tensors run_and_record(std::unique_ptr<const Op> op, const Tensors& inputs) {
   Tensors outputs = internal::run_forward(*op, inputs);
   const int64_t flops = op->flops(inputs);
   if (observation != nullptr) {
-    observation->note_outputs(inputs, outputs);
+    if (flops == 0) observation->note_outputs(inputs, outputs);
     observation->end({Phase::forward, op->name(), internal::text_of(label)}, flops);
   }
   if (flops > 0 && !caller.inside_op) internal::counters().forward_flops += flops;

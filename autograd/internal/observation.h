@@ -26,7 +26,8 @@ class Observation final : public StorageWatcher {
 
   /// The module of a forward op that is about to run.
   Label label(const Tensors& inputs);
-  /// What an op makes from weights alone, such as a cast, stands for those weights.
+  /// What an op makes from weights alone without a product, such as a cast, stands for those
+  /// weights.
   void note_outputs(const Tensors& inputs, const Tensors& outputs);
 
   void begin(const OpInfo& op);

@@ -24,7 +24,8 @@ h1,h2,p{overflow-wrap:anywhere}svg{width:100%;max-width:540px}summary{cursor:poi
 .charts{display:grid;gap:12px;grid-template-columns:repeat(auto-fill,minmax(min(100%,400px),1fr))}
 .table{overflow-x:auto}table{border-collapse:collapse;font-size:14px}
 th,td{padding:3px 14px 3px 0;text-align:left;vertical-align:top;border-bottom:1px solid #ddd}
-.r{text-align:right;white-space:nowrap;font-variant-numeric:tabular-nums}.w{min-width:19em}
+.r{text-align:right;white-space:nowrap;font-variant-numeric:tabular-nums}
+.w{min-width:19em}.t{min-width:7em;overflow-wrap:anywhere}
 </style>
 )";
 

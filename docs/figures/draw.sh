@@ -9,5 +9,6 @@ trap 'rm -f "$report"' EXIT
   --checkpoint none --checkpoint layers --checkpoint budget:3GB --checkpoint cheap --checkpoint sqrt
 line=0
 for name in trade-off none layers budget; do
-  grep '^<svg' "$report" | sed -n "$((++line))s/<svg /&width=\"420\" /p" >"$here/$name.svg"
+  line=$((line + 1))
+  grep '^<svg' "$report" | sed -n "${line}s/<svg /&width=\"420\" /p" >"$here/$name.svg"
 done

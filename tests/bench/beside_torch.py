@@ -149,9 +149,7 @@ def main() -> None:
     args = parse_args()
     bench_torch.set_up(args.threads)
     print(f"{hardware(args.device)}, torch {torch.__version__}, autocast {args.autocast}\n")
-    print(
-        "| workload | step | seconds | speed | to compiled | peak MB | resident MB | of product rate |"
-    )
+    print("| workload | step | seconds | speed | to compiled | peak MB | resident MB | of rate |")
     print("|" + " --- |" * 8)
     for kind in args.step:
         speeds = []

@@ -22,7 +22,12 @@ from huggingface_hub import hf_hub_download
 from transformers import AutoTokenizer
 
 OUT = Path(__file__).resolve().parent / "text"
-PROSE = ["The", "quick", "brown", "fox", "doesn't", "jump", "over", "the", "lazy", "dog.", "Zoë", "and", "José", "met", "at", "a", "café", "in", "Paris,", "on", "12", "March", "2021!", "It's", "what", "they'd", "hoped", "for:", "naïve,", "über-cool", "(and", "cheap).", "Where", "did", "the", "other", "three", "go?", "We're", "sure", "that", "I'll", "translate", "English", "to", "German", "for", "$40.50", "each."]
+SENTENCES = """
+The quick brown fox doesn't jump over the lazy dog. Zoë and José met at a café in Paris,
+on 12 March 2021! It's what they'd hoped for: naïve, über-cool (and cheap). Where did
+the other three go? We're sure that I'll translate English to German for $40.50 each.
+"""
+PROSE = SENTENCES.split()
 ODDITIES = [
     *["e\u0301", "cafe\u0301", "a\u0323\u0308", "a\u0308\u0323", "\u0301", "\u0344", "Å\u212b"],
     *["İstanbul", "ΟΔΟΣ", "Straße", "ǅ", "Привет", "مرحبا", "שָׁלוֹם", "हिन्दी", "\u0958", "น้ำ"],
@@ -138,7 +143,7 @@ def make_tiny_tokenizers(out: Path, scratch: Path) -> None:
     }
     lay_out(out / "v2-options", "deberta-v2", older)
     by_id = {size: flags("[MASK]", special=True), size + 1: flags("solo", rstrip=True)}
-    config = {"added_tokens_decoder": by_id, "extra_special_tokens": {}}
+    config: dict[str, Any] = {"added_tokens_decoder": by_id, "extra_special_tokens": {}}
     config |= {"tokenizer_class": "DebertaV2TokenizerFast", "clean_up_tokenization_spaces": True}
     lay_out(
         out / "v3-saved-by-4", "deberta-v2", {"spm.model": spm, "tokenizer_config.json": config}
@@ -249,7 +254,7 @@ def answer(model: Any, tokenizer: Any, question: str, context: str) -> dict[str,
 def make_predictions(out: Path, vocabularies: Path) -> None:
     texts = ["Zoë met José.", "[MASK]", "", "  你好, cafe\u0301 😀 in Paris", " ".join(PROSE[:9])]
     long = " ".join(PROSE)
-    cases = []
+    cases: list[dict[str, Any]] = []
 
     def build(name: str, vocabulary: str, head: str, labels: list[str]) -> tuple[Any, Any]:
         tokenizer = AutoTokenizer.from_pretrained(vocabularies / vocabulary, model_max_length=48)

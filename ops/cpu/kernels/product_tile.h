@@ -63,27 +63,26 @@ template <int64_t Rows, int64_t Vectors>
     }
   }
   const int64_t a_step = tile.a_column_stride, b_step = tile.b_stride;
+  const float* const b = tile.b;
   int64_t a_at = 0, b_at = 0;
-  const auto step = [&, b = tile.b] {
-    Packet line[Vectors];
-#pragma GCC unroll 4
-    for (int64_t j = 0; j < Vectors; ++j) line[j] = load(b + b_at + j * Floats::width).packet;
-#pragma GCC unroll 6
-    for (int64_t i = 0; i < Rows; ++i) {
-      const Packet value = packets::pset1<Packet>(a[i][a_at]);
-#pragma GCC unroll 4
-      for (int64_t j = 0; j < Vectors; ++j) sums[i][j] = packets::pmadd(value, line[j], sums[i][j]);
-    }
-    a_at += a_step;
-    b_at += b_step;
-  };
-  // Unrolled, the loop would run out of registers.
   for (int64_t left = tile.depth; left > 0; left -= steps_per_prefetch) {
     ahead.step();
     const int64_t end = b_at + std::min(left, steps_per_prefetch) * b_step;
-#pragma GCC unroll 1
-    do step();
-    while (b_at != end);
+#pragma GCC unroll 1  // or it would run out of registers
+    do {
+      Packet line[Vectors];
+#pragma GCC unroll 4
+      for (int64_t j = 0; j < Vectors; ++j) line[j] = load(b + b_at + j * Floats::width).packet;
+#pragma GCC unroll 6
+      for (int64_t i = 0; i < Rows; ++i) {
+        const Packet value = packets::pset1<Packet>(a[i][a_at]);
+#pragma GCC unroll 4
+        for (int64_t j = 0; j < Vectors; ++j)
+          sums[i][j] = packets::pmadd(value, line[j], sums[i][j]);
+      }
+      a_at += a_step;
+      b_at += b_step;
+    } while (b_at != end);
   }
 
   const ProductTile own = tile;  // the stores below might otherwise change it
