@@ -41,6 +41,7 @@ def flags_by_source(build: Path) -> dict[Path, list[str]]:
     if cuda := flags.get(ROOT / "cuda/backend.cpp"):
         folders = ['-DENCORE_TOOLKIT_FOLDER="."', '-DENCORE_CUDNN_FOLDER="."']
         flags[ROOT / "cuda/libraries/shared_library.cpp"] = cuda + folders
+        flags[ROOT / "cuda/libraries/nvtx.cpp"] = cuda
     return flags
 
 

@@ -90,7 +90,7 @@ set_target_properties(encore_cuda PROPERTIES CUDA_STANDARD 20 EXPORT_COMPILE_COM
 
 set(nvcc_flags -Xcompiler=-Wall,-Wextra,-ffunction-sections,-fdata-sections)
 if(ENCORE_WERROR)
-  list(APPEND nvcc_flags --Werror=all-warnings -Xcompiler=-Werror)
+  list(APPEND nvcc_flags --Werror=all-warnings -Xcompiler=-Werror -Xptxas=-warn-spills,-Werror)
 endif()
 if(ENCORE_CUDA_REPORT)
   list(APPEND nvcc_flags -Xptxas=-v)

@@ -27,9 +27,10 @@ int64_t Staging::reserve(int64_t bytes) {
   if (used_ + bytes > segment_bytes) {
     const int64_t next = (segment_ + 1) % segments;
     check(cudaEventRecord(emptied_.at(segment_), work_), "recording an event");
-    const cudaError_t status = cudaEventQuery(emptied_.at(next));
-    check(status == cudaErrorNotReady ? cudaEventSynchronize(emptied_.at(next)) : status,
-          "queued work");
+    if (cudaEventQuery(emptied_.at(next)) != cudaSuccess) {
+      cudaGetLastError();  // or the next launch might report that it was not ready
+      check(cudaEventSynchronize(emptied_.at(next)), "queued work");
+    }
     segment_ = next;
     used_ = 0;
   }

@@ -269,17 +269,16 @@ ENCORE_INLINE void find_window_grads(const Job& job, int64_t task) {
   }
 }
 
+/// A block does one task. A loop over several would hold more in registers than there are.
 template <Role R, DType Half, int Head>
-__global__ void __launch_bounds__(threads)
-    attention_mma_kernel(const __grid_constant__ Job job, const int64_t tasks) {
-  for (int64_t task = blockIdx.x; task < tasks; task += gridDim.x) {
-    if constexpr (R == Role::forward) attend<Half, Head>(job, spot_of_task(job.p, task, false));
-    if constexpr (R == Role::queries)
-      find_query_grads<Half, Head>(job, spot_of_task(job.p, task, false));
-    if constexpr (R == Role::keys) find_key_grads<Half, Head>(job, spot_of_task(job.p, task, true));
-    if constexpr (R == Role::windows) find_window_grads<Half, Head>(job, task);
-    __syncthreads();  // the next task overwrites the buffers
-  }
+__global__ void __launch_bounds__(threads, R == Role::forward && Head == 64 ? 3 : 2)
+    attention_mma_kernel(const __grid_constant__ Job job, const int64_t first_task) {
+  const int64_t task = first_task + blockIdx.x;
+  if constexpr (R == Role::forward) attend<Half, Head>(job, spot_of_task(job.p, task, false));
+  if constexpr (R == Role::queries)
+    find_query_grads<Half, Head>(job, spot_of_task(job.p, task, false));
+  if constexpr (R == Role::keys) find_key_grads<Half, Head>(job, spot_of_task(job.p, task, true));
+  if constexpr (R == Role::windows) find_window_grads<Half, Head>(job, task);
 }
 
 int padded_head(const Attention& p) { return p.size <= 64 ? 64 : 128; }
@@ -348,7 +347,8 @@ void run(Context& context, const char* name, Job job, int64_t tasks) {
   if (padded_head(job.p) == 128)
     kernel = is_bf16 ? attention_mma_kernel<R, DType::bf16, 128>
                      : attention_mma_kernel<R, DType::f16, 128>;
-  launch(context, name, kernel, {tasks, threads, bytes}, job, tasks);
+  for (int64_t first = 0; first < tasks; first += max_blocks)
+    launch(context, name, kernel, {tasks - first, threads, bytes}, job, first);
 }
 
 int64_t tiles_of_all_heads(const Attention& p, int64_t positions) {

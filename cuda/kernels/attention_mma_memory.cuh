@@ -76,10 +76,10 @@ ENCORE_INLINE Rows rows_of(const Strided& x, const Spot& at, int position, int64
 }
 
 template <int Head, int Granule>
-ENCORE_INLINE void copy_piece(HalfBits* to, const Rows& from, int size, int step) {
+ENCORE_INLINE void copy_piece(HalfBits* to, const Rows& from, int size, int thread, int step) {
   constexpr int per_row = Head / Granule;
-  const int i = step * (threads / per_row) + thread_index() / per_row;
-  const int column = thread_index() % per_row * Granule;
+  const int i = step * (threads / per_row) + thread / per_row;
+  const int column = thread % per_row * Granule;
   const bool exists = i >= from.first && i < from.end && column < size;
   const int64_t row =
       from.table != nullptr && exists ? global(from.table + (from.distance + i)) : i;
@@ -96,18 +96,23 @@ template <int Head, int Count>
 ENCORE_INLINE void load_rows(const Job& job, int offset, const Rows& from) {
   constexpr int elements = Count * Head / threads;
   auto* to = buffer<HalfBits>(offset);
+  // Or the compiler would keep every load's addresses in registers from tile to tile.
+  const int thread = opaque(thread_index()) & (threads - 1);
   if (job.granule == 8) {
     ENCORE_NO_UNROLL
     for (int first = 0; first < elements / 8; first += 4) {
       ENCORE_UNROLL
-      for (int step = 0; step < 4; ++step) copy_piece<Head, 8>(to, from, job.p.size, first + step);
+      for (int step = 0; step < 4; ++step)
+        copy_piece<Head, 8>(to, from, job.p.size, thread, first + step);
     }
   } else if (job.granule == 4) {
     ENCORE_NO_UNROLL
-    for (int step = 0; step < elements / 4; ++step) copy_piece<Head, 4>(to, from, job.p.size, step);
+    for (int step = 0; step < elements / 4; ++step)
+      copy_piece<Head, 4>(to, from, job.p.size, thread, step);
   } else {
     ENCORE_NO_UNROLL
-    for (int step = 0; step < elements; ++step) copy_piece<Head, 1>(to, from, job.p.size, step);
+    for (int step = 0; step < elements; ++step)
+      copy_piece<Head, 1>(to, from, job.p.size, thread, step);
   }
 }
 

@@ -24,9 +24,10 @@ struct CachedAttention {
   bool is_packed;
 };
 
-/// What one thread has summed. The odd size spreads neighbours over the banks.
+/// What one thread has summed.
 struct Share {
-  float maximum, sum, out[pack_size + 1];
+  float maximum, sum;
+  Pack out;
 };
 
 ENCORE_INLINE Share attend_to_own_keys(const CachedAttention& p, int64_t task) {
@@ -63,24 +64,25 @@ ENCORE_INLINE Share attend_to_own_keys(const CachedAttention& p, int64_t task) {
 }
 
 __global__ void single_query_kernel(const CachedAttention p) {
-  ENCORE_SHARED(Share[most_threads], shares);
+  ENCORE_SHARED(float[most_threads], sums);
+  // The padding spreads a pack over the banks.
+  ENCORE_SHARED(float[pack_size][most_threads + 4], outs);
   for (int64_t task = blockIdx.x; task < p.rows * p.heads; task += gridDim.x) {
     const Share own = attend_to_own_keys(p, task);
     const float rescale = expf(own.maximum - shift_for(across_block(own.maximum, Max{})));
-    shared(&shares[thread_index()].sum) = own.sum * rescale;
+    shared(&sums[thread_index()]) = own.sum * rescale;
     ENCORE_UNROLL
-    for (int i = 0; i < pack_size; ++i)
-      shared(&shares[thread_index()].out[i]) = own.out[i] * rescale;
+    for (int i = 0; i < pack_size; ++i) shared(&outs[i][thread_index()]) = own.out[i] * rescale;
     __syncthreads();
     for (int d = thread_index(); d < p.size; d += thread_count()) {
       float sum = 0, out = 0;
       for (int team = 0; team < thread_count(); team += p.team_threads) {
-        sum += shared(&shares[team].sum);
-        out += shared(&shares[team + d / pack_size].out[d % pack_size]);
+        sum += shared(&sums[team]);
+        out += shared(&outs[d % pack_size][team + d / pack_size]);
       }
       p.out.set(task * p.size + d, sum == 0 ? 0 : out / sum);
     }
-    __syncthreads();  // the next task overwrites the shares
+    __syncthreads();  // the next task overwrites both
   }
 }
 

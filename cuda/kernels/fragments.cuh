@@ -29,16 +29,16 @@ constexpr int row_lanes = 4;
 
 /// A square of halves, in the layout for the left or the right of a product.
 struct Left {
-  uint4 bits;
+  Matrices matrices;
 };
 struct Right {
-  uint4 bits;
+  Matrices matrices;
 };
 
 template <DType Half>
 ENCORE_INLINE Left rounded(const Square& x) {
-  return {{narrow(Half, x[0], x[1]), narrow(Half, x[2], x[3]), narrow(Half, x[4], x[5]),
-           narrow(Half, x[6], x[7])}};
+  return {{{narrow(Half, x[0], x[1]), narrow(Half, x[2], x[3]), narrow(Half, x[4], x[5]),
+            narrow(Half, x[6], x[7])}}};
 }
 
 template <int Stride>
@@ -59,8 +59,7 @@ ENCORE_INLINE Right load_right_transposed(const HalfBits* corner) {
 
 template <DType Half>
 ENCORE_INLINE void add_product(Square& sums, const Left& a, const Right& b) {
-  multiply_add<Half>(sums.values, a.bits, {b.bits.x, b.bits.y});
-  multiply_add<Half>(sums.values + 4, a.bits, {b.bits.z, b.bits.w});
+  multiply_add<Half>(sums.values, a.matrices, b.matrices);
 }
 
 /// `dots += left · rightᵀ`, for 16 rows of `left`, 16 of `right` a square, and `Width` columns.

@@ -163,7 +163,7 @@ __global__ void group_norm_parameter_grad_kernel(const Groups p, Array dweight, 
 Grid thread_per_part(const Groups& p) { return thread_per_item(p.items()); }
 
 Groups find_statistics(Context& context, const NormArgs& args, const View& dy) {
-  constexpr int64_t wanted_threads = 1 << 17, least_frames = 16;
+  constexpr int64_t wanted_threads = 1 << 17, least_frames = 64;
   Groups p{};
   p.x = args.x;
   p.weight = args.weight;

@@ -7,16 +7,17 @@
 #include <encore/cuda/context.h>
 #include <encore/cuda/kernels/platform.cuh>
 
-// Grids and blocks are one-dimensional, and every kernel strides over its work with 64-bit
+// Grids and blocks are one-dimensional, and kernels stride over their work with 64-bit
 // indices. So no size meets a launch limit, and no result depends on the GPU's own size.
 
 namespace encore::internal::gpu {
 
 constexpr int warp_size = 32;
 constexpr int max_threads = 512;
+constexpr int64_t max_blocks = 1 << 16;
 
 struct Grid {
-  /// `launch` may start fewer.
+  /// `launch` starts at most `max_blocks`.
   int64_t blocks;
   /// Whole warps, where the kernel shuffles.
   int threads;
@@ -53,7 +54,6 @@ __device__ inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; 
 template <class... Parameters>
 void launch(Context& context, const char* name, void (*kernel)(Parameters...), Grid grid,
             const std::type_identity_t<Parameters>&... arguments) {
-  constexpr int64_t max_blocks = 1 << 16;
   const dim3 blocks(static_cast<unsigned>(std::min(grid.blocks, max_blocks)));
   const dim3 threads(static_cast<unsigned>(grid.threads));
   constexpr int unasked_bytes = 48 << 10;

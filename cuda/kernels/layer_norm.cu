@@ -171,17 +171,17 @@ __global__ void __launch_bounds__(max_threads)
 
 void layer_norm(Context& context, const NormArgs& args) {
   // A block that takes several rows reads the parameters once for all of them.
-  constexpr int64_t max_blocks = 4096;
+  constexpr int64_t most_blocks = 4096;
   const Rows rows = rows_of(args);
   launch(context, "layer_norm", layer_norm_kernel,
-         block_per_row(std::min(rows.count, max_blocks), rows.channels), rows, args.bias, args.y);
+         block_per_row(std::min(rows.count, most_blocks), rows.channels), rows, args.bias, args.y);
 }
 
 void layer_norm_grad(Context& context, const NormArgs& args) {
-  constexpr int64_t max_partial_sums = 1 << 21, max_blocks = 2048, least_rows = 4;
+  constexpr int64_t max_partial_sums = 1 << 21, most_blocks = 2048, least_rows = 4;
   const Rows rows = rows_of(args);
   const int64_t blocks = std::clamp<int64_t>(
-      std::min(rows.count / least_rows, max_partial_sums / rows.channels), 1, max_blocks);
+      std::min(rows.count / least_rows, max_partial_sums / rows.channels), 1, most_blocks);
   const auto partial_sums = [&](const View& total) {
     if (!total) return View{};
     return dense_view(context.scratch<float>(blocks * rows.channels), DType::f32,

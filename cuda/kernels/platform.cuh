@@ -68,10 +68,16 @@ ENCORE_INLINE void start_copy(void* to, const void* from, bool exists) {
 /// Waits for this thread's copies. Other threads need a barrier too before they read them.
 ENCORE_INLINE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-/// Four 8 by 8 matrices of 16-bit elements from shared memory. Lanes 8m to 8m + 7 give the rows of
-/// matrix m, and a lane gets its row `lane / 4`, columns `lane % 4 * 2` and the next.
+/// Four 8 by 8 matrices of 16-bit elements, which a warp holds. A lane has a word of each: row
+/// `lane / 4`, columns `lane % 4 * 2` and the next.
+struct Matrices {
+  uint4 bits;
+};
+ENCORE_INLINE uint4 words_of(const Matrices& matrices) { return matrices.bits; }
+
+/// From shared memory. Lanes 8m to 8m + 7 give the rows of matrix m.
 template <bool Transposed>
-ENCORE_INLINE uint4 load_matrices(const uint16_t* row) {
+ENCORE_INLINE Matrices load_matrices(const uint16_t* row) {
   uint4 m;
   if constexpr (Transposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -82,23 +88,32 @@ ENCORE_INLINE uint4 load_matrices(const uint16_t* row) {
                  : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
                  : "r"(shared_address(row)));
   }
-  return m;
+  return {m};
 }
 
-/// The warp's `c += a · b`, of 16 by 16 and 16 by 8. `c` is the lane's four floats.
+/// The warp's `c += a · b`, all 16 by 16, where `c` is the lane's eight floats. The matrices of `a`
+/// and `c` go down and then across, and so do those of `b`, each of which is transposed.
 template <DType Half>
-ENCORE_INLINE void multiply_add(float* c, const uint4& a, const uint2& b) {
-#define ENCORE_MMA(type)                                                              \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
-               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y))
+ENCORE_INLINE void multiply_add(float (&c)[8], const Matrices& a, const Matrices& b) {
+#define ENCORE_MMA(type, first, low, high)                                                  \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                       \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"       \
+               : "+f"(c[first]), "+f"(c[first + 1]), "+f"(c[first + 2]), "+f"(c[first + 3]) \
+               : "r"(a.bits.x), "r"(a.bits.y), "r"(a.bits.z), "r"(a.bits.w), "r"(low), "r"(high))
   if constexpr (Half == DType::bf16) {
-    ENCORE_MMA("bf16");
+    ENCORE_MMA("bf16", 0, b.bits.x, b.bits.y);
+    ENCORE_MMA("bf16", 4, b.bits.z, b.bits.w);
   } else {
-    ENCORE_MMA("f16");
+    ENCORE_MMA("f16", 0, b.bits.x, b.bits.y);
+    ENCORE_MMA("f16", 4, b.bits.z, b.bits.w);
   }
 #undef ENCORE_MMA
+}
+
+/// The same value, of which the compiler knows nothing.
+ENCORE_INLINE int opaque(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
 }
 
 /// `exp` in two instructions, for results that are rounded to a half.

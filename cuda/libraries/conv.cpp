@@ -95,7 +95,7 @@ void Conv::operator()(Context& context, const ConvArgs& args, ConvResult result)
   if (problem.is_depthwise()) return depthwise_conv(context, args, result);
   if (!planner_) planner_ = std::make_unique<Planner>(context);
   const std::optional<ConvPlan>& plan = planner_->plan_for(problem);
-  if (!plan) return conv_by_products(context, matmul_, args, result);
+  if (!plan) return conv_by_products(context, matmul_, args, result, max_conv_workspace);
 
   const bool uses_all = time.used_size() == time.size && width.used_size() == width.size;
   if (result == ConvResult::x && !uses_all) copy(context, {}, args.x);

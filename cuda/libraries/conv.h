@@ -24,7 +24,8 @@ class Conv {
   std::unique_ptr<Planner> planner_;  // made by the first convolution
 };
 
-/// For halves.
-void conv_by_products(Context& context, Matmul& matmul, const ConvArgs& args, ConvResult result);
+/// For halves. It takes as many positions at a time as have their windows in `workspace_bytes`.
+void conv_by_products(Context& context, Matmul& matmul, const ConvArgs& args, ConvResult result,
+                      int64_t workspace_bytes);
 
 }  // namespace encore::internal::gpu

@@ -1,11 +1,10 @@
-// A convolution as matrix products, a batch entry to a group, over as many positions at a time as
-// the working space holds windows for.
+// A convolution as matrix products, a batch entry to a group.
 
 #include <algorithm>
 
 #include <encore/core/internal/portable.h>
 #include <encore/cuda/kernels.h>
-#include <encore/cuda/libraries/conv_plan.h>
+#include <encore/cuda/libraries/conv.h>
 
 namespace encore::internal::gpu {
 namespace {
@@ -27,7 +26,8 @@ View by_group(const View& x, int64_t groups, int64_t first, int64_t count) {
 
 }  // namespace
 
-void conv_by_products(Context& context, Matmul& matmul, const ConvArgs& args, ConvResult result) {
+void conv_by_products(Context& context, Matmul& matmul, const ConvArgs& args, ConvResult result,
+                      int64_t workspace_bytes) {
   const bool from_y = result == ConvResult::x, sums_weight = result == ConvResult::weight;
   const View& target = from_y ? args.x : args.y;
   const DType dtype = target.dtype;
@@ -47,7 +47,7 @@ void conv_by_products(Context& context, Matmul& matmul, const ConvArgs& args, Co
 
   const int64_t positions = target.shape.product(0, 3);
   const int64_t position_bytes = groups * (depth + columns) * size_of(dtype);
-  const int64_t step = std::clamp<int64_t>(max_conv_workspace / position_bytes, 1, positions);
+  const int64_t step = std::clamp<int64_t>(workspace_bytes / position_bytes, 1, positions);
   void* windows_space = context.scratch<char>(step * groups * depth * size_of(dtype));
   void* results_space = context.scratch<char>(step * groups * columns * size_of(dtype));
   for (int64_t first = 0; first < positions; first += step) {

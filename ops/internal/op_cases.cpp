@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 
 #include <encore/core/internal/map.h>
@@ -413,6 +414,18 @@ Tensor plain_adamw_step(const Tensors& x) {
       .detach();
 }
 
+Tensor scaled_together(const Tensors& x) {
+  const Tensor a = copy_as(x[0], x[0].dtype()), b = copy_as(x[1], x[1].dtype());
+  backend_of(a).scale({std::array{view_of(a), view_of(b)}, 0.3});
+  return concat({a, b});
+}
+
+Tensor squares_together(const Tensors& x) {
+  const Tensor sums = empty({3}, compute_type(x[0].dtype()), x[0].device());
+  backend_of(sums).sum_squares({std::array{view_of(x[0]), view_of(x[1])}, view_of(sums)});
+  return sum(sums);
+}
+
 Cases random_and_updates() {
   return {
       {"dropout", {{3, 11}}, ROW(dropout(x[0], 0.3)), ROW(plain::dropout(x[0], 0.3))},
@@ -424,6 +437,8 @@ Cases random_and_updates() {
       {"uniform", {{1}}, ROW(uniform({1030}, -1, 3, x[0].dtype()))},
       {"normal", {{1}}, ROW(normal({1030}, 1, 2, x[0].dtype()))},
       {"adamw", {{1100}, {1100}, {1100}, {1100}}, adamw_step, plain_adamw_step},
+      {"scale", {{1100}, {7}}, scaled_together, ROW((concat(x) * 0.3).detach())},
+      {"sum_squares", {{1100}, {7}}, squares_together, ROW(sum(square(concat(x))).detach())},
   };
 }
 

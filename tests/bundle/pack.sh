@@ -16,7 +16,7 @@ mkdir -p "$bundle"/{bin,lib,tests}
 cp "$tests/bundle/run.sh" "$bundle/run"
 (cd "$tests" && cp -r --parents reference bench cli nn/torch_files "$bundle/tests")
 
-for program in encore encore-tests encore-tests-cuda encore-bench; do
+for program in encore encore-tests encore-tests-cuda encore-kernel-times; do
   strip -o "$bundle/bin/$program" "$1/$program"
   # An RPATH, unlike a RUNPATH, also serves the libraries' own needs.
   # shellcheck disable=SC2016

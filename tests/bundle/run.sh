@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# One stage of the checks that need a GPU. The machine needs CUDA, PyTorch and transformers.
-#   run tests | run sanitizer [memcheck|racecheck|initcheck|synccheck] | run timings
-# The log also goes to $OUT, if that names a folder. ENCORE_TEST_DEVICE=cpu rehearses without a GPU.
+# The checks that need a GPU. The machine needs CUDA, PyTorch and transformers.
+#   run all | tests | sanitizer [TOOL...] | kernels | workloads [NAME...]
+# Logs and Markdown tables go to $OUT, or beside this file. A single stage stops itself short of ten
+# minutes. ENCORE_TEST_DEVICE=cpu rehearses without a GPU.
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -19,41 +20,78 @@ import glob, sys
 print(":".join(folder for path in sys.path for folder in glob.glob(path + "/nvidia/*/lib")))')
 export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$torch_libraries
 
-# Each stage stops itself short of ten minutes, and runs all of its parts even if one fails.
 deadline=570
 failed=0
+# A stage runs all of its parts even if one fails.
 part() {
-  echo "=== $*"
+  echo "=== $*" >&2
   timeout "$((deadline > SECONDS ? deadline - SECONDS : 1))" "$@" || {
-    echo "=== FAILED with status $?"
+    echo "=== FAILED with status $?" >&2
     failed=1
   }
 }
 
+on_gpu() { [[ $ENCORE_TEST_DEVICE != cpu ]]; }
+
+run_tests() {
+  if on_gpu; then
+    part bin/encore-tests-cuda --test-case='cuda instructions:*'
+    # With a wrong instruction, the other results would mean nothing.
+    ((failed == 0)) || exit 1
+    part bin/encore-tests-cuda --test-case-exclude='cuda instructions:*'
+  fi
+  part bin/encore-tests --test-suite-exclude=deep
+  part python3 -B -m unittest discover --start-directory tests/cli --pattern '*_test.py'
+}
+
+run_sanitizer() {
+  (($# > 0)) || set -- memcheck racecheck initcheck synccheck
+  local tool under
+  for tool; do
+    # With the cache, an overrun would land in a neighbouring block unseen.
+    under=(env ENCORE_NO_CACHE=1 compute-sanitizer --tool "$tool" --error-exitcode 1)
+    part "${under[@]}" bin/encore-tests-cuda --test-case='cuda instructions:*,cuda kernels:*'
+    part "${under[@]}" bin/encore-tests --test-case='every kernel matches*,the reference cases*'
+  done
+}
+
+time_kernels() {
+  part bin/encore-kernel-times "$ENCORE_TEST_DEVICE" >"$logs/kernels.md"
+  cat "$logs/kernels.md"
+}
+
+# One at a time, so that the tables so far outlast the deadline.
+time_workloads() {
+  local name names=("$@") flags=(--autocast bf16 --compile)
+  if ! on_gpu; then
+    flags=(--rounds 1)
+    (($# > 0)) || names=(wav2vec2-base)
+  elif (($# == 0)); then
+    mapfile -t names < <(grep -o '"[^"]*-gpu"' tests/bench/workloads.json | tr -d '"')
+  fi
+  for name in "${names[@]}"; do
+    part python3 tests/bench/beside_torch.py "$ENCORE" --device "$ENCORE_TEST_DEVICE" \
+      --workload "$name" "${flags[@]}" >table.md
+    tee -a "$logs/workloads.md" <table.md
+  done
+}
+
 stage() {
   case ${1:-} in
-    tests)
-      part bin/encore-tests --test-suite-exclude=deep
-      part python3 tests/cli/program_test.py
-      [[ $ENCORE_TEST_DEVICE == cpu ]] || part bin/encore-tests-cuda
+    all)
+      deadline=86400
+      rm -f "$logs/workloads.md"
+      run_tests
+      time_kernels
+      time_workloads
+      if on_gpu; then run_sanitizer; fi
       ;;
-    sanitizer)
-      # With the cache, an overrun would land in a neighbouring block unseen.
-      export ENCORE_NO_CACHE=1
-      for tool in ${2:-memcheck racecheck initcheck synccheck}; do
-        part compute-sanitizer --tool "$tool" --error-exitcode 1 \
-          bin/encore-tests --test-case='every kernel matches*,the reference cases*'
-      done
-      ;;
-    timings)
-      local workload=wav2vec2-base-gpu
-      [[ $ENCORE_TEST_DEVICE != cpu ]] || workload=wav2vec2-base
-      part bin/encore-bench --benchmark_min_time=0.2
-      part python3 tests/bench/beside_torch.py "$ENCORE" --device "$ENCORE_TEST_DEVICE" \
-        --workload "$workload" --rounds 2
-      ;;
+    tests) run_tests ;;
+    sanitizer) run_sanitizer "${@:2}" ;;
+    kernels) time_kernels ;;
+    workloads) time_workloads "${@:2}" ;;
     *)
-      sed -n '2,4s/^# //p' "$here/run" >&2
+      sed -n '2,5s/^# //p' "$here/run" >&2
       return 2
       ;;
   esac

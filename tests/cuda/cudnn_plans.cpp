@@ -64,8 +64,8 @@ struct Layer {
   int64_t in_channels, out_channels, groups;
   ConvAxis time, width{};
   bool aligned = true;
-
-  bool may_lack_tensor_cores() const { return !aligned || groups > 1 || in_channels == 1; }
+  /// Where cuDNN 9.19 has no engine on an H100's tensor cores for one of the three results.
+  bool may_use_products = false;
 };
 
 void check_plans(int64_t batch, const std::vector<Layer>& layers) {
@@ -79,13 +79,8 @@ void check_plans(int64_t batch, const std::vector<Layer>& layers) {
           const int64_t alignment = x.aligned ? 16 : size_of(dtype);
           const ConvProblem problem{result,   dtype,  batch,   x.in_channels, x.out_channels,
                                     x.groups, x.time, x.width, alignment};
-          // A half without a plan goes through products.
           const bool has_plan = plan_conv(problem, naming(properties)).has_value();
-          if (!has_plan)
-            MESSAGE(message("NOPLAN ", gpu.name, " ", x.in_channels, ">", x.out_channels, " g",
-                            x.groups, " t", x.time.taps, " ", dtype, " r",
-                            static_cast<int>(result)));
-          CHECK((has_plan || (is_half(dtype) && x.may_lack_tensor_cores())));
+          CHECK((has_plan || (is_half(dtype) && x.may_use_products)));
         }
       }
     }
@@ -100,7 +95,7 @@ TEST_CASE("cuda libraries: cuDNN plans wav2vec2-base for ten seconds of speech")
                   {512, 512, 1, {3999, 1999, 3, 2}},
                   {512, 512, 1, {1999, 999, 2, 2}},
                   {512, 512, 1, {999, 499, 2, 2}},
-                  {768, 768, 16, {499, 499, 128, 1, 64}}});
+                  {768, 768, 16, {499, 499, 128, 1, 64}, {}, true, true}});
 }
 
 TEST_CASE("cuda libraries: cuDNN plans sew-d-tiny for ten seconds of speech") {
@@ -119,11 +114,14 @@ TEST_CASE("cuda libraries: cuDNN plans sew-d-tiny for ten seconds of speech") {
 
 TEST_CASE("cuda libraries: cuDNN plans conformer-small for ten seconds of speech") {
   check_plans(4, {{1, 176, 1, {1000, 500, 3, 2, 1}, {80, 40, 3, 2, 1}},
-                  {176, 176, 1, {500, 250, 3, 2, 1}, {40, 20, 3, 2, 1}}});
+                  {176, 176, 1, {500, 250, 3, 2, 1}, {40, 20, 3, 2, 1}},
+                  {176, 176, 1, {250, 250, 1}, {20, 20, 1}},
+                  {176, 352, 1, {250, 250, 1}},
+                  {176, 176, 1, {250, 250, 1}}});
 }
 
 TEST_CASE("cuda libraries: cuDNN plans causal, cropped and unaligned convolutions") {
-  check_plans(8, {{256, 256, 1, {499, 499, 31, 1, 30}},
+  check_plans(8, {{256, 256, 1, {499, 499, 31, 1, 30}, {}, true, true},
                   {256, 256, 1, {499, 400, 3}},
                   {3, 5, 1, {11, 6, 3, 2, 1}, {}, false},
                   {4, 6, 2, {20, 5, 3, 2, 5, 2}, {9, 2, 2, 3, 1}, false}});

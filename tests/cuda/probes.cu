@@ -10,18 +10,18 @@ namespace {
 using namespace internal::gpu;
 
 template <DType Half>
-ENCORE_INLINE uint4 multiplied(const uint4* own) {
-  const uint4 given = global(own), b = global(own + 2);
-  float c[4];
-  memcpy(c, &given, sizeof c);
-  multiply_add<Half>(c, global(own + 1), {b.x, b.y});
-  uint4 result;
-  memcpy(&result, c, sizeof c);
-  return result;
+ENCORE_INLINE uint4 multiplied(uint4* own) {
+  uint4 words[2] = {global(own), global(own + 1)};
+  float c[8];
+  memcpy(c, words, sizeof c);
+  multiply_add<Half>(c, {global(own + 2)}, {global(own + 3)});
+  memcpy(words, c, sizeof c);
+  global(own + 1) = words[1];
+  return words[0];
 }
 
 __global__ void probe_kernel(const Probe probe, uint4* const registers) {
-  uint4* const own = registers + int64_t{3} * lane_index();
+  uint4* const own = registers + int64_t{4} * lane_index();
   auto* const rows = reinterpret_cast<uint4*>(dynamic_shared());
   uint4* const place = rows + lane_index();
   uint4 result = global(own);
@@ -34,8 +34,8 @@ __global__ void probe_kernel(const Probe probe, uint4* const registers) {
   finish_copies();
   if (probe <= Probe::copy_16) result = shared(place);
   const auto* row = reinterpret_cast<const uint16_t*>(rows + (warp_size - 1 - lane_index()));
-  if (probe == Probe::load_matrices) result = load_matrices<false>(row);
-  if (probe == Probe::load_matrices_transposed) result = load_matrices<true>(row);
+  if (probe == Probe::load_matrices) result = words_of(load_matrices<false>(row));
+  if (probe == Probe::load_matrices_transposed) result = words_of(load_matrices<true>(row));
   if (probe == Probe::multiply_bf16) result = multiplied<DType::bf16>(own);
   if (probe == Probe::multiply_f16) result = multiplied<DType::f16>(own);
   if (probe == Probe::quick_exp) {

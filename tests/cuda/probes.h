@@ -8,7 +8,7 @@
 namespace encore::test {
 
 /// Each lane's words.
-using Registers = std::array<std::array<uint32_t, 12>, 32>;
+using Registers = std::array<std::array<uint32_t, 16>, 32>;
 
 enum class Probe {
   /// A lane's first words go to shared memory, where there were four 7s, and come back as words 0
@@ -19,7 +19,7 @@ enum class Probe {
   /// Lane `l` gives the row that lane `31 - l` has in words 0 to 3, and gets those words.
   load_matrices,
   load_matrices_transposed,
-  /// Words 0 to 3 are `c`, 4 to 7 are `a`, and 8 and 9 are `b`.
+  /// Words 0 to 7 are `c`, 8 to 11 are `a`, and the rest are `b`.
   multiply_bf16,
   multiply_f16,
   /// Of word 0.

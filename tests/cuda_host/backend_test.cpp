@@ -4,7 +4,9 @@
 #include <encore/core/internal/tensor_data.h>
 #include <encore/core/memory.h>
 #include <encore/cuda/context.h>
+#include <encore/cuda/libraries/conv.h>
 #include <encore/tests/cuda_host/memory.h>
+#include <encore/tests/cuda_host/parity.h>
 #include <encore/tests/cuda_host/runtime.h>
 #include <encore/tests/nn/toy_training.h>
 
@@ -36,8 +38,9 @@ TEST_CASE("cuda back end: a failing cudaMalloc is OutOfMemory, and leaves no err
   CHECK(sum_of_copies(1, cuda()) == 10000);
 
   static auto* const context = new gpu::Context(0, cuda().backend().allocator());
+  const int64_t before = context->scratch_bytes();
   CHECK_THROWS_AS(context->scratch<char>(too_many), OutOfMemory);
-  CHECK(context->scratch_bytes() == gpu::Context::shelves * gpu::Context::shelf_bytes);
+  CHECK(context->scratch_bytes() == before);
   CHECK(sum_of_copies(2, cuda()) == 20000);
 }
 
@@ -67,6 +70,36 @@ TEST_CASE("cuda back end: working space is counted, and used again") {
   CHECK(bytes > 0);
   sum_of_copies(1, cuda(1));
   CHECK(memory_stats(cuda(1)).scratch_bytes == bytes);
+}
+
+TEST_CASE("cuda back end: a convolution by products, in too little space for one go") {
+  using gpu::ConvResult;
+  const gpu::CurrentDevice current(0);
+  static auto* const context = new gpu::Context(0, cuda().backend().allocator());
+  gpu::Matmul matmul;
+  for (const int64_t groups : {1, 2}) {
+    check_against_cpu(DType::f16, [&](Trial& on) {
+      const ConvArgs given{on.input({2, 20, 1, 16}, DType::f16),
+                           on.input({16, 16 / groups, 3, 1}, DType::f16),
+                           on.input({2, 10, 1, 16}, DType::f16),
+                           {2, 1, 1},
+                           {},
+                           groups};
+      const auto run = [&](View ConvArgs::*view, void (Backend::*kernel)(const ConvArgs&),
+                           ConvResult result) {
+        ConvArgs args = given;
+        args.*view = on.output((given.*view).shape, DType::f16);
+        if (on->kind() == Device::Kind::cpu) return (cpu().backend().*kernel)(args);
+        on->synchronize();
+        const gpu::Context::Loan loan(*context);
+        gpu::conv_by_products(*context, matmul, args, result, 1000);
+        REQUIRE(cudaStreamSynchronize(context->stream()) == cudaSuccess);
+      };
+      run(&ConvArgs::y, &Backend::conv, ConvResult::y);
+      run(&ConvArgs::x, &Backend::conv_input_grad, ConvResult::x);
+      run(&ConvArgs::weight, &Backend::conv_weight_grad, ConvResult::weight);
+    });
+  }
 }
 
 TEST_CASE("cuda back end: f64 is an error") {

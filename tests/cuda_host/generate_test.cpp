@@ -1,29 +1,10 @@
+#include <doctest/doctest.h>
 #include <encore/nn/generate/generator.h>
 #include <encore/nn/models/t5.h>
-#include <encore/tests/cuda_host/parity.h>
 #include <encore/tests/cuda_host/runtime.h>
 
 namespace encore::test {
 namespace {
-
-using namespace internal;
-
-TEST_CASE("cuda kernels: choosing among ties, bans and NaN") {
-  for (const int64_t n : {3, 700}) {
-    check_against_cpu(DType::f32, [&](Trial& on) {
-      std::vector<float> values = on.noise(3 * n, 3);
-      for (float& value : values) value = value < -1 ? -INFINITY : std::round(value);
-      std::fill_n(values.begin(), n, -INFINITY);
-      const View scores = on.input(values, {3, n}, DType::f32);
-      for (const ChooseArgs::Sampling& sampling :
-           {ChooseArgs::Sampling{1, 1, 0, {1, 2}}, {2, 0.6F, 30, {1, 3}}}) {
-        on->choose({scores, on.output({3, 4, 3}, DType::f32), true, sampling});
-      }
-      values[n + 1] = NAN;
-      on->choose({on.input(values, {3, n}, DType::f32), on.output({3, 4, 3}, DType::f32)});
-    });
-  }
-}
 
 TEST_CASE("a step of generation makes one small copy to the host") {
   const DefaultDevice there(cuda());

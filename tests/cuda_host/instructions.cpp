@@ -1,5 +1,3 @@
-#include <array>
-#include <bit>
 #include <cstring>
 
 #include <encore/tests/cuda_host/instructions.h>
@@ -31,54 +29,93 @@ void shuffle(const Lanes& lanes) {
   }
 }
 
-struct Matrices {
-  uint16_t row[8], taken[8];
+// Sanitizers have little to find in these, and most of attention's time would go in their checks.
+#define ENCORE_UNCHECKED [[gnu::no_sanitize("address", "undefined", "thread")]]
+
+using Elements = uint16_t[4][8][8];
+
+struct Operands {
+  const Matrices* matrices[2];
+  void* result;
 };
 
-template <bool Transposed>
-void deal_matrices(const Lanes& lanes) {
+ENCORE_UNCHECKED void collect(void* const* lanes, int operand, Elements& to) {
   for (int lane = 0; lane < warp_lanes; ++lane) {
-    for (int i = 0; i < 8; ++i) {
-      const int row = lane / 4, column = lane % 4 * 2 + i % 2;
-      const auto* from = static_cast<Matrices*>(lanes[i / 2 * 8 + (Transposed ? column : row)]);
-      static_cast<Matrices*>(lanes[lane])->taken[i] = from->row[Transposed ? row : column];
+    const Matrices& own = *static_cast<Operands*>(lanes[lane])->matrices[operand];
+    const auto* bytes = reinterpret_cast<const char*>(&own.bits);
+    if (own.form == Matrices::Form::words) {
+      for (size_t m = 0; m < 4; ++m)
+        __builtin_memcpy(&to[m][lane / 4][lane % 4 * 2], bytes + 4 * m, 4);
+    } else if (own.form == Matrices::Form::row) {
+      __builtin_memcpy(to[lane / 8][lane % 8], bytes, 16);
+    } else {
+      for (size_t i = 0; i < 8; ++i) __builtin_memcpy(&to[lane / 8][i][lane % 8], bytes + 2 * i, 2);
     }
   }
 }
 
-struct Product {
-  uint16_t a[8], b[4];
-  float c[4];
-};
-
-template <DType Half>
-[[gnu::always_inline]] inline float value_of(uint32_t bits) {
-  if (Half == DType::bf16) return std::bit_cast<float>(bits << 16);
-  const uint32_t sign = bits >> 15 << 31, rest = (bits & 0x7FFF) << 13;
-  if ((bits & 0x7C00) == 0x7C00) return std::bit_cast<float>(sign | rest | 0x7F800000);
-  return std::bit_cast<float>(sign | rest) * 0x1p112F;
+void deal(const Lanes& lanes) {
+  Elements all;
+  collect(lanes.data(), 0, all);
+  for (int lane = 0; lane < warp_lanes; ++lane) {
+    auto* words = static_cast<uint32_t*>(static_cast<Operands*>(lanes[lane])->result);
+    for (int m = 0; m < 4; ++m) std::memcpy(words + m, &all[m][lane / 4][lane % 4 * 2], 4);
+  }
 }
 
-/// Sanitizers have little to find here, and most of attention's time would go in their checks.
-template <DType Half>
-[[gnu::no_sanitize("address", "undefined", "thread")]] void multiply(const Lanes& lanes) {
-  using Row = float __attribute__((vector_size(32)));
-  void* const* operands = lanes.data();
-  float a[16][16];
-  Row b[16];
+/// Whether one factor is zeros and the other is finite, as is common in the padding of tiles.
+ENCORE_UNCHECKED bool adds_nothing(void* const* lanes, uint32_t exponent) {
+  uint32_t any[2] = {}, carries = 0;
+  const uint32_t mask = exponent * 0x10001, one = (exponent & -exponent) * 0x10001;
   for (int lane = 0; lane < warp_lanes; ++lane) {
-    const auto& own = *static_cast<Product*>(operands[lane]);
-    const int g = lane / 4, t = lane % 4;
-    for (int i = 0; i < 8; ++i)
-      a[g + i / 2 % 2 * 8][2 * t + i % 2 + i / 4 * 8] = value_of<Half>(own.a[i]);
-    for (int i = 0; i < 4; ++i) b[2 * t + i % 2 + i / 2 * 8][g] = value_of<Half>(own.b[i]);
+    for (int i = 0; i < 2; ++i) {
+      const uint4& x = static_cast<Operands*>(lanes[lane])->matrices[i]->bits;
+      any[i] |= x.x | x.y | x.z | x.w;
+      carries |=
+          ((x.x & mask) + one) | ((x.y & mask) + one) | ((x.z & mask) + one) | ((x.w & mask) + one);
+    }
+  }
+  return ((any[0] & 0x7FFF7FFF) == 0 || (any[1] & 0x7FFF7FFF) == 0) && (carries & 0x80008000) == 0;
+}
+
+template <DType Half>
+ENCORE_UNCHECKED float value_of(uint32_t bits) {
+  if (Half == DType::bf16) return __builtin_bit_cast(float, bits << 16);
+  const uint32_t sign = bits >> 15 << 31, rest = (bits & 0x7FFF) << 13;
+  if ((bits & 0x7C00) == 0x7C00) return __builtin_bit_cast(float, sign | rest | 0x7F800000);
+  return __builtin_bit_cast(float, sign | rest) * 0x1p112F;
+}
+
+template <DType Half>
+ENCORE_UNCHECKED void multiply(const Lanes& all) {
+  using Four = float __attribute__((vector_size(16)));
+  void* const* lanes = all.data();
+  if (adds_nothing(lanes, Half == DType::bf16 ? 0x7F80 : 0x7C00)) return;
+  Elements a, b;
+  collect(lanes, 0, a);
+  collect(lanes, 1, b);
+  // Four `t` of a row of `b` has the columns of the lanes for which `lane % 4` is `t`.
+  Four right[16][4];
+  for (int k = 0; k < 16; ++k) {
+    for (size_t t = 0; t < 4; ++t) {
+      const auto &low = b[k / 8], &high = b[2 + k / 8];
+      right[k][t] =
+          Four{value_of<Half>(low[2 * t][k % 8]), value_of<Half>(low[2 * t + 1][k % 8]),
+               value_of<Half>(high[2 * t][k % 8]), value_of<Half>(high[2 * t + 1][k % 8])};
+    }
   }
   for (int row = 0; row < 16; ++row) {
-    Row sums{};
-    for (int k = 0; k < 16; ++k) sums += a[row][k] * b[k];
-    for (int column = 0; column < 8; ++column)
-      static_cast<Product*>(operands[row % 8 * 4 + column / 2])->c[row / 8 * 2 + column % 2] +=
-          sums[column];
+    Four sums[4] = {};
+    for (int k = 0; k < 16; ++k) {
+      const float left = value_of<Half>(a[row / 8 + k / 8 * 2][row % 8][k % 8]);
+#pragma GCC unroll 4
+      for (int t = 0; t < 4; ++t) sums[t] += left * right[k][t];
+    }
+#pragma GCC unroll 4
+    for (int t = 0; t < 4; ++t) {
+      auto* c = static_cast<float*>(static_cast<Operands*>(lanes[row % 8 * 4 + t])->result);
+      for (int i = 0; i < 4; ++i) c[row / 8 * 2 + i % 2 + i / 2 * 4] += sums[t][i];
+    }
   }
 }
 
@@ -111,22 +148,24 @@ void finish_copies() {
   }
 }
 
-uint4 load_matrices(const uint16_t* row, bool transposed) {
-  Matrices own{};
-  check_shared(row, sizeof own.row);
-  note_access(Space::shared, 0, row, sizeof own.row);
-  std::memcpy(own.row, row, sizeof own.row);
-  meet_warp(&own, transposed ? deal_matrices<true> : deal_matrices<false>);
-  return std::bit_cast<uint4>(own.taken);
+Matrices load_matrices(const uint16_t* row, bool transposed) {
+  Matrices own{{}, transposed ? Matrices::Form::column : Matrices::Form::row};
+  check_shared(row, sizeof own.bits);
+  note_access(Space::shared, 0, row, sizeof own.bits);
+  std::memcpy(&own.bits, row, sizeof own.bits);
+  return own;
 }
 
-void multiply_add(DType half, float* c, const uint4& a, const uint2& b) {
-  Product own{};
-  std::memcpy(own.a, &a, sizeof own.a);
-  std::memcpy(own.b, &b, sizeof own.b);
-  std::memcpy(own.c, c, sizeof own.c);
+uint4 words_of(const Matrices& matrices) {
+  uint32_t words[4] = {};
+  Operands own{{&matrices}, words};
+  meet_warp(&own, deal);
+  return {words[0], words[1], words[2], words[3]};
+}
+
+void multiply_add(DType half, float* c, const Matrices& a, const Matrices& b) {
+  Operands own{{&a, &b}, c};
   meet_warp(&own, half == DType::bf16 ? multiply<DType::bf16> : multiply<DType::f16>);
-  std::memcpy(c, own.c, sizeof own.c);
 }
 
 }  // namespace encore::cuda_host

@@ -54,28 +54,28 @@ uint32_t bits_of(float value, DType dtype) {
   return bits;
 }
 
-/// How many of the 128 results are wrong, if two of each lane's words are swapped first.
+/// How many of the 256 results are wrong, if two of each lane's words are swapped first.
 int wrong_sums(DType dtype, int first, int second) {
   Registers given{};
   for (int lane = 0; lane < 32; ++lane) {
     const int g = lane / 4, t = lane % 4;
-    for (int i = 0; i < 8; ++i)
-      put_half(given, lane, 8 + i,
+    for (int i = 0; i < 8; ++i) {
+      put_half(given, lane, 16 + i,
                bits_of(left(g + (i & 2) * 4, 2 * t + (i & 1) + (i & 4) * 2), dtype));
-    for (int i = 0; i < 4; ++i) {
-      put_half(given, lane, 16 + i, bits_of(right(2 * t + (i & 1) + (i & 2) * 4, g), dtype));
-      given.at(lane).at(i) = std::bit_cast<uint32_t>(static_cast<float>(4 * lane + i));
+      put_half(given, lane, 24 + i,
+               bits_of(right(2 * t + (i & 1) + (i & 2) * 4, g + (i & 4) * 2), dtype));
+      given.at(lane).at(i) = std::bit_cast<uint32_t>(static_cast<float>(8 * lane + i));
     }
     std::swap(given.at(lane).at(first), given.at(lane).at(second));
   }
   const Registers found =
       run_probe(dtype == DType::bf16 ? Probe::multiply_bf16 : Probe::multiply_f16, given);
   int wrong = 0;
-  for (int index = 0; index < 128; ++index) {
-    const int lane = index / 4, i = index % 4;
+  for (int index = 0; index < 256; ++index) {
+    const int lane = index / 8, i = index % 8;
     auto sum = static_cast<float>(index);
     for (int k = 0; k < 16; ++k)
-      sum += left(lane / 4 + (i & 2) * 4, k) * right(k, lane % 4 * 2 + (i & 1));
+      sum += left(lane / 4 + (i & 2) * 4, k) * right(k, lane % 4 * 2 + (i & 1) + (i & 4) * 2);
     wrong += std::bit_cast<float>(found.at(lane).at(i)) != sum ? 1 : 0;
   }
   return wrong;
@@ -84,8 +84,8 @@ int wrong_sums(DType dtype, int first, int second) {
 TEST_CASE("cuda instructions: mma adds a product, and a swapped fragment shows") {
   for (const DType dtype : {DType::bf16, DType::f16}) {
     CHECK(wrong_sums(dtype, 0, 0) == 0);
-    CHECK(wrong_sums(dtype, 5, 6) > 64);
-    CHECK(wrong_sums(dtype, 8, 9) > 64);
+    CHECK(wrong_sums(dtype, 9, 10) > 128);
+    CHECK(wrong_sums(dtype, 12, 13) > 64);
   }
 }
 

@@ -299,6 +299,23 @@ TEST_CASE("cuda kernels: depthwise convolutions, and grouped ones of whole packs
   check_conv({{2, 20, 1, 32}, {16, 16, 6, 1}, {2, 20, 1, 16}, {1, 3, 1}, {}});
 }
 
+TEST_CASE("cuda kernels: choosing among ties, bans and NaN") {
+  for (const int64_t n : {3, 700}) {
+    check_against_cpu(DType::f32, [&](Trial& on) {
+      std::vector<float> values = on.noise(3 * n, 3);
+      for (float& value : values) value = value < -1 ? -INFINITY : std::round(value);
+      std::fill_n(values.begin(), n, -INFINITY);
+      const View scores = on.input(values, {3, n}, DType::f32);
+      for (const ChooseArgs::Sampling& sampling :
+           {ChooseArgs::Sampling{1, 1, 0, {1, 2}}, {2, 0.6F, 30, {1, 3}}}) {
+        on->choose({scores, on.output({3, 4, 3}, DType::f32), true, sampling});
+      }
+      values[n + 1] = NAN;
+      on->choose({on.input(values, {3, n}, DType::f32), on.output({3, 4, 3}, DType::f32)});
+    });
+  }
+}
+
 TEST_CASE("cuda kernels: CTC with states across several warps") {
   check_against_cpu(f32, [](Trial& on) {
     const Shape shape{5, 90, 6};

@@ -45,7 +45,7 @@ inline float __shfl_xor_sync(unsigned mask, float value, int distance) {
 
 namespace encore::internal::gpu {
 
-using cuda_host::dynamic_shared, cuda_host::finish_copies;
+using cuda_host::dynamic_shared, cuda_host::finish_copies, cuda_host::Matrices, cuda_host::words_of;
 using std::exp, std::fmax, std::log;
 
 template <class T>
@@ -82,14 +82,16 @@ void start_copy(void* to, const void* from, bool exists, int line = __builtin_LI
 }
 
 template <bool Transposed>
-uint4 load_matrices(const uint16_t* row) {
+Matrices load_matrices(const uint16_t* row) {
   return cuda_host::load_matrices(row, Transposed);
 }
 
 template <DType Half>
-void multiply_add(float* c, const uint4& a, const uint2& b) {
+void multiply_add(float (&c)[8], const Matrices& a, const Matrices& b) {
   cuda_host::multiply_add(Half, c, a, b);
 }
+
+inline int opaque(int value) { return value; }
 
 inline float quick_exp(float x) {
   const float y = std::exp2(x * 1.442695041F);

@@ -1,5 +1,6 @@
 // What a training step asks of the runtime.
 
+#include <map>
 #include <numeric>
 
 #include <encore/core/internal/tensor_data.h>
@@ -41,11 +42,20 @@ void check_steady(const Calls& step) {
 
 TEST_CASE("cuda steps: every model's steady step waits once, and allocates nothing") {
   const DefaultDevice there(cuda());
+  // A tenth above the counts, so that an op which comes apart into many kernels shows.
+  const std::map<std::string, int64_t> most_launches{{"Wav2Vec2ForCTC", 350},
+                                                     {"Wav2Vec2ForSequenceClassification", 370},
+                                                     {"SEWDForCTC", 460},
+                                                     {"ParakeetForCTC", 730},
+                                                     {"DebertaForMaskedLM", 325},
+                                                     {"DebertaV2ForQuestionAnswering", 395},
+                                                     {"DebertaV2ForSequenceClassification", 345},
+                                                     {"T5ForConditionalGeneration", 350}};
   for (const SuiteModel& entry : suite_models()) {
     CAPTURE(entry.name);
     const Calls step = calls_of_a_step(entry, {.autocast = DType::bf16});
     check_steady(step);
-    MESSAGE(step.launches, " ", step.pinned_uploads);
+    CHECK(step.launches <= most_launches.at(entry.name));
   }
 }
 
