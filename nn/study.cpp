@@ -9,6 +9,7 @@
 #include <encore/core/memory.h>
 #include <encore/core/random.h>
 #include <encore/nn/study.h>
+#include <encore/ops/view.h>
 
 namespace encore::nn {
 namespace {
@@ -30,8 +31,12 @@ std::string gradient_digest(const Module& module) {
   uint64_t hash = 1;
   for (const NamedTensor& parameter : parameters) {
     if (!parameter.tensor.grad().defined()) continue;
-    hash = mix_in(mix_in(hash, std::as_bytes(std::span(parameter.name))),
-                  to_bytes(parameter.tensor.grad()));
+    hash = mix_in(hash, std::as_bytes(std::span(parameter.name)));
+    // In parts, since a copy of an embedding's gradient would be the process's peak.
+    constexpr int64_t part = 1 << 18;
+    const Tensor grad = flatten(parameter.tensor.grad());
+    for (int64_t at = 0; at < grad.numel(); at += part)
+      hash = mix_in(hash, to_bytes(slice(grad, 0, at, std::min(at + part, grad.numel()))));
   }
   std::string text;
   for (int shift = 60; shift >= 0; shift -= 4) text += "0123456789abcdef"[(hash >> shift) & 15];

@@ -27,7 +27,7 @@ Files parakeet_files(const std::vector<std::string>& tokens, const Json& model,
                     {"prepend_scheme", marks_first_word ? "always" : "never"},
                     {"split", true}};
   std::string blank = "<pad>";
-  while (std::ranges::count(tokens, blank) > 0) blank = "<" + blank + ">";
+  while (std::ranges::count(tokens, blank) > 0) blank = message("<", blank, ">");
   return {{"tokenizer.json",
            file_of({{"version", "1.0"},
                     {"added_tokens", Json::array({special_token(blank, tokens.size())})},
