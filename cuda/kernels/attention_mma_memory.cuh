@@ -218,7 +218,7 @@ template <DType Half, int Head>
 ENCORE_INLINE void store_rows(const Job& job, const Square (&sums)[Head / square], float2 factors,
                               int through, const Rows& to) {
   if (to.data == nullptr) return;
-  HalfBits* strip = buffer<HalfBits>(through) + warp_index() * square * row_stride<Head>;
+  HalfBits* strip = after(buffer<HalfBits>(through), warp_index() * square * row_stride<Head>);
   __syncwarp();
   ENCORE_UNROLL
   for (int n = 0; n < Head / square; ++n) {

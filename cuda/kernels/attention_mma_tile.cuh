@@ -28,7 +28,7 @@ struct Tile {
   const Spot at;
 
   static ENCORE_INLINE const HalfBits* rows(int offset, int first) {
-    return buffer<HalfBits>(offset) + first * stride;
+    return after(buffer<HalfBits>(offset), first * stride);
   }
   static ENCORE_INLINE int own(int e) { return warp_index() * square + row_of(e); }
   static ENCORE_INLINE int query_of(int first, int e) {
@@ -41,7 +41,8 @@ struct Tile {
   /// Whether the warp's strip of keys, or of queries, lies beyond their end.
   template <bool OfKeys = by_key>
   ENCORE_INLINE bool is_idle() const {
-    return warp_index() * square >= (OfKeys ? at.length - at.key : job.p.queries - at.query);
+    const int left = OfKeys ? at.length - at.key : static_cast<int>(job.p.queries) - at.query;
+    return warp_index() * square >= left;
   }
 
   /// Where the band of a strip of keys, or of queries, starts in the window.
@@ -72,7 +73,7 @@ struct Tile {
     const HalfBits* band = rows(OfKeys ? in.position_q : in.position_k, band_start<OfKeys>(strip));
     Left factors[Head / square];
     ENCORE_UNROLL
-    for (int k = 0; k < Head / square; ++k) factors[k] = load_left<stride>(left + k * square);
+    for (int k = 0; k < Head / square; ++k) factors[k] = load_left<stride>(after(left, k * square));
     ENCORE_NO_UNROLL
     for (int first = 0; first < band_squares * square; first += square) {
       Square dots{};
@@ -232,7 +233,7 @@ struct Tile {
     ENCORE_NO_UNROLL
     for (int first = 0; first < band_squares * square; first += square)
       add_rows<Half, stride>(sums, sheared<by_key, false>(warp_index(), first),
-                             band + first * stride);
+                             after(band, first * stride));
   }
 
   /// Calls `body(gradients, strip)` for each strip whose band has the window's 16 rows from

@@ -12,7 +12,7 @@ namespace encore::internal::gpu {
 namespace {
 
 constexpr int most_threads = 256;
-static_assert(max_head_size <= warp_size * pack_size, "a team lies within a warp");
+static_assert(max_head_size <= int64_t{warp_size} * pack_size, "a team lies within a warp");
 
 struct CachedAttention {
   Array q, out, k, v, slots, lengths, bias;

@@ -12,6 +12,12 @@ constexpr int square = 16;
 /// Of a bf16 or an f16.
 using HalfBits = uint16_t;
 
+/// Offsets in shared memory stay in 32 bits, which spares registers.
+template <class T>
+ENCORE_INLINE T* after(T* pointer, int count) {
+  return pointer + count;
+}
+
 /// A lane's floats of a square: element `e` is at `row_of(e)` and `column_of(e)`.
 struct Square {
   static constexpr int count = 8;
@@ -81,7 +87,7 @@ ENCORE_INLINE void add_rows(Square (&sums)[Count], const Square& weights, const 
   const Left a = rounded<Half>(weights);
   ENCORE_UNROLL
   for (int n = 0; n < Count; ++n)
-    add_product<Half>(sums[n], a, load_right<Stride>(rows + n * square));
+    add_product<Half>(sums[n], a, load_right<Stride>(after(rows, n * square)));
 }
 
 }  // namespace encore::internal::gpu

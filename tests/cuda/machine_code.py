@@ -24,15 +24,22 @@ Kernels = dict[tuple[str, str], str]
 def listing(tool: Path, flag: str, objects: list[str]) -> Kernels:
     """Return what cuobjdump says of each kernel, by architecture and name."""
     kernels: Kernels = {}
-    environment = os.environ | {"PATH": f"{tool.parent}{os.pathsep}{os.environ['PATH']}"}  # for nvdisasm
+    environment = os.environ | {
+        "PATH": f"{tool.parent}{os.pathsep}{os.environ['PATH']}"
+    }  # for nvdisasm
     for file in objects:
-        text = subprocess.run([tool, flag, file], stdout=subprocess.PIPE, text=True, check=True, env=environment).stdout
+        text = subprocess.run(
+            [tool, flag, file], stdout=subprocess.PIPE, text=True, check=True, env=environment
+        ).stdout
         for section in text.split("Fatbin ")[1:]:
             architecture = re.search(r"arch = (\w+)", section)
             if not section.startswith("elf") or architecture is None:
                 continue
             parts = re.split(r"Function :? ?(\w+)", section)
-            kernels |= {(architecture[1], name): body for name, body in zip(parts[1::2], parts[2::2], strict=True)}
+            kernels |= {
+                (architecture[1], name): body
+                for name, body in zip(parts[1::2], parts[2::2], strict=True)
+            }
     return kernels
 
 
@@ -56,8 +63,16 @@ def main(tool: Path, objects: list[str]) -> int:
         if resource(usage, "REG") > 128 and not ATTENTION.search(name)
     ]
     architectures = {architecture for architecture, _ in usages}
-    missing = {(a, r, d, h) for a in architectures for r in ROLES for d in ("f16", "bf16") for h in ("64", "128")}
-    for key, code in sorted(listing(tool, "-sass", [file for file in objects if "attention_mma" in file]).items()):
+    missing = {
+        (a, r, d, h)
+        for a in architectures
+        for r in ROLES
+        for d in ("f16", "bf16")
+        for h in ("64", "128")
+    }
+    for key, code in sorted(
+        listing(tool, "-sass", [file for file in objects if "attention_mma" in file]).items()
+    ):
         if match := ATTENTION.search(key[1]):
             dtype, product = PRODUCTS[match[2]]
             kind = (key[0], ROLES[int(match[1])], dtype, match[3])
@@ -67,7 +82,9 @@ def main(tool: Path, objects: list[str]) -> int:
                 missing.discard(kind)
     faults += [f"attention is not on tensor cores for {kind}" for kind in sorted(missing)]
     if not usages:
-        faults.append("there is no machine code: name a real architecture in CMAKE_CUDA_ARCHITECTURES")
+        faults.append(
+            "there is no machine code: name a real architecture in CMAKE_CUDA_ARCHITECTURES"
+        )
     print(f"{len(usages)} kernels, {len(faults)} faults", *faults, sep="\n")
     return 1 if faults else 0
 

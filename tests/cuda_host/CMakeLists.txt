@@ -13,6 +13,10 @@ list(FILTER sources EXCLUDE REGEX "(/absent|/shared_library|/libraries/nvtx|_tes
 set_source_files_properties(${kernels} PROPERTIES
   LANGUAGE CXX COMPILE_OPTIONS "-include;${ENCORE_INCLUDE}/encore/tests/cuda_host/platform.h")
 
+# Checking the scheduler's own accesses would take a third of the time, and says nothing of kernels.
+set_source_files_properties(scheduler.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_OPTIONS "-O2;-fno-sanitize=address,undefined;-U_GLIBCXX_ASSERTIONS")
+
 add_library(encore_cuda_host_objects OBJECT ${kernels} ${sources})
 target_link_libraries(encore_cuda_host_objects PRIVATE encore_cuda_host_headers Boost::context)
 encore_precompile(encore_cuda_host_objects)

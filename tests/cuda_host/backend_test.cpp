@@ -56,7 +56,7 @@ TEST_CASE("cuda back end: Trainer recovers from a failing cudaMalloc, with no li
   };
   const History expected = run({});
   const int64_t needed = expected.steps[0].peak_bytes;
-  const History recomputed = run(needed);  // the cache rounds sizes up
+  const History recomputed = run(needed - needed / 16);
   CHECK(recomputed.worst() == nn::Recovery::recompute);
   CHECK(recomputed.losses == expected.losses);
   const History split = run(needed / 3);

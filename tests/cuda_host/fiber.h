@@ -35,12 +35,8 @@ class Fiber {
   boost::context::detail::fcontext_t context_ = nullptr;
   const void* stack_ = nullptr;
   size_t stack_bytes_ = 0;
-#ifdef __SANITIZE_ADDRESS__
-  void* sanitizer_state_ = nullptr;
-#endif
-#ifdef __SANITIZE_THREAD__
-  void* sanitizer_fiber_ = nullptr;
-#endif
+  /// In every build, since the scheduler is compiled without AddressSanitizer.
+  [[maybe_unused]] void *sanitizer_state_ = nullptr, *sanitizer_fiber_ = nullptr;
 };
 
 }  // namespace encore::cuda_host

@@ -40,7 +40,7 @@ struct Operands {
 };
 
 ENCORE_UNCHECKED void collect(void* const* lanes, int operand, Elements& to) {
-  for (int lane = 0; lane < warp_lanes; ++lane) {
+  for (size_t lane = 0; lane < warp_lanes; ++lane) {
     const Matrices& own = *static_cast<Operands*>(lanes[lane])->matrices[operand];
     const auto* bytes = reinterpret_cast<const char*>(&own.bits);
     if (own.form == Matrices::Form::words) {
@@ -57,7 +57,7 @@ ENCORE_UNCHECKED void collect(void* const* lanes, int operand, Elements& to) {
 void deal(const Lanes& lanes) {
   Elements all;
   collect(lanes.data(), 0, all);
-  for (int lane = 0; lane < warp_lanes; ++lane) {
+  for (size_t lane = 0; lane < warp_lanes; ++lane) {
     auto* words = static_cast<uint32_t*>(static_cast<Operands*>(lanes[lane])->result);
     for (int m = 0; m < 4; ++m) std::memcpy(words + m, &all[m][lane / 4][lane % 4 * 2], 4);
   }

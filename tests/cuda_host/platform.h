@@ -27,8 +27,8 @@
 #define ENCORE_NO_UNROLL
 #define ENCORE_INLINE inline
 #undef __launch_bounds__
-#define __launch_bounds__( \
-    ...)  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+#define __launch_bounds__(...)
 
 using encore::cuda_host::blockDim, encore::cuda_host::blockIdx, encore::cuda_host::gridDim,
     encore::cuda_host::threadIdx;
@@ -102,6 +102,7 @@ template <class... Parameters>
 cudaError_t enqueue(void (*kernel)(Parameters...), dim3 blocks, dim3 threads, size_t shared_bytes,
                     cudaStream_t stream, const std::type_identity_t<Parameters>&... arguments) {
   static_assert((std::is_trivially_copyable_v<Parameters> && ...));
+  // NOLINTNEXTLINE(bugprone-sizeof-expression)
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's arguments may have 4 KB");
   cuda_host::launch(reinterpret_cast<const void*>(kernel), blocks, threads, shared_bytes, stream,
                     [=] { kernel(arguments...); });
