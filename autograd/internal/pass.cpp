@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <memory_resource>
 #include <mutex>
+#include <span>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -25,8 +27,15 @@ Address address_of(const Edge& edge) {
 
 Edge edge_to(const Tensor& x) {
   const AutogradData& data = *x.data().autograd;
-  return {data.node, data.index, data.node ? Tensor() : x, true, {}, x.shape(),
-          x.dtype(), x.device()};
+  Edge edge;
+  edge.source = data.node;
+  edge.index = data.index;
+  edge.leaf = data.node ? Tensor() : x;
+  edge.needs_grad = true;
+  edge.shape = x.shape();
+  edge.dtype = x.dtype();
+  edge.device = x.device();
+  return edge;
 }
 
 /// Adds in place where nothing else can see it. The bits are the same either way.
@@ -101,7 +110,7 @@ class Pass final : GradientTotals {
       }
       auto task = tasks_.begin();
       for (const Schedule::Step& step : schedule_.steps) {
-        step.is_replay ? replay(step, *task->node) : differentiate(step, *task++);
+        step.replayed ? replay(step, *task->node) : differentiate(step, *task++);
       }
       return results();
     } catch (...) {
@@ -135,8 +144,8 @@ class Pass final : GradientTotals {
       earliest = std::min(earliest, edge.source ? edge.source->sequence + 1 : 0);
     }
     std::vector<std::shared_ptr<Node>> nodes;
-    std::unordered_set<const Node*> seen;
-    const auto visit = [&](const std::vector<Edge>& edges) {
+    std::pmr::unordered_set<const Node*> seen(&arena_);
+    const auto visit = [&](std::span<const Edge> edges) {
       for (const Edge& edge : edges) {
         if (!edge.needs_grad || !edge.source || edge.source->sequence < earliest) continue;
         if (edge.source->is_used()) fail_tape_used();
@@ -145,7 +154,9 @@ class Pass final : GradientTotals {
     };
     visit(roots);
     for (size_t next = 0; next < nodes.size();) visit(nodes[next++]->inputs);
-    std::ranges::sort(nodes, {}, &Node::sequence);
+    std::ranges::reverse(nodes);  // which is all that a chain needs
+    if (!std::ranges::is_sorted(nodes, {}, &Node::sequence))
+      std::ranges::sort(nodes, {}, &Node::sequence);
     return nodes;
   }
 
@@ -155,12 +166,16 @@ class Pass final : GradientTotals {
       if (wanted) ++sums_[address_of(edge)].pending;
       return wanted;
     };
-    for (std::shared_ptr<Node>& node : reachable(roots)) {
-      Needs needs;
-      for (const Edge& edge : node->inputs) needs.push_back(expect(edge));
+    std::vector<std::shared_ptr<Node>> nodes = reachable(roots);
+    sums_.reserve(nodes.size());
+    tasks_.reserve(nodes.size());
+    for (std::shared_ptr<Node>& node : nodes) {
+      Needs needs(node->inputs.size());
+      for (size_t i = 0; i < needs.size(); ++i) needs[i] = expect(node->inputs[i]);
       if (std::find(needs.begin(), needs.end(), true) == needs.end()) continue;
       if (targets_ != nullptr) on_the_way_.insert(node.get());
-      tasks_.push_back({std::move(node), std::move(needs)});
+      const Reads reads = node->op->reads(needs);
+      tasks_.push_back({std::move(node), std::move(needs), reads});
     }
     for (const Edge& edge : roots) expect(edge);
     std::ranges::reverse(tasks_);
@@ -174,9 +189,9 @@ class Pass final : GradientTotals {
       accumulate(sum.grad, checked(maker, std::move(grad), edge.shape, edge.dtype, *edge.device));
     }
     if (--sum.pending > 0 || !sum.grad.defined()) return;
-    sum.grad = run_hooks(
-        edge.source ? edge.source->outputs[edge.index].hooks : edge.leaf.data().autograd->hooks,
-        std::move(sum.grad));
+    const Hooks& hooks =
+        edge.source ? edge.source->outputs[edge.index].hooks : edge.leaf.data().autograd->hooks;
+    if (!hooks.empty()) sum.grad = run_hooks(hooks, std::move(sum.grad));
     if (const auto target = found_.find(address); target != found_.end()) {
       target->second = sum.grad;
     } else if (!edge.source) {
@@ -206,33 +221,36 @@ class Pass final : GradientTotals {
   }
 
   /// The value at one of a step's positions: from the node's own pin, or else from the schedule.
-  Tensor take(const Schedule::Step& step, size_t position, const Pin& own) {
-    if (own) return own.get(*step.node->op);
+  Tensor take(const Schedule::Step& step, const Node& node, size_t position, const Pin& own) {
+    if (own) return own.get(*node.op);
     const int32_t use = schedule_.uses[step.first_use + position];
     if (use == Schedule::no_value) return {};
     Schedule::Value& value = schedule_.values[use];
-    Tensor tensor = value.pin.get(*step.node->op);
+    Tensor tensor = value.pin.get(*node.op);
     if (--value.readers == 0) value.pin = {};
     return tensor;
   }
 
-  Tensors take_values(const Schedule::Step& step, const Reads& reads, bool with_outputs) {
-    const Node& node = *step.node;
+  Tensors take_values(const Schedule::Step& step, const Node& node, const Reads& reads,
+                      bool with_outputs) {
     Tensors values;
+    values.reserve(node.inputs.size() + node.outputs.size());
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      values.push_back(reads.has_input(i) ? take(step, i, node.inputs[i].pin) : Tensor());
+      values.push_back(reads.has_input(i) ? take(step, node, i, node.inputs[i].pin) : Tensor());
     }
     for (size_t i = 0; with_outputs && i < node.outputs.size(); ++i) {
       const size_t position = node.inputs.size() + i;
-      values.push_back(reads.has_output(i) ? take(step, position, node.outputs[i].pin) : Tensor());
+      values.push_back(reads.has_output(i) ? take(step, node, position, node.outputs[i].pin)
+                                           : Tensor());
     }
     return values;
   }
 
   void replay(const Schedule::Step& step, const Node& reader) {
-    const Node& node = *step.node;
+    const Node& node = *step.replayed;
     if (node.is_used() || reader.is_used()) fail_tape_used();
-    const Tensors outputs = run_replay(node, take_values(step, Reads::everything(), false), reader);
+    const Tensors outputs =
+        run_replay(node, take_values(step, node, Reads::everything(), false), reader);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       const int32_t use = schedule_.uses[step.first_use + node.inputs.size() + i];
       if (use != Schedule::no_value && schedule_.values[use].readers > 0) {
@@ -250,7 +268,7 @@ class Pass final : GradientTotals {
     }
     if (std::ranges::none_of(grads, &Tensor::defined)) return {};
     if (node.flops > 0) flops = node.op->backward_flops(node.flops, task.needs);
-    counters().backward_flops += flops;
+    if (flops > 0) counters().backward_flops += flops;
     const RestoreThreadState restore;
     thread_state().enter_op();
     return node.op->backward({node, task.needs, std::move(grads), std::move(values), this});
@@ -259,8 +277,8 @@ class Pass final : GradientTotals {
   void differentiate(const Schedule::Step& step, Task& task) {
     Node& node = *task.node;
     if (node.is_used()) fail_tape_used();  // by a pass that a hook ran
-    const Reads reads = node.op->reads(task.needs);
-    Tensors values = node.recipe ? gather_values(node, reads) : take_values(step, reads, true);
+    Tensors values =
+        node.recipe ? gather_values(node, task.reads) : take_values(step, node, task.reads, true);
     Observation* const observation = Observation::of_ops();
     const OpInfo info{Phase::backward, node.op->name(), text_of(node.label)};
     if (observation != nullptr) observation->begin(info);
@@ -304,7 +322,8 @@ class Pass final : GradientTotals {
   bool retain_tape_;
   std::vector<Task> tasks_;
   Schedule schedule_;
-  std::unordered_map<Address, Sum> sums_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_map<Address, Sum> sums_{&arena_};
   // With targets: their gradients, and the nodes that lead to them.
   std::unordered_map<Address, Tensor> found_;
   std::unordered_set<const Node*> on_the_way_;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include <encore/core/internal/backend.h>
@@ -53,6 +54,9 @@ struct Layout {
 struct AutogradData;
 
 struct TensorData {
+  TensorData(std::shared_ptr<Storage> memory, const Layout& how)
+      : storage(std::move(memory)), layout(how) {}
+
   std::shared_ptr<Storage> storage;
   Layout layout;
   /// Null for a constant.

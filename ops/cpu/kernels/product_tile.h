@@ -12,13 +12,16 @@ namespace encore::internal::cpu_kernels {
 constexpr int64_t tile_rows = 6, tile_vectors = Floats::width == 16 ? 4 : 2;
 constexpr int64_t tile_columns = tile_vectors * Floats::width;
 
-/// Walks over the rows of a block that will be needed next, asking for one cache line at a time.
+constexpr int64_t steps_per_prefetch = 16;
+
+/// Walks over the rows of a block that will be needed next, asking for a few cache lines at a time.
 /// Spread through the arithmetic like this, the wait for memory costs nothing.
 struct Prefetcher {
   void step() {
+    constexpr int64_t line = 64, lines = 3;
     if (rows <= 0) return;
-    __builtin_prefetch(row + at, 0, 2);
-    if ((at += 64) < row_bytes) return;
+    for (int64_t i = 0; i < lines; ++i) __builtin_prefetch(row + at + i * line, 0, 2);
+    if ((at += lines * line) < row_bytes) return;
     at = 0;
     if (--rows > 0) row += stride;
   }
@@ -55,33 +58,32 @@ template <int64_t Rows, int64_t Vectors>
 #pragma GCC unroll 4
     for (int64_t j = 0; j < Vectors; ++j) {
       sums[i][j] = Floats(0).packet;
-      if (j * Floats::width % 16 == 0) __builtin_prefetch(tile.c + row * tile.c_stride + j * Floats::width, 1);
+      if (j * Floats::width % 16 == 0)
+        __builtin_prefetch(tile.c + row * tile.c_stride + j * Floats::width, 1);
     }
   }
   const int64_t a_step = tile.a_column_stride, b_step = tile.b_stride;
+  const float* const b = tile.b;
   int64_t a_at = 0, b_at = 0;
-  const auto step = [&, b = tile.b] {
-    Packet line[Vectors];
-#pragma GCC unroll 4
-    for (int64_t j = 0; j < Vectors; ++j) line[j] = load(b + b_at + j * Floats::width).packet;
-#pragma GCC unroll 6
-    for (int64_t i = 0; i < Rows; ++i) {
-      const Packet value = packets::pset1<Packet>(a[i][a_at]);
-#pragma GCC unroll 4
-      for (int64_t j = 0; j < Vectors; ++j) sums[i][j] = packets::pmadd(value, line[j], sums[i][j]);
-    }
-    a_at += a_step;
-    b_at += b_step;
-  };
-  int64_t left = tile.depth;
-  for (; left >= 4; left -= 4) {
+  for (int64_t left = tile.depth; left > 0; left -= steps_per_prefetch) {
     ahead.step();
-    step();
-    step();
-    step();
-    step();
+    const int64_t end = b_at + std::min(left, steps_per_prefetch) * b_step;
+#pragma GCC unroll 1  // or it would run out of registers
+    do {
+      Packet line[Vectors];
+#pragma GCC unroll 4
+      for (int64_t j = 0; j < Vectors; ++j) line[j] = load(b + b_at + j * Floats::width).packet;
+#pragma GCC unroll 6
+      for (int64_t i = 0; i < Rows; ++i) {
+        const Packet value = packets::pset1<Packet>(a[i][a_at]);
+#pragma GCC unroll 4
+        for (int64_t j = 0; j < Vectors; ++j)
+          sums[i][j] = packets::pmadd(value, line[j], sums[i][j]);
+      }
+      a_at += a_step;
+      b_at += b_step;
+    } while (b_at != end);
   }
-  for (; left > 0; --left) step();
 
   const ProductTile own = tile;  // the stores below might otherwise change it
   const int64_t last = own.columns - (Vectors - 1) * Floats::width;
@@ -91,8 +93,12 @@ template <int64_t Rows, int64_t Vectors>
 #pragma GCC unroll 4
     for (int64_t j = 0; j < Vectors; ++j) {
       const int64_t lanes = j < Vectors - 1 ? Floats::width : last;
-      const Floats start = own.start != nullptr ? load(own.start + i * own.start_stride + j * Floats::width, 0, lanes) : Floats(0);
-      store(own.c + i * own.c_stride + j * Floats::width, Floats(sums[i][j]) * own.alpha + start, 0, lanes);
+      const Floats start =
+          own.start != nullptr
+              ? load(own.start + i * own.start_stride + j * Floats::width, 0, lanes)
+              : Floats(0);
+      store(own.c + i * own.c_stride + j * Floats::width, Floats(sums[i][j]) * own.alpha + start, 0,
+            lanes);
     }
   }
 }
@@ -100,9 +106,11 @@ template <int64_t Rows, int64_t Vectors>
 template <int64_t Vectors = tile_vectors>
 void multiply_any_tile(const ProductTile& tile, Prefetcher& ahead) {
   if constexpr (Vectors > 1) {
-    if (tile.columns <= (Vectors - 1) * Floats::width) return multiply_any_tile<Vectors - 1>(tile, ahead);
+    if (tile.columns <= (Vectors - 1) * Floats::width)
+      return multiply_any_tile<Vectors - 1>(tile, ahead);
   }
-  tile.rows <= 3 ? multiply_tile<3, Vectors>(tile, ahead) : multiply_tile<tile_rows, Vectors>(tile, ahead);
+  tile.rows <= 3 ? multiply_tile<3, Vectors>(tile, ahead)
+                 : multiply_tile<tile_rows, Vectors>(tile, ahead);
 }
 
 }  // namespace encore::internal::cpu_kernels
