@@ -62,7 +62,7 @@ time_kernels() {
 
 # One at a time, so that the tables so far outlast the deadline.
 time_workloads() {
-  local name names=("$@") flags=(--autocast bf16 --compile)
+  local name names=("$@") flags=(--autocast bf16 --steps 10 --compile)
   if ! on_gpu; then
     flags=(--rounds 1)
     (($# > 0)) || names=(wav2vec2-base)
