@@ -2,6 +2,7 @@
 
 #include <encore/core/internal/backend.h>
 #include <encore/core/internal/block_cache.h>
+#include <encore/core/internal/host_pages.h>
 
 namespace encore::internal {
 namespace {
@@ -16,11 +17,7 @@ void* BlockCache::take(int64_t bytes) {
   bytes = round_up(bytes, block_alignment);
   auto fit = free_by_size_.lower_bound({bytes, nullptr});
   if (fit == free_by_size_.end()) {
-    release_unused_segments();  // all too small, so keeping them would only let the cache grow
-    if (!add_segment(std::max(round_up(bytes, segment_alignment), smallest_segment)) &&
-        !add_segment(bytes)) {
-      return nullptr;
-    }
+    if (!(is_host() ? gather_pages(bytes) : replace_segments(bytes))) return nullptr;
     fit = free_by_size_.lower_bound({bytes, nullptr});
   }
   char* pointer = fit->second;
@@ -46,7 +43,8 @@ void BlockCache::give_back(void* pointer) {
 void BlockCache::merge_with_next(Blocks::iterator block) {
   const auto next = std::next(block);
   if (next == blocks_.end() || block->second.in_use || next->second.in_use ||
-      next->second.segment != block->second.segment) {
+      next->second.segment != block->second.segment ||
+      next->first != block->first + block->second.bytes) {
     return;
   }
   free_by_size_.erase({block->second.bytes, block->first});
@@ -65,7 +63,70 @@ bool BlockCache::add_segment(int64_t bytes) {
   return true;
 }
 
+bool BlockCache::replace_segments(int64_t bytes) {
+  release_unused_segments();  // all too small, so keeping them would only let the cache grow
+  return add_segment(std::max(round_up(bytes, segment_alignment), smallest_segment)) ||
+         add_segment(bytes);
+}
+
+bool BlockCache::is_host() const { return backend_.kind() == Device::Kind::cpu; }
+
+std::span<char> BlockCache::cut_out_pages(char* pointer, int64_t most) {
+  const int64_t bytes = blocks_.at(pointer).bytes;
+  const auto before = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(pointer) % host_page);
+  const int64_t taken = std::min(most, (bytes - before) / host_page * host_page);
+  if (taken <= 0) return {};
+  blocks_.erase(pointer);
+  free_by_size_.erase({bytes, pointer});
+  for (const auto& [start, size] :
+       {std::pair(pointer, before), {pointer + before + taken, bytes - before - taken}}) {
+    if (size == 0) continue;
+    blocks_.emplace(start, Block{size, nullptr, false});
+    free_by_size_.emplace(size, start);
+  }
+  reserved_ -= taken;
+  return {pointer + before, static_cast<size_t>(taken)};
+}
+
+std::vector<char*> BlockCache::large_free_blocks() const {
+  std::vector<char*> found;
+  for (auto entry = free_by_size_.rbegin();
+       entry != free_by_size_.rend() && entry->first >= host_page; ++entry)
+    found.push_back(entry->second);
+  return found;
+}
+
+bool BlockCache::gather_pages(int64_t bytes) {
+  const int64_t needed = round_up(bytes, host_page);
+  int64_t size = std::max(needed, smallest_segment);
+  char* pages = map_pages(size);
+  if (pages == nullptr) {
+    release_unused_segments();
+    if (pages = map_pages(size = needed); pages == nullptr) return false;
+  }
+  int64_t filled = 0;
+  for (char* block : large_free_blocks()) {
+    const std::span<char> idle = cut_out_pages(block, needed - filled);
+    if (!move_pages(idle.data(), pages + filled, std::ssize(idle))) {
+      unmap_pages(pages, size);
+      return false;
+    }
+    filled += std::ssize(idle);
+  }
+  blocks_.emplace(pages, Block{size, nullptr, false});
+  free_by_size_.emplace(size, pages);
+  reserved_ += size;
+  return true;
+}
+
 void BlockCache::release_unused_segments() {
+  if (is_host()) {
+    for (char* block : large_free_blocks()) {
+      const std::span<char> idle = cut_out_pages(block, INT64_MAX);
+      if (!idle.empty()) unmap_pages(idle.data(), std::ssize(idle));
+    }
+    return;
+  }
   for (auto entry = free_by_size_.begin(); entry != free_by_size_.end();) {
     const auto [bytes, pointer] = *entry;
     const auto block = blocks_.find(pointer);

@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <map>
 #include <set>
+#include <span>
 #include <utility>
+#include <vector>
 
 namespace encore::internal {
 
@@ -30,6 +32,17 @@ class BlockCache {
   using Blocks = std::map<char*, Block>;
 
   bool add_segment(int64_t bytes);
+  bool replace_segments(int64_t bytes);
+
+  // The host's blocks are in no segment. Where none is large enough, the idle pages inside free
+  // ones are mapped side by side, so that holes neither add to resident memory nor cost page
+  // faults.
+  bool is_host() const;
+  bool gather_pages(int64_t bytes);
+  /// The largest first.
+  std::vector<char*> large_free_blocks() const;
+  /// Takes up to `most` bytes of whole pages out of a free block.
+  std::span<char> cut_out_pages(char* pointer, int64_t most);
   void merge_with_next(Blocks::iterator block);
 
   Backend& backend_;

@@ -1,5 +1,3 @@
-#include <sys/mman.h>
-
 #include <cstdlib>
 #include <cstring>
 
@@ -8,14 +6,6 @@
 #include <encore/ops/cpu/scratch.h>
 
 namespace encore::internal {
-namespace {
-
-constexpr int64_t huge_page = int64_t{2} << 20;
-
-/// The block cache's segments are mapped directly, so that releasing one really returns it.
-bool is_mapped(int64_t bytes) { return bytes >= 16 * huge_page && bytes % huge_page == 0; }
-
-}  // namespace
 
 HostBackend::HostBackend(const char* instruction_set)
     : Backend(Device::Kind::cpu, "cpu"), instruction_set_(instruction_set) {}
@@ -24,21 +14,9 @@ std::string HostBackend::description() const {
   return message("CPU, ", instruction_set_, " kernels");
 }
 
-void* HostBackend::allocate(int64_t bytes) {
-  if (!is_mapped(bytes)) return std::malloc(bytes);  // no kernel's result depends on alignment
-  void* pointer = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pointer == MAP_FAILED) return nullptr;  // NOLINT(performance-no-int-to-ptr)
-  madvise(pointer, bytes, MADV_HUGEPAGE);
-  return pointer;
-}
-
-void HostBackend::release(void* pointer, int64_t bytes) {
-  if (is_mapped(bytes)) {
-    munmap(pointer, bytes);
-  } else {
-    std::free(pointer);
-  }
-}
+// Only what the block cache does not serve. No kernel's result depends on alignment.
+void* HostBackend::allocate(int64_t bytes) { return std::malloc(bytes); }
+void HostBackend::release(void* pointer, int64_t /*bytes*/) { std::free(pointer); }
 
 void HostBackend::upload(void* device, const void* host, int64_t bytes) {
   std::memcpy(device, host, bytes);

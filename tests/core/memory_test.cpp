@@ -83,5 +83,23 @@ TEST_CASE("sizes are read with decimal and binary units") {
     CHECK_ERROR(parse_bytes(bad), "not a size");
 }
 
+TEST_CASE("a large tensor on the host reuses the memory of scattered holes") {
+  const DefaultDevice here(cpu());
+  constexpr int64_t floats = 3 << 20;
+  release_cached_memory(cpu());
+  Tensors kept, passing;
+  for (int i = 0; i < 16; ++i) {
+    passing.push_back(ones({floats}));
+    kept.push_back(full({floats / 8}, i));
+  }
+  passing.clear();
+  const int64_t before = memory_stats(cpu()).reserved_bytes;
+  const Tensor large = full({12 * floats}, 7);
+  if (before > 16 * floats * 4)  // the cache may be off
+    CHECK(memory_stats(cpu()).reserved_bytes - before < large.bytes() / 8);
+  CHECK(mean(large).item() == 7);
+  for (int i = 0; i < 16; ++i) CHECK(mean(kept[i]).item() == float(i));
+}
+
 }  // namespace
 }  // namespace encore::test

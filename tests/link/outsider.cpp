@@ -18,7 +18,9 @@ int main(int, char** argv) try {
   for (const auto& folder : std::filesystem::directory_iterator(argv[1])) {
     for (const Device device : {cpu(), meta(), parse_device("auto")}) {
       const auto model = nn::load_model(folder.path(), {.device = device});
-      const Tensor loss = (*model)(model->random_input(2, own["samples"][0], 2)).loss;
+      const int64_t samples = own["samples"][0];
+      const bool reads_text = model->frames(samples) == samples;
+      const Tensor loss = (*model)(model->random_input(2, reads_text ? 9 : samples, 2)).loss;
       backward(loss);
       ok = ok && (device == meta() || std::isfinite(loss.item()));
       ++models;
