@@ -77,6 +77,8 @@ struct TrainFlags {
   std::optional<int64_t> steps, epochs, max_length, decay_until;
   int64_t batch = 8, micro_batch = 0, warmup = 0, eval_every = 0, save_every = 500;
   double lr = 5e-5, weight_decay = 0.01, clip = 1;
+  /// Zero for the default.
+  double head_lr = 0;
   bool new_head = false, resume = false;
 };
 Status train(const CommonFlags& common, const TrainFlags& flags);

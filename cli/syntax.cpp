@@ -266,6 +266,8 @@ CLI::App& add_train(CLI::App& app, CommonFlags& common, TrainFlags& flags) {
             1 << 20);
   add_count(command, "--micro-batch", flags.micro_batch, "The most rows to run at once", 1 << 20);
   add_number(command, "--lr", flags.lr, "AdamW's learning rate; default: 5e-5");
+  add_number(command, "--head-lr", flags.head_lr,
+             "The same for a new head; default: --lr, or for speech 100 times that, up to 0.01");
   add_count(command, "--warmup", flags.warmup, "Steps over which the rate rises; default: 0",
             INT32_MAX, 0);
   add_count(command, "--decay-until", flags.decay_until,

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 
@@ -106,9 +107,29 @@ nn::TrainerOptions options_from(const CommonFlags& common, const TrainFlags& fla
           .save = save};
 }
 
+/// A new CTC head must find the blank before the encoder does. If the encoder is first, it gives
+/// every frame the same output, and takes hundreds of steps to recover.
+nn::ParameterGroups groups_of(const nn::Model& model, const nn::LoadReport& report,
+                              const TrainFlags& flags) {
+  double factor =
+      model.head() == nn::Head::ctc && flags.lr > 0 ? std::clamp(0.01 / flags.lr, 1.0, 100.0) : 1;
+  if (flags.head_lr > 0 && flags.lr == 0)
+    fail("--head-lr needs an --lr above 0; to train only the head, --freeze the rest");
+  if (flags.head_lr > 0) factor = flags.head_lr / flags.lr;
+  nn::ParameterGroups groups{{{}, factor}, {{}, factor, 0}};
+  for (const nn::NamedTensor& entry : model.named_parameters()) {
+    if (std::ranges::count(report.missing, entry.name) > 0 &&
+        !entry.name.ends_with("masked_spec_embed"))
+      groups[entry.tensor.rank() > 1 ? 0 : 1].parameters.push_back(entry.tensor);
+  }
+  for (const nn::ParameterGroup& rest : nn::decay_groups(model)) groups.push_back(rest);
+  return groups;
+}
+
 Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator& replicas) {
   std::optional<io::FineTuning> job;
   nn::TrainerOptions options;
+  std::optional<nn::AdamW> optimizer;
   nn::together(replicas, [&] {
     common.device = to_string(nn::replica_device(common.device, replicas));
     nn::LoadReport report;
@@ -122,6 +143,7 @@ Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator
     for (const std::string& parts : nn::usually_frozen(job->model())) job->model().freeze(parts);
     nn::freeze_by_stored_names(job->model(), common.freeze, report);
     options = options_from(common, flags, *job);
+    optimizer.emplace(groups_of(job->model(), report, flags), options.adamw);
   });
 
   std::optional<nn::Trainer> trainer;
@@ -134,7 +156,7 @@ Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator
     if (!flags.eval.empty() && is_due) score = job->evaluate(*trainer);
     if (replicas.rank() == 0) printer.print(report, score);
   };
-  trainer.emplace(job->model(), options);
+  trainer.emplace(job->model(), *optimizer, options);
   const int64_t resumed_at = trainer->step();
   const nn::StopOnInterrupt ctrl_c(*trainer);
   const bool finished = job->fit(*trainer);
