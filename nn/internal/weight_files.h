@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <vector>
 
 #include <encore/core/tensor.h>
 
@@ -34,7 +35,16 @@ inline constexpr std::array<WeightNames, 2> weight_names{{
 /// content tells safetensors from a PyTorch checkpoint.
 StoredTensors open_weights(const std::filesystem::path& path);
 
-/// Whether a folder has a weights file in any format, readable here or not.
+/// The files that `open_weights` reads of a folder. It is an error if any is missing.
+std::vector<std::filesystem::path> weight_files(const std::filesystem::path& folder);
+
+/// Whether the name is that of weights in any format, readable here or not.
+bool is_weight_file(const std::filesystem::path& path);
 bool has_weights(const std::filesystem::path& folder);
+
+/// True of a broken link too, which should be reported and not passed over.
+bool is_there(const std::filesystem::path& path);
+/// A folder's entries in order, without hidden ones such as macOS's `._NAME`. None for a file.
+std::vector<std::filesystem::path> visible_files(const std::filesystem::path& folder);
 
 }  // namespace encore::internal

@@ -3,6 +3,7 @@
 
 #include <encore/nn/internal/files.h>
 #include <encore/nn/internal/json.h>
+#include <encore/nn/internal/model_folder.h>
 #include <encore/nn/internal/weight_source.h>
 #include <encore/nn/models/conformer.h>
 #include <encore/nn/models/deberta.h>
@@ -140,9 +141,7 @@ std::unique_ptr<Model> make_model(const Config& config, const LoadOptions& optio
 }
 
 std::unique_ptr<Model> load_model(const std::filesystem::path& folder, const LoadOptions& options) {
-  if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored)) {
-    fail(folder.string(), " is not a folder: give the model's folder, which holds config.json");
-  }
+  internal::check_model_folder(folder);
   return internal::load_model_from(
       Config::read(folder / "config.json"),
       {folder.string(), [&] { return internal::open_weights(folder); }}, options);
