@@ -44,7 +44,7 @@ class Head {
         tops[i] = top;
         if (shrink != 1) scale_line(out.data() + i * out.stride(), shrink);
         if (T factors[key_tile]; dropout_line(tile, i, factors)) {
-          transform(tile.keys, weights, product, weights, factors);
+          transform(tile.keys, weights, times, weights, factors);
         }
       }
       multiply_add(out.data(), out.stride(), queries, size_, tile.keys,
@@ -109,8 +109,6 @@ class Head {
   }
 
  private:
-  static constexpr auto product = [](auto a, auto b) { return a * b; };
-
   int64_t offset(const View& view, int64_t time) const {
     return row_ * view.strides[0] + time * view.strides[1] + head_ * view.strides[2];
   }
@@ -182,9 +180,8 @@ class Head {
     T out[max_head_size];
     T dout[max_head_size];
     for (int64_t i = 0; i < queries_; ++i) {
-      expected[i] =
-          sum_of(size_, product, read_line(args_.out, offset(args_.out, i), size_, 1, out),
-                 read_line(args_.dout, offset(args_.dout, i), size_, 1, dout));
+      expected[i] = sum_of(size_, times, read_line(args_.out, offset(args_.out, i), size_, 1, out),
+                           read_line(args_.dout, offset(args_.dout, i), size_, 1, dout));
     }
   }
 
@@ -202,12 +199,12 @@ class Head {
           tile.keys, p, [=](auto s) { return exp(s - shift); }, p);
       T factors[key_tile];
       const bool drops = dropout_line(tile, i, factors);
-      if (drops) transform(tile.keys, ds, product, ds, factors);
+      if (drops) transform(tile.keys, ds, times, ds, factors);
       const T mean =
-          has_one_key_tile() ? sum_of(tile.keys, product, p, ds) : expected[tile.query + i];
+          has_one_key_tile() ? sum_of(tile.keys, times, p, ds) : expected[tile.query + i];
       transform(
           tile.keys, ds, [=](auto w, auto g) { return w * (g - mean); }, p, ds);
-      if (drops) transform(tile.keys, p, product, p, factors);
+      if (drops) transform(tile.keys, p, times, p, factors);
       if (args_.dposition_bias) add_to(tile.keys, by_distance(args_.dposition_bias, tile, i), ds);
       if (!args_.dbias) continue;
       T* dbias = data_if<T>(args_.dbias, bias_offset(args_.dbias, tile.query + i, tile.key));

@@ -45,33 +45,44 @@ void PositionTerm<T>::for_each_strip(const Body& body) const {
 // is a transposition away, however the distances are bucketed or clipped. Diagonal `d` of a square
 // that starts at line `i` meets line `i + r` in column `d + r`.
 
+namespace {
+
+/// Calls `turn(i, lines, d, is_inside)` for each square. One that is inside needs no masks.
+template <class Turn>
+void for_each_square(int64_t all_lines, int64_t others, const Turn& turn) {
+  constexpr int64_t width = Floats::width;
+  for (int64_t i = 0; i < all_lines; i += width) {
+    const int64_t lines = std::min(width, all_lines - i);
+    for (int64_t d = 1 - lines; d < others; d += width) {
+      const bool is_inside = lines == width && d >= 0 && d + 2 * width <= others + 1;
+      is_inside ? turn(i, lines, d, std::true_type()) : turn(i, lines, d, std::false_type());
+    }
+  }
+}
+
+}  // namespace
+
 template <class T>
 void PositionTerm<T>::spread(const Strip& strip, const T* band, T* terms) const {
   if constexpr (std::is_same_v<T, float>) {
     constexpr int64_t width = Floats::width;
-    for (int64_t i = 0; i < strip.lines; i += width) {
-      const int64_t lines = std::min(width, strip.lines - i);
-      const auto turn = [&](int64_t d, auto is_inside) {
-        Square square;
+    for_each_square(strip.lines, others_, [&](int64_t i, int64_t lines, int64_t d, auto is_inside) {
+      Square square;
 #pragma GCC unroll 16
-        for (int64_t r = 0; r < width; ++r) {
-          const int64_t slot =
-              slot_of(strip.line + i, is_inside ? d + r : std::min(d + r, others_ - 1));
-          square.packet[r] = load(band + (slot - strip.slot) * strip_lines + i).packet;
-        }
-        packets::ptranspose(square);
+      for (int64_t r = 0; r < width; ++r) {
+        const int64_t slot =
+            slot_of(strip.line + i, is_inside ? d + r : std::min(d + r, others_ - 1));
+        square.packet[r] = load(band + (slot - strip.slot) * strip_lines + i).packet;
+      }
+      packets::ptranspose(square);
 #pragma GCC unroll 16
-        for (int64_t r = 0; r < width; ++r) {
-          if (!is_inside && r == lines) break;
-          const int64_t first = is_inside ? 0 : -d - r, last = is_inside ? width : others_ - d - r;
-          float* place = terms + (i + r) * score_stride + d + r;
-          store(place, load(place, first, last) + square.packet[r], first, last);
-        }
-      };
-      for (int64_t d = 1 - lines; d < others_; d += width)
-        lines == width&& d >= 0 && d + 2 * width <= others_ + 1 ? turn(d, std::true_type())
-                                                                : turn(d, std::false_type());
-    }
+      for (int64_t r = 0; r < width; ++r) {
+        if (!is_inside && r == lines) break;
+        const int64_t first = is_inside ? 0 : -d - r, last = is_inside ? width : others_ - d - r;
+        float* place = terms + (i + r) * score_stride + d + r;
+        store(place, load(place, first, last) + square.packet[r], first, last);
+      }
+    });
   } else {
     for (int64_t i = 0; i < strip.lines; ++i) {
       for (int64_t j = 0; j < others_; ++j)
@@ -86,29 +97,22 @@ void PositionTerm<T>::collect(const Strip& strip, const T* dterms, T* dband) con
   std::fill_n(dband, strip.slots * strip_lines, T(0));
   if constexpr (std::is_same_v<T, float>) {
     constexpr int64_t width = Floats::width;
-    for (int64_t i = 0; i < strip.lines; i += width) {
-      const int64_t lines = std::min(width, strip.lines - i);
-      const auto turn = [&](int64_t d, auto is_inside) {
-        Square square;
+    for_each_square(strip.lines, others_, [&](int64_t i, int64_t lines, int64_t d, auto is_inside) {
+      Square square;
 #pragma GCC unroll 16
-        for (int64_t r = 0; r < width; ++r) {
-          const float* place = dterms + (i + r) * score_stride + d + r;
-          square.packet[r] =
-              (is_inside ? load(place) : load(place, -d - r, r < lines ? others_ - d - r : 0))
-                  .packet;
-        }
-        packets::ptranspose(square);
+      for (int64_t r = 0; r < width; ++r) {
+        const float* place = dterms + (i + r) * score_stride + d + r;
+        square.packet[r] =
+            (is_inside ? load(place) : load(place, -d - r, r < lines ? others_ - d - r : 0)).packet;
+      }
+      packets::ptranspose(square);
 #pragma GCC unroll 16
-        for (int64_t r = 0; r < width; ++r) {
-          if (!is_inside && d + r == others_) break;
-          float* place = dband + (slot_of(strip.line + i, d + r) - strip.slot) * strip_lines + i;
-          store(place, load(place) + square.packet[r]);
-        }
-      };
-      for (int64_t d = 1 - lines; d < others_; d += width)
-        lines == width&& d >= 0 && d + 2 * width <= others_ + 1 ? turn(d, std::true_type())
-                                                                : turn(d, std::false_type());
-    }
+      for (int64_t r = 0; r < width; ++r) {
+        if (!is_inside && d + r == others_) break;
+        float* place = dband + (slot_of(strip.line + i, d + r) - strip.slot) * strip_lines + i;
+        store(place, load(place) + square.packet[r]);
+      }
+    });
   } else {
     for (int64_t i = 0; i < strip.lines; ++i) {
       for (int64_t j = 0; j < others_; ++j)

@@ -169,6 +169,8 @@ struct Plus {
   auto operator()(auto a, auto b) const { return formulas::plus(a, b); }
 };
 
+constexpr auto times = [](auto a, auto b) { return a * b; };
+
 /// Combines `function(in[i]...)` over all `i`, starting from `identity`.
 template <class T, class Combine, class Function, class... In>
 [[gnu::flatten]] T fold(int64_t count, T identity, const Combine& combine, const Function& function,

@@ -17,8 +17,6 @@ T standardize(const NormArgs& args, int64_t n, const T* x, T* out) {
   return scale;
 }
 
-constexpr auto product = [](auto a, auto b) { return a * b; };
-
 template <class T>
 void forward(const NormArgs& args, int64_t begin, int64_t end) {
   const int64_t n = args.x.shape[1];
@@ -27,7 +25,7 @@ void forward(const NormArgs& args, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; ++row) {
     ys.write(row, [&](T* y) {
       standardize(args, n, xs.read(row), y);
-      if (args.weight) transform(n, y, product, y, data_if<T>(args.weight));
+      if (args.weight) transform(n, y, times, y, data_if<T>(args.weight));
       if (args.bias) add_to(n, y, data_if<T>(args.bias));
     });
   }
@@ -52,10 +50,10 @@ void backward(const NormArgs& args, int64_t begin, int64_t end, T* dweight, T* d
     if (args.dbias) add_to(n, dbias, dy);
     if (!args.dx) continue;
     dxs.write(row, [&](T* dx) {
-      if (args.weight) transform(n, dx, product, dy, data_if<T>(args.weight));
+      if (args.weight) transform(n, dx, times, dy, data_if<T>(args.weight));
       const T* dz = args.weight ? dx : dy;
       const T mean = args.subtract_mean ? sum_of(n, dz) / T(n) : T(0);
-      const T along = sum_of(n, product, dz, z) / T(n);
+      const T along = sum_of(n, times, dz, z) / T(n);
       transform(
           n, dx, [=](auto g, auto v) { return (g - mean - v * along) * scale; }, dz, z);
     });

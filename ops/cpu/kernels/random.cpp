@@ -17,7 +17,7 @@ constexpr int64_t blocks_at_once = 32;
 void philox_batch(RandomKey key, uint64_t first, RandomBits* out) {
   constexpr int chains = blocks_at_once / 8;
   using Wide [[gnu::vector_size(64)]] = uint64_t;
-  const auto times = [](Wide value, uint64_t factor) {
+  const auto widening_product = [](Wide value, uint64_t factor) {
     return Wide(_mm512_mul_epu32(__m512i(value), __m512i(Wide{} + factor)));
   };
   Wide x[chains], y[chains], z[chains], w[chains];
@@ -29,7 +29,8 @@ void philox_batch(RandomKey key, uint64_t first, RandomBits* out) {
   }
   for (uint64_t round = 0; round < philox_rounds; ++round) {
     for (int i = 0; i < chains; ++i) {
-      const Wide p = times(x[i], philox_multiplier_x), q = times(z[i], philox_multiplier_z);
+      const Wide p = widening_product(x[i], philox_multiplier_x),
+                 q = widening_product(z[i], philox_multiplier_z);
       x[i] = (q >> 32) ^ y[i] ^ (key.seed + round * philox_step_low);
       z[i] = (p >> 32) ^ w[i] ^ ((key.seed >> 32) + round * philox_step_high);
       y[i] = q;

@@ -78,8 +78,7 @@ void CpuBackend::softmax_grad(const SoftmaxArgs& args) {
           transform(
               n, dx, [=](auto v, auto g) { return g - exp(v) * total; }, y, dy);
         } else {
-          const T total = sum_of(
-              n, [](auto v, auto g) { return v * g; }, y, dy);
+          const T total = sum_of(n, times, y, dy);
           transform(
               n, dx, [=](auto v, auto g) { return v * (g - total); }, y, dy);
         }
