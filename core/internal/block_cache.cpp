@@ -96,31 +96,46 @@ std::vector<char*> BlockCache::large_free_blocks() const {
   return found;
 }
 
-bool BlockCache::gather_pages(int64_t bytes) {
-  const int64_t needed = round_up(bytes, host_page);
-  int64_t size = std::max(needed, smallest_segment);
+void BlockCache::unmap_untouched() {
+  if (!untouched_.empty()) unmap_pages(untouched_.data(), std::ssize(untouched_));
+  untouched_ = {};
+}
+
+bool BlockCache::map_untouched(int64_t least) {
+  unmap_untouched();
+  int64_t size = std::max(least, smallest_segment);
   char* pages = map_pages(size);
   if (pages == nullptr) {
     release_unused_segments();
-    if (pages = map_pages(size = needed); pages == nullptr) return false;
+    if (pages = map_pages(size = least); pages == nullptr) return false;
   }
+  untouched_ = {pages, static_cast<size_t>(size)};
+  return true;
+}
+
+bool BlockCache::gather_pages(int64_t bytes) {
+  const int64_t needed = round_up(bytes, host_page);
+  if (needed > std::ssize(untouched_) && !map_untouched(needed)) return false;
+  char* pages = untouched_.data();
   int64_t filled = 0;
   for (char* block : large_free_blocks()) {
     const std::span<char> idle = cut_out_pages(block, needed - filled);
     if (!move_pages(idle.data(), pages + filled, std::ssize(idle))) {
-      unmap_pages(pages, size);
+      unmap_untouched();
       return false;
     }
     filled += std::ssize(idle);
   }
-  blocks_.emplace(pages, Block{size, nullptr, false});
-  free_by_size_.emplace(size, pages);
-  reserved_ += size;
+  untouched_ = untouched_.subspan(needed);
+  blocks_.emplace(pages, Block{needed, nullptr, true});
+  reserved_ += needed;
+  give_back(pages);  // which joins it to what was left of the page before
   return true;
 }
 
 void BlockCache::release_unused_segments() {
   if (is_host()) {
+    unmap_untouched();
     for (char* block : large_free_blocks()) {
       const std::span<char> idle = cut_out_pages(block, INT64_MAX);
       if (!idle.empty()) unmap_pages(idle.data(), std::ssize(idle));

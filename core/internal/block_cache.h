@@ -39,6 +39,8 @@ class BlockCache {
   // faults.
   bool is_host() const;
   bool gather_pages(int64_t bytes);
+  bool map_untouched(int64_t least);
+  void unmap_untouched();
   /// The largest first.
   std::vector<char*> large_free_blocks() const;
   /// Takes up to `most` bytes of whole pages out of a free block.
@@ -48,6 +50,8 @@ class BlockCache {
   Backend& backend_;
   Blocks blocks_;
   std::set<std::pair<int64_t, char*>> free_by_size_;
+  /// Mapped for the host's next blocks. It takes no memory, and is used only where idle pages lack.
+  std::span<char> untouched_;
   int64_t reserved_ = 0;
 };
 
