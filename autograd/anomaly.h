@@ -7,7 +7,7 @@ namespace encore {
 /// purpose, and are exempt. Each check waits for the device, so this is for debugging.
 class DetectAnomaly {
  public:
-  explicit DetectAnomaly(bool enabled = true);
+  [[nodiscard]] explicit DetectAnomaly(bool enabled = true);
   ~DetectAnomaly();
   DetectAnomaly(const DetectAnomaly&) = delete;
   DetectAnomaly& operator=(const DetectAnomaly&) = delete;

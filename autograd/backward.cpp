@@ -7,7 +7,7 @@
 namespace encore {
 namespace {
 
-Tensors seed_for(std::string_view caller, const Tensor& output, const Tensor& seed) {
+Tensor seed_for(std::string_view caller, const Tensor& output, const Tensor& seed) {
   if (!output.requires_grad()) {
     fail(caller,
          ": the output needs no gradient: it was computed with grad mode off, or only from ",
@@ -18,26 +18,26 @@ Tensors seed_for(std::string_view caller, const Tensor& output, const Tensor& se
       fail(caller, ": the output has shape ", output.shape(),
            ": reduce it to one element, or pass {.seed = its gradient}");
     }
-    return {internal::filled(output.shape(), 1, output.dtype(), output.device())};
+    return internal::filled(output.shape(), 1, output.dtype(), output.device());
   }
   if (seed.shape() != output.shape() || seed.device() != output.device()) {
     fail(caller, ": a seed of shape ", seed.shape(), " on ", seed.device(),
          " does not fit an output of shape ", output.shape(), " on ", output.device());
   }
-  return {internal::dense(seed, output.dtype())};
+  return internal::dense(seed, output.dtype());
 }
 
 /// Outside the scope of any budget, a pass keeps to the one that its tape was recorded under.
 Tensors run(std::string_view caller, const Tensor& output, const Tensors* targets,
             const BackwardOptions& options) {
   const internal::Node* node =
-      output.requires_grad() ? output.data().autograd->node.get() : nullptr;
+      output.requires_grad() ? internal::data_of(output).autograd->node.get() : nullptr;
   std::optional<internal::BudgetScope> own;
   if (node != nullptr && node->budget && internal::BudgetScope::current() == nullptr)
     own.emplace(*node->budget);
   if (internal::BudgetScope* budget = internal::BudgetScope::current(); budget && node)
     budget->add_device(output.device());
-  return internal::run_backward({output}, seed_for(caller, output, options.seed), targets,
+  return internal::run_backward(output, seed_for(caller, output, options.seed), targets,
                                 options.retain_tape);
 }
 

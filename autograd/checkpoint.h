@@ -36,7 +36,7 @@ inline bool matmuls(const ValueInfo& value) { return value.flops > 0; }
 /// Regions nest. Where nothing needs a gradient, a region does nothing at all.
 class CheckpointRegion {
  public:
-  explicit CheckpointRegion(KeepRule keep = nullptr);
+  [[nodiscard]] explicit CheckpointRegion(KeepRule keep = nullptr);
   ~CheckpointRegion();
   CheckpointRegion(const CheckpointRegion&) = delete;
   CheckpointRegion& operator=(const CheckpointRegion&) = delete;

@@ -7,12 +7,14 @@
 namespace encore {
 namespace {
 
-bool has_history(const Tensor& x) { return x.requires_grad() && x.data().autograd->node; }
+bool has_history(const Tensor& x) {
+  return x.requires_grad() && internal::data_of(x).autograd->node;
+}
 
 internal::AutogradData& leaf_data(std::string_view action, const Tensor& x) {
   if (has_history(x))
     fail(action, ": the tensor is the result of an op, not a leaf; detach() it first");
-  std::shared_ptr<internal::AutogradData>& data = x.data().autograd;
+  std::shared_ptr<internal::AutogradData>& data = internal::data_of(x).autograd;
   if (!data || data->node) data = std::make_shared<internal::AutogradData>();
   return *data;
 }
@@ -33,7 +35,9 @@ void check_writable(std::string_view action, const Tensor& x) {
 
 }  // namespace
 
-bool Tensor::requires_grad() const { return data().autograd && data().autograd->requires_grad; }
+bool Tensor::requires_grad() const {
+  return internal::data_of(*this).autograd && internal::data_of(*this).autograd->requires_grad;
+}
 
 Tensor Tensor::set_requires_grad(bool required) const {
   if (required == requires_grad()) return *this;
@@ -42,7 +46,9 @@ Tensor Tensor::set_requires_grad(bool required) const {
   return *this;
 }
 
-Tensor Tensor::grad() const { return data().autograd ? data().autograd->grad : Tensor(); }
+Tensor Tensor::grad() const {
+  return internal::data_of(*this).autograd ? internal::data_of(*this).autograd->grad : Tensor();
+}
 
 void Tensor::set_grad(const Tensor& grad) const {
   if (grad.defined() &&
@@ -65,16 +71,16 @@ void Tensor::copy_from(const Tensor& source) const {
   if (source.device() != device()) {
     values = internal::transfer(
         source.dtype() == DType::f64 ? internal::dense(source, dtype()) : source, device());
-  } else if (source.data().storage == data().storage) {
+  } else if (internal::data_of(source).storage == internal::data_of(*this).storage) {
     values = internal::copy_as(source, dtype());
   }
-  data().storage->mark_written();
+  internal::data_of(*this).storage->mark_written();
   internal::map_into(*this, internal::Formula::copy, {values});
 }
 
 void Tensor::fill(double value) const {
   check_writable("fill", *this);
-  data().storage->mark_written();
+  internal::data_of(*this).storage->mark_written();
   internal::fill(*this, value);
 }
 

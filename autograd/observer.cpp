@@ -29,9 +29,9 @@ Observation::~Observation() { memory_hooks().watcher = outer_; }
 
 Label Observation::owner_of(const Tensor& x) const {
   if (!x.defined()) return nullptr;
-  if (const AutogradData* data = x.data().autograd.get(); data != nullptr && data->module_name)
+  if (const AutogradData* data = data_of(x).autograd.get(); data != nullptr && data->module_name)
     return std::make_shared<const std::string>(data->module_name());
-  const auto found = from_weights_.find(x.data().storage.get());
+  const auto found = from_weights_.find(data_of(x).storage.get());
   return found != from_weights_.end() ? found->second : nullptr;
 }
 
@@ -52,7 +52,7 @@ void Observation::note_outputs(const Tensors& inputs, const Tensors& outputs) {
     if (input.defined() && !(owner = owner_of(input))) return;
   }
   if (!owner) return;
-  for (const Tensor& output : outputs) from_weights_[output.data().storage.get()] = owner;
+  for (const Tensor& output : outputs) from_weights_[data_of(output).storage.get()] = owner;
 }
 
 template <class Call>
@@ -80,7 +80,7 @@ void Observation::drop(const ValueInfo& value) {
 
 void Observation::on_storage(const Storage& storage, int64_t bytes) noexcept {
   const MemoryChange change{storage.device(), &storage, bytes,
-                            storage.device().backend().allocator().stats().live_bytes};
+                            backend_of(storage.device()).allocator().stats().live_bytes};
   tell_all([&](Observation& each) {
     each.from_weights_.erase(&storage);
     if (bytes != 0) each.observer_.on_memory(change);

@@ -58,7 +58,7 @@ class Observer {
 /// rebuilds the rest. Under a budget, those that it names are the last to be dropped.
 class Observing {
  public:
-  explicit Observing(Observer& observer, KeepRule keep = nullptr);
+  [[nodiscard]] explicit Observing(Observer& observer, KeepRule keep = nullptr);
   ~Observing();
   Observing(const Observing&) = delete;
   Observing& operator=(const Observing&) = delete;

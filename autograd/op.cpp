@@ -57,23 +57,35 @@ Tensors run_and_record(std::unique_ptr<const Op> op, const Tensors& inputs) {
   return outputs;
 }
 
+void check_position(const internal::Node& node, std::string_view role, size_t index, size_t count) {
+  if (index >= count)
+    fail(node.op->name(), ": backward asks for ", role, " ", index, ", but the op has ", count);
+}
+
+const internal::Edge& edge_of(const internal::Node& node, size_t input) {
+  check_position(node, "input", input, node.inputs.size());
+  return node.inputs[input];
+}
+
 }  // namespace
 
 Tensor BackwardArgs::grad(size_t output) const {
-  if (grads_.at(output).defined()) return grads_[output];
+  check_position(node_, "output", output, grads_.size());
+  if (grads_[output].defined()) return grads_[output];
   const internal::Output& absent = node_.outputs[output];
   return internal::filled(absent.layout.shape, 0, absent.layout.dtype, absent.device);
 }
 
 const Tensor& BackwardArgs::input(size_t index) const {
-  if (node_.inputs.at(index).is_present() && !values_[index].defined()) {
+  if (edge_of(node_, index).is_present() && !values_[index].defined()) {
     fail(node_.op->name(), ": backward uses input ", index, ", which the op's reads() leaves out");
   }
   return values_[index];
 }
 
 const Tensor& BackwardArgs::output(size_t index) const {
-  const Tensor& value = values_.at(node_.inputs.size() + index);
+  check_position(node_, "output", index, grads_.size());
+  const Tensor& value = values_[node_.inputs.size() + index];
   if (!value.defined()) {
     fail(node_.op->name(), ": backward uses output ", index, ", which the op's reads() leaves out");
   }
@@ -82,22 +94,21 @@ const Tensor& BackwardArgs::output(size_t index) const {
 
 bool BackwardArgs::add_in_place(size_t input, DType dtype,
                                 const std::function<void(const Tensor&)>& add) const {
-  return totals_ != nullptr && needs(input) && this->dtype(input) == dtype &&
-         totals_->add_in_place(node_.inputs[input], add);
+  return needs(input) && this->dtype(input) == dtype &&
+         totals_.add_in_place(node_.inputs[input], add);
 }
 
-const Shape& BackwardArgs::shape(size_t input) const { return node_.inputs.at(input).shape; }
-DType BackwardArgs::dtype(size_t input) const { return node_.inputs.at(input).dtype; }
+const Shape& BackwardArgs::shape(size_t input) const { return edge_of(node_, input).shape; }
+DType BackwardArgs::dtype(size_t input) const { return edge_of(node_, input).dtype; }
 
 Device BackwardArgs::device(size_t input) const {
-  const internal::Edge& edge = node_.inputs.at(input);
+  const internal::Edge& edge = edge_of(node_, input);
   if (!edge.is_present()) fail(node_.op->name(), ": input ", input, " is absent");
   return *edge.device;
 }
 
 int64_t Op::backward_flops(int64_t forward_flops, const Needs& needs) const {
-  const auto factors = static_cast<int64_t>(std::min<size_t>(needs.size(), 2));
-  return forward_flops * std::count(needs.begin(), needs.begin() + factors, true);
+  return forward_flops * needs.count(2);
 }
 
 Tensors apply_op(std::unique_ptr<const Op> op, const Tensors& inputs) {

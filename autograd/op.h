@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -19,7 +21,20 @@ class Node;
 }  // namespace internal
 
 /// For each input of an op, whether it needs a gradient.
-using Needs = std::vector<bool>;
+class Needs {
+ public:
+  size_t size() const { return flags_.size(); }
+  /// False beyond the inputs.
+  bool operator[](size_t input) const { return input < size() && flags_[input] != 0; }
+  /// How many of the first `inputs` need one.
+  int64_t count(size_t inputs = SIZE_MAX) const {
+    return std::count(flags_.data(), flags_.data() + std::min(inputs, size()), 1);
+  }
+  void push_back(bool needed) { flags_.push_back(needed ? 1 : 0); }
+
+ private:
+  std::string flags_;  // which holds a few without an allocation
+};
 
 /// The inputs and outputs whose values an op's backward reads. The tape keeps or rebuilds only
 /// these.
@@ -50,17 +65,9 @@ class Reads {
 /// What an op's backward is given.
 class BackwardArgs {
  public:
-  BackwardArgs(const internal::Node& node, const Needs& needs, Tensors grads, Tensors values,
-               internal::GradientTotals* totals = nullptr)
-      : node_(node),
-        needs_(needs),
-        grads_(std::move(grads)),
-        values_(std::move(values)),
-        totals_(totals) {}
-
   /// The gradient of an output, with any strides. Zeros if the loss does not depend on it.
   Tensor grad(size_t output = 0) const;
-  bool needs(size_t input) const { return needs_.at(input); }
+  bool needs(size_t input) const { return needs_[input]; }
   size_t input_count() const { return needs_.size(); }
 
   /// An error unless the op's `reads` names the value. An absent input is undefined.
@@ -78,10 +85,16 @@ class BackwardArgs {
   bool add_in_place(size_t input, DType dtype, const std::function<void(const Tensor&)>& add) const;
 
  private:
+  friend class internal::GradientTotals;
+  BackwardArgs(internal::GradientTotals& totals, const internal::Node& node, const Needs& needs,
+               std::span<const Tensor> grads, std::span<const Tensor> values)
+      : totals_(totals), node_(node), needs_(needs), grads_(grads), values_(values) {}
+
+  internal::GradientTotals& totals_;
   const internal::Node& node_;
   const Needs& needs_;
-  Tensors grads_, values_;
-  internal::GradientTotals* totals_;
+  /// The values are the inputs and then the outputs.
+  std::span<const Tensor> grads_, values_;
 };
 
 /// A differentiable function, the library's or a user's.

@@ -24,10 +24,6 @@ Policy Policy::budget(int64_t bytes) {
   return Policy(Kind::budget, bytes);
 }
 
-std::optional<int64_t> Policy::budget_bytes() const {
-  return kind_ == Kind::budget ? std::optional(bytes_) : std::nullopt;
-}
-
 int64_t Policy::group_size(int64_t count) const {
   if (kind_ != Kind::layers && kind_ != Kind::sqrt) return 0;
   int64_t size = 1;

@@ -31,7 +31,9 @@ class Policy {
   static Policy budget(int64_t bytes);
 
   /// Absent unless it is a budget.
-  std::optional<int64_t> budget_bytes() const;
+  std::optional<int64_t> budget_bytes() const {
+    return kind_ == Kind::budget ? std::optional(bytes_) : std::nullopt;
+  }
   /// How many neighbours in a stack of `count` share a region. Zero if they get none.
   int64_t group_size(int64_t count) const;
 
@@ -60,7 +62,7 @@ Policy current_policy();
 /// Applies a policy to what this thread records in a scope. Backward may run inside or outside it.
 class Checkpointing {
  public:
-  explicit Checkpointing(Policy policy);
+  [[nodiscard]] explicit Checkpointing(Policy policy);
   ~Checkpointing();
   Checkpointing(const Checkpointing&) = delete;
   Checkpointing& operator=(const Checkpointing&) = delete;
@@ -74,7 +76,7 @@ class Checkpointing {
 /// the parts of a model that are not in an `nn::List`, such as a front end.
 class LayerScope {
  public:
-  LayerScope();
+  [[nodiscard]] LayerScope();
 
  private:
   std::unique_ptr<CheckpointRegion> region_;

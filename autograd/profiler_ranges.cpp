@@ -14,7 +14,7 @@ void ProfilerRanges::on_begin(const OpInfo& op) {
   // Only a replay nests, inside a backward. Any other range that is still open is of an op that
   // threw.
   if (!open_.empty()) end_down_to(op.phase == Phase::replay ? op.phase : open_.front());
-  device_.backend().begin_range(
+  internal::backend_of(device_).begin_range(
       message(to_string(op.phase), op.module.empty() ? "" : " ", op.module, ": ", op.op));
   open_.push_back(op.phase);
 }
@@ -23,7 +23,7 @@ void ProfilerRanges::on_end(const OpInfo& op, int64_t /*flops*/) { end_down_to(o
 
 void ProfilerRanges::end_down_to(Phase phase) {
   while (std::ranges::count(open_, phase) > 0) {
-    device_.backend().end_range();
+    internal::backend_of(device_).end_range();
     open_.pop_back();
   }
 }

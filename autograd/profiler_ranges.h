@@ -12,7 +12,8 @@ namespace encore {
 /// `replay encoder.layers.3.up: linear`. On CUDA these are NVTX ranges. The CPU has none.
 class ProfilerRanges final : Observer {
  public:
-  explicit ProfilerRanges(Device device = default_device()) : device_(device), observing_(*this) {}
+  [[nodiscard]] explicit ProfilerRanges(Device device = default_device())
+      : device_(device), observing_(*this) {}
   ~ProfilerRanges() override;
   ProfilerRanges(const ProfilerRanges&) = delete;
   ProfilerRanges& operator=(const ProfilerRanges&) = delete;

@@ -27,15 +27,16 @@ Device parse_device(std::string_view name) {
   fail("unknown device '", name, "': use auto, cpu, cuda or cuda:N");
 }
 
-std::string to_string(Device device) { return device.backend().name(); }
+std::string to_string(Device device) { return internal::backend_of(device).name(); }
 
 Device default_device() {
   internal::Backend* chosen = internal::thread_state().default_backend;
-  return chosen != nullptr ? Device(*chosen) : cpu();
+  return chosen != nullptr ? chosen->device() : cpu();
 }
 
 DefaultDevice::DefaultDevice(Device device)
-    : previous_(std::exchange(internal::thread_state().default_backend, &device.backend())) {}
+    : previous_(
+          std::exchange(internal::thread_state().default_backend, &internal::backend_of(device))) {}
 
 DefaultDevice::~DefaultDevice() { internal::thread_state().default_backend = previous_; }
 

@@ -14,8 +14,6 @@ class Device {
  public:
   enum class Kind { cpu, cuda, meta };
 
-  explicit Device(internal::Backend& backend) : backend_(&backend) {}
-
   Kind kind() const;
   /// The processor or GPU behind the handle, in words.
   std::string description() const;
@@ -24,11 +22,13 @@ class Device {
   /// Lets a GPU round the factors of f32 products and convolutions to TF32's 10 bits, for tensor
   /// cores. At first it may not. Change it between steps only, or a replay gives other bits.
   void allow_tf32(bool allowed) const;
-  internal::Backend& backend() const { return *backend_; }
 
   bool operator==(const Device& other) const = default;
 
  private:
+  friend class internal::Backend;
+  explicit Device(internal::Backend& backend) : backend_(&backend) {}
+
   internal::Backend* backend_;
 };
 
@@ -52,7 +52,7 @@ Device default_device();
 /// Sets `default_device()` for a scope.
 class DefaultDevice {
  public:
-  explicit DefaultDevice(Device device);
+  [[nodiscard]] explicit DefaultDevice(Device device);
   ~DefaultDevice();
   DefaultDevice(const DefaultDevice&) = delete;
   DefaultDevice& operator=(const DefaultDevice&) = delete;

@@ -10,20 +10,26 @@
 namespace encore {
 
 MemoryStats memory_stats(Device device) {
-  MemoryStats stats = device.backend().allocator().stats();
-  stats.scratch_bytes = device.backend().scratch_bytes();
+  MemoryStats stats = internal::backend_of(device).allocator().stats();
+  stats.scratch_bytes = internal::backend_of(device).scratch_bytes();
   return stats;
 }
 
-void reset_peak_memory(Device device) { device.backend().allocator().reset_peak(); }
-void release_cached_memory(Device device) { device.backend().allocator().release_cache(); }
+void reset_peak_memory(Device device) { internal::backend_of(device).allocator().reset_peak(); }
+void release_cached_memory(Device device) {
+  internal::backend_of(device).allocator().release_cache();
+}
 
 std::optional<int64_t> set_memory_limit(Device device, std::optional<int64_t> bytes) {
   if (bytes && *bytes < 0) fail("a memory limit cannot be negative, got ", *bytes);
-  return device.backend().allocator().set_limit(bytes);
+  return internal::backend_of(device).allocator().set_limit(bytes);
 }
 
-MemoryLimit::~MemoryLimit() { device_.backend().allocator().set_limit(previous_); }
+std::optional<int64_t> memory_limit(Device device) {
+  return internal::backend_of(device).allocator().limit();
+}
+
+MemoryLimit::~MemoryLimit() { internal::backend_of(device_).allocator().set_limit(previous_); }
 
 int64_t parse_bytes(std::string_view text) {
   using Unit = std::pair<std::string_view, double>;

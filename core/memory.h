@@ -31,11 +31,12 @@ void release_cached_memory(Device device);
 /// An allocation that would take live bytes past `bytes` throws `OutOfMemory`. Returns the old
 /// limit.
 std::optional<int64_t> set_memory_limit(Device device, std::optional<int64_t> bytes);
+std::optional<int64_t> memory_limit(Device device);
 
 /// Sets a device's limit for a scope. The limit holds for all threads.
 class MemoryLimit {
  public:
-  MemoryLimit(Device device, std::optional<int64_t> bytes)
+  [[nodiscard]] MemoryLimit(Device device, std::optional<int64_t> bytes)
       : device_(device), previous_(set_memory_limit(device, bytes)) {}
   ~MemoryLimit();
   MemoryLimit(const MemoryLimit&) = delete;

@@ -54,7 +54,7 @@ class MetaBackend final : public Backend {
 
 Device meta() {
   static auto* const backend = new internal::MetaBackend;
-  return Device(*backend);
+  return backend->device();
 }
 
 }  // namespace encore

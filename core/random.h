@@ -36,7 +36,7 @@ void manual_seed(uint64_t seed);
 /// Makes a private generator this thread's default for a scope.
 class UseGenerator {
  public:
-  explicit UseGenerator(Generator& generator);
+  [[nodiscard]] explicit UseGenerator(Generator& generator);
   ~UseGenerator();
   UseGenerator(const UseGenerator&) = delete;
   UseGenerator& operator=(const UseGenerator&) = delete;

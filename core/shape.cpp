@@ -4,9 +4,17 @@
 #include <encore/core/shape.h>
 
 namespace encore {
+namespace {
+
+void check_rank(int64_t rank) {
+  if (rank > Shape::max_rank) fail("a tensor has at most ", Shape::max_rank, " dimensions");
+}
+
+}  // namespace
 
 Shape::Shape(std::span<const int64_t> sizes) {
-  for (const int64_t size : sizes) push_back(size);
+  check_rank(std::ssize(sizes));
+  for (const int64_t size : sizes) sizes_[rank_++] = size;
 }
 
 int64_t Shape::numel() const {
@@ -23,27 +31,23 @@ int64_t Shape::numel() const {
   return empty ? 0 : count;
 }
 
-int64_t Shape::product(int first, int last) const {
-  int64_t count = 1;
-  for (int dim = first; dim < last; ++dim) count *= (*this)[dim];
-  return count;
-}
-
 void Shape::insert(int dim, int64_t size) {
-  if (rank_ == max_rank) fail("a tensor has at most ", max_rank, " dimensions");
+  check_rank(rank_ + 1);
+  dim = normalize_dim("Shape::insert", dim, rank_ + 1);
   for (int i = rank_++; i > dim; --i) (*this)[i] = (*this)[i - 1];
   (*this)[dim] = size;
 }
 
 void Shape::erase(int dim) {
-  for (int i = dim; i + 1 < rank_; ++i) (*this)[i] = (*this)[i + 1];
+  for (int i = normalize_dim("Shape::erase", dim, rank_); i + 1 < rank_; ++i)
+    (*this)[i] = (*this)[i + 1];
   (*this)[-1] = 0;
   --rank_;
 }
 
 Shape Shape::with(int dim, int64_t size) const {
   Shape copy = *this;
-  copy[dim] = size;
+  copy[normalize_dim("Shape::with", dim, rank_)] = size;
   return copy;
 }
 

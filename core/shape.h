@@ -29,9 +29,15 @@ class Shape {
   /// The product of the sizes. A negative size or an overflow is an error.
   int64_t numel() const;
   /// The product of the sizes in `[first, last)`.
-  int64_t product(int first, int last) const;
+  int64_t product(int first, int last) const {
+    int64_t count = 1;
+    for (int dim = first; dim < last; ++dim) count *= (*this)[dim];
+    return count;
+  }
 
-  void push_back(int64_t size) { insert(rank_, size); }
+  void push_back(int64_t size) {
+    rank_ < max_rank ? void(sizes_.data()[rank_++] = size) : insert(rank_, size);
+  }
   void insert(int dim, int64_t size);
   void erase(int dim);
   /// A copy with one size replaced.

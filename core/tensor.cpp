@@ -21,18 +21,13 @@ int64_t byte_count(const Shape& shape, DType dtype) {
 
 }  // namespace
 
-internal::TensorData& Tensor::data() const {
-  if (!data_) fail("the tensor is undefined: it was never assigned, or is an absent gradient");
-  return *data_;
-}
-
-const Shape& Tensor::shape() const { return data().layout.shape; }
-const Shape& Tensor::strides() const { return data().layout.strides; }
-DType Tensor::dtype() const { return data().layout.dtype; }
-Device Tensor::device() const { return data().storage->device(); }
+const Shape& Tensor::shape() const { return internal::data_of(*this).layout.shape; }
+const Shape& Tensor::strides() const { return internal::data_of(*this).layout.strides; }
+DType Tensor::dtype() const { return internal::data_of(*this).layout.dtype; }
+Device Tensor::device() const { return internal::data_of(*this).storage->device(); }
 
 bool Tensor::is_contiguous() const {
-  const internal::Layout& layout = data().layout;
+  const internal::Layout& layout = internal::data_of(*this).layout;
   int64_t expected = 1;
   for (int dim = layout.shape.rank() - 1; dim >= 0; --dim) {
     if (layout.shape[dim] != 1 && layout.strides[dim] != expected) return numel() == 0;
@@ -41,7 +36,9 @@ bool Tensor::is_contiguous() const {
   return true;
 }
 
-Tensor Tensor::detach() const { return internal::make_tensor(data().storage, data().layout); }
+Tensor Tensor::detach() const {
+  return internal::make_tensor(internal::data_of(*this).storage, internal::data_of(*this).layout);
+}
 
 void Tensor::read(void* out, DType dtype, int64_t count) const {
   if (count != numel()) {
@@ -50,7 +47,7 @@ void Tensor::read(void* out, DType dtype, int64_t count) const {
   }
   if (count == 0) return;
   if (dtype == this->dtype() && is_contiguous()) {
-    internal::backend_of(*this).download(out, internal::view_of(*this).data, bytes());
+    internal::backend_of(*this).download(out, internal::first_element(*this), bytes());
     return;
   }
   const Tensor host = device() == cpu() ? *this : internal::transfer(*this, cpu());
@@ -84,7 +81,7 @@ std::vector<std::byte> to_bytes(const Tensor& x) {
   const Tensor source = internal::dense(x);
   std::vector<std::byte> bytes(static_cast<size_t>(x.bytes()));
   if (!bytes.empty()) {
-    internal::backend_of(x).download(bytes.data(), internal::view_of(source).data, x.bytes());
+    internal::backend_of(x).download(bytes.data(), internal::first_element(source), x.bytes());
   }
   return bytes;
 }

@@ -26,7 +26,6 @@ class Tensor {
  public:
   /// No tensor: an absent bias or gradient. Anything but `defined` and `is` is an error on it.
   Tensor() = default;
-  explicit Tensor(std::shared_ptr<internal::TensorData> data) : data_(std::move(data)) {}
 
   bool defined() const { return data_ != nullptr; }
   /// Whether both handles are the same tensor. `==` compares elements.
@@ -90,11 +89,10 @@ class Tensor {
   /// The same storage, outside the tape.
   Tensor detach() const;
 
-  /// For the library's own use.
-  internal::TensorData& data() const;
-  bool is_only_handle() const { return data_.use_count() == 1; }
-
  private:
+  friend struct internal::TensorData;
+  explicit Tensor(std::shared_ptr<internal::TensorData>&& data) : data_(std::move(data)) {}
+
   void read(void* out, DType dtype, int64_t count) const;
 
   std::shared_ptr<internal::TensorData> data_;

@@ -165,7 +165,7 @@ Device cuda(int index) {
   const std::lock_guard lock(mutex);
   internal::Backend*& backend = (*backends)[index];
   if (backend == nullptr) backend = new internal::gpu::CudaBackend(index);
-  return Device(*backend);
+  return backend->device();
 }
 
 }  // namespace encore

@@ -25,7 +25,7 @@ class Tracer final : public internal::OpObserver {
   };
 
   void add_weight(const Tensor& weight, const Owner& owner) {
-    owners_[weight.data().storage] = owner;
+    owners_[internal::data_of(weight).storage] = owner;
   }
 
   void on_op(const Op& op, const Tensors& inputs, const Tensors& outputs) override {
@@ -35,7 +35,7 @@ class Tracer final : public internal::OpObserver {
     std::optional<Owner> owner;
     for (const Tensor& x : inputs) {
       if (!x.defined()) continue;
-      if (const auto found = owners_.find(x.data().storage); found == owners_.end()) {
+      if (const auto found = owners_.find(internal::data_of(x).storage); found == owners_.end()) {
         if (!input.defined()) input = x;
       } else if (!owner || !owner->trained) {
         weight = x;
@@ -48,7 +48,7 @@ class Tracer final : public internal::OpObserver {
       for (const Tensor& output : outputs) add_weight(output, *owner);
       if (!change.empty()) note_cast(row(owner->module), "weight: " + change);
     } else if (!change.empty()) {
-      if (is_floating(inputs[0].dtype())) casts_[outputs[0].data().storage] = change;
+      if (is_floating(inputs[0].dtype())) casts_[internal::data_of(outputs[0]).storage] = change;
     } else if (owner && owner->trained) {
       note_op(owner->module, input, weight, outputs[0]);
       note_input_casts("input", inputs);
@@ -95,7 +95,8 @@ class Tracer final : public internal::OpObserver {
 
   void note_input_casts(std::string_view reader, const Tensors& inputs) {
     for (const Tensor& input : inputs) {
-      const auto cast = input.defined() ? casts_.find(input.data().storage) : casts_.end();
+      const auto cast =
+          input.defined() ? casts_.find(internal::data_of(input).storage) : casts_.end();
       if (cast == casts_.end() || !latest_) continue;
       note_cast(row(*latest_), message(reader, ": ", cast->second));
       casts_.erase(cast);

@@ -14,8 +14,9 @@ namespace {
 
 std::vector<NamedTensor> without_repeats(std::vector<NamedTensor> entries) {
   std::unordered_set<const void*> seen;
-  std::erase_if(
-      entries, [&](const NamedTensor& entry) { return !seen.insert(&entry.tensor.data()).second; });
+  std::erase_if(entries, [&](const NamedTensor& entry) {
+    return !seen.insert(&internal::data_of(entry.tensor)).second;
+  });
   return entries;
 }
 
@@ -51,7 +52,7 @@ Tensor first_value(const Shape& shape, const Init& init) {
 
 Tensor as_parameter(const Tensor& value) {
   value.set_requires_grad();
-  value.data().autograd->is_parameter = true;
+  internal::data_of(value).autograd->is_parameter = true;
   return value;
 }
 
@@ -76,7 +77,7 @@ Module::~Module() {
   if (parent_ != nullptr) std::erase(parent_->children_, this);
   for (Module* child : children_) child->parent_ = nullptr;
   for (const NamedTensor& entry : tensors_) {
-    internal::AutogradData* data = entry.tensor.data().autograd.get();
+    internal::AutogradData* data = internal::data_of(entry.tensor).autograd.get();
     const PathOf* owner = data != nullptr ? data->module_name.target<PathOf>() : nullptr;
     if (owner != nullptr && owner->module == this) data->module_name = nullptr;
   }
@@ -105,8 +106,8 @@ void Module::add_module(std::string name, Module& child) {
 
 Tensor Module::add_tensor(NamedTensor entry) {
   check_new_name(entry.name);
-  if (!entry.is_buffer && !entry.tensor.data().autograd->module_name)
-    entry.tensor.data().autograd->module_name = PathOf{this};
+  if (!entry.is_buffer && !internal::data_of(entry.tensor).autograd->module_name)
+    internal::data_of(entry.tensor).autograd->module_name = PathOf{this};
   return tensors_.emplace_back(std::move(entry)).tensor;
 }
 

@@ -63,7 +63,7 @@ Tensor leaky_relu(const Tensor& x, double negative_slope) {
                 F::leaky_relu,
                 Gives::floats,
                 {{{F::leaky_relu_grad, upstream, first, second}}}},
-               {x, negative_slope});
+               {x, TensorOrNumber(negative_slope)});
 }
 
 Tensor gelu(const Tensor& x) {

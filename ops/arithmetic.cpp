@@ -15,7 +15,7 @@ namespace {
 
 /// `weight -= step` would leave the parameter as it was, and change only the caller's handle.
 Tensor& rebind(std::string_view op, Tensor& handle, const Tensor& value) {
-  const internal::AutogradData* data = handle.data().autograd.get();
+  const internal::AutogradData* data = internal::data_of(handle).autograd.get();
   if (data != nullptr && !data->node && (data->is_parameter || data->requires_grad) &&
       !grad_enabled()) {
     fail(op, " does not write in place: update a parameter with p.copy_from(p - step)");

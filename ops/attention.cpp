@@ -137,8 +137,7 @@ class Attention final : public Op {
 
   /// A product for each factor that needs a gradient, and one for the weights if the scores do.
   int64_t backward_flops(int64_t, const Needs& needs) const override {
-    const int64_t factors = std::count(needs.begin(), needs.begin() + bias, true) +
-                            (keys_meet_a_table_ && needs[key] ? 1 : 0);
+    const int64_t factors = needs.count(bias) + (keys_meet_a_table_ && needs[key] ? 1 : 0);
     const bool scores = factors > needs[value] || needs[bias] || needs[position_bias];
     return (factors + (scores ? 1 : 0)) * product_flops();
   }

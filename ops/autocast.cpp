@@ -69,8 +69,8 @@ class CastCache {
  public:
   Tensor get(const Tensor& parameter, DType dtype) {
     const std::lock_guard lock(mutex_);
-    const std::shared_ptr<Storage>& storage = parameter.data().storage;
-    Entry& entry = entries_[{&parameter.data(), dtype}];
+    const std::shared_ptr<Storage>& storage = data_of(parameter).storage;
+    Entry& entry = entries_[{&data_of(parameter), dtype}];
     if (entry.source.lock() != storage || entry.version != storage->version()) {
       entry = {};
       entry = {storage, storage->version(), cast(parameter, dtype, true)};

@@ -17,7 +17,7 @@ namespace encore {
 /// Backward follows what forward did, whether it runs inside the guard or not.
 class Autocast {
  public:
-  explicit Autocast(std::optional<DType> dtype);
+  [[nodiscard]] explicit Autocast(std::optional<DType> dtype);
   ~Autocast();
   Autocast(const Autocast&) = delete;
   Autocast& operator=(const Autocast&) = delete;

@@ -16,7 +16,7 @@ class Cast final : public Op {
   Kind kind() const override { return Kind::cast; }
   Tensors forward(const Tensors& inputs) const override {
     const Tensor out = internal::copy_as(inputs[0], dtype_);
-    if (of_weight_) out.data().storage->mark_weight_cast();
+    if (of_weight_) internal::data_of(out).storage->mark_weight_cast();
     return {out};
   }
   Reads reads(const Needs&) const override { return {}; }

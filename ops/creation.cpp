@@ -27,7 +27,7 @@ Tensor generate(std::string_view name, Kind kind, double a, double b, const Shap
     Tensor out = empty(shape, dtype, device);
     if (out.numel() == 0) return out;
     const internal::GenerateArgs args{kind, a, b, key, internal::view_of(out, {out.numel()})};
-    device.backend().generate(args);
+    internal::backend_of(device).generate(args);
     internal::follow_on_host(out, args);
     return out;
   });

@@ -119,16 +119,17 @@ void settle(std::vector<Value*> changed) {
 /// The value behind an edge, unless it was recorded under another policy, or overwritten since.
 std::shared_ptr<Value> value_behind(const Edge& edge, const Tensor& input) {
   if (!edge.source || !edge.source->recipe) return nullptr;
-  if (edge.source->outputs[edge.index].version != input.data().storage->version()) return nullptr;
+  if (edge.source->outputs[edge.index].version != data_of(input).storage->version()) return nullptr;
   const std::shared_ptr<Value>& value = edge.source->recipe->outputs[edge.index];
-  return value->maker != nullptr && value->storage.lock() == input.data().storage ? value : nullptr;
+  return value->maker != nullptr && value->storage.lock() == data_of(input).storage ? value
+                                                                                    : nullptr;
 }
 
 /// A view shares the value of the input, or of the earlier output, that has its storage.
 std::shared_ptr<Value> value_of_output(Recipe& recipe, const Tensors& inputs,
                                        const Tensors& outputs, size_t index) {
   const auto is_same = [&](const Tensor& other) {
-    return other.defined() && other.data().storage == outputs[index].data().storage;
+    return other.defined() && data_of(other).storage == data_of(outputs[index]).storage;
   };
   const size_t sibling = std::ranges::find_if(outputs, is_same) - outputs.begin();
   if (sibling < index) return recipe.outputs[sibling];
@@ -148,9 +149,9 @@ Value::Value(Recipe& made_by, size_t output, const Tensor& tensor, bool is_own_s
     : maker(&made_by),
       index(output),
       device(tensor.device()),
-      bytes(is_own_storage ? tensor.data().storage->bytes() : 0),
-      storage(tensor.data().storage),
-      version(tensor.data().storage->version()),
+      bytes(is_own_storage ? data_of(tensor).storage->bytes() : 0),
+      storage(data_of(tensor).storage),
+      version(data_of(tensor).storage->version()),
       order(Pool::of(device).enrol(*this)) {}
 
 bool Value::is_alive() const {
@@ -217,8 +218,8 @@ void drop(Value& value) {
 }
 
 void restore(Value& value, const Tensor& rebuilt) {
-  value.storage = rebuilt.data().storage;
-  value.version = rebuilt.data().storage->version();
+  value.storage = data_of(rebuilt).storage;
+  value.version = data_of(rebuilt).storage->version();
   value.was_rebuilt = true;
   settle({&value});
 }

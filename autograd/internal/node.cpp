@@ -43,18 +43,23 @@ const Tensor& Pin::get(const Op& reader) const {
 }
 
 Output::Output(const Tensor& value)
-    : storage(value.data().storage),
-      layout(value.data().layout),
+    : storage(data_of(value).storage),
+      layout(data_of(value).layout),
       device(value.device()),
-      version(value.data().storage->version()) {}
+      version(data_of(value).storage->version()) {}
 
 Tensor Output::find() const {
   std::shared_ptr<Storage> alive = storage.lock();
   return alive && alive->version() == version ? make_tensor(std::move(alive), layout) : Tensor();
 }
 
-Node::Node(std::unique_ptr<const Op> operation, int64_t forward_flops)
-    : op(std::move(operation)), sequence(sequence_counter++), flops(forward_flops) {}
+Node::Node(std::unique_ptr<const Op> operation, int64_t forward_flops, bool is_differentiable)
+    : op(std::move(operation)),
+      sequence(sequence_counter++),
+      flops(forward_flops),
+      joined_(is_differentiable) {
+  if (is_differentiable) ++counters().created_nodes;
+}
 
 Node::~Node() {
   recipe.reset();
@@ -63,7 +68,7 @@ Node::~Node() {
 }
 
 void Node::join_tape() {
-  if (!joined_.exchange(true)) ++counters().created_nodes;
+  if (!joined_ && !joined_.exchange(true)) ++counters().created_nodes;
 }
 
 void Node::use_up() {
@@ -86,7 +91,7 @@ Tensors run_forward(const Op& op, const Tensors& inputs) {
   if (outputs.empty()) fail(op.name(), ": forward returned no tensor");
   for (Tensor& output : outputs) {
     if (!output.defined()) fail(op.name(), ": forward returned an undefined tensor");
-    if (!output.is_only_handle() || output.data().autograd) output = output.detach();
+    if (!is_only_handle(output) || data_of(output).autograd) output = output.detach();
   }
   return outputs;
 }

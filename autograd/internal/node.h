@@ -42,7 +42,7 @@ struct AutogradData {
 };
 
 inline bool is_parameter(const Tensor& x) {
-  return x.data().autograd && x.data().autograd->is_parameter;
+  return data_of(x).autograd && data_of(x).autograd->is_parameter;
 }
 
 /// Keeps a value alive, without its history, and notices if it is overwritten.
@@ -50,11 +50,11 @@ class Pin {
  public:
   Pin() = default;
   explicit Pin(const Tensor& value)
-      : value_(value.detach()), version_(value.data().storage->version()) {}
+      : value_(value.detach()), version_(data_of(value).storage->version()) {}
 
   explicit operator bool() const { return value_.defined(); }
   bool has_changed() const {
-    return value_.defined() && value_.data().storage->version() != version_;
+    return value_.defined() && data_of(value_).storage->version() != version_;
   }
   /// An error that names `reader` if the value has changed.
   const Tensor& get(const Op& reader) const;
@@ -99,14 +99,14 @@ struct Output {
   bool is_kept = false;
 };
 
-class Node : public std::enable_shared_from_this<Node> {
+class Node {
  public:
-  Node(std::unique_ptr<const Op> operation, int64_t forward_flops);
+  Node(std::unique_ptr<const Op> operation, int64_t forward_flops, bool is_differentiable);
   ~Node();
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
 
-  /// Makes it count as a tape node. A recipe for a constant does so only once it is relied on.
+  /// Makes a recipe for a constant count as a tape node, once it is relied on.
   void join_tape();
   /// Lets go of everything that it holds, after its backward.
   void use_up();
@@ -135,7 +135,7 @@ class Node : public std::enable_shared_from_this<Node> {
   bool keeps_input_instead = false;
 
  private:
-  std::atomic<bool> joined_{false};
+  std::atomic<bool> joined_;
 };
 
 /// The sequence number that the next node will have, or a lower one.

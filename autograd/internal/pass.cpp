@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <memory_resource>
 #include <mutex>
+#include <queue>
 #include <span>
 #include <unordered_map>
 #include <unordered_set>
@@ -22,11 +23,12 @@ namespace {
 using Address = const void*;
 
 Address address_of(const Edge& edge) {
-  return edge.source ? static_cast<Address>(&edge.source->outputs[edge.index]) : &edge.leaf.data();
+  return edge.source ? static_cast<Address>(&edge.source->outputs[edge.index])
+                     : &data_of(edge.leaf);
 }
 
 Edge edge_to(const Tensor& x) {
-  const AutogradData& data = *x.data().autograd;
+  const AutogradData& data = *data_of(x).autograd;
   Edge edge;
   edge.source = data.node;
   edge.index = data.index;
@@ -46,7 +48,7 @@ void accumulate(Tensor& total, Tensor part) {
   }
   if (!is_sole_owner(total)) std::swap(total, part);
   if (is_sole_owner(total)) {
-    total.data().storage->mark_written();  // a backward may pass on a value that the tape knows
+    data_of(total).storage->mark_written();  // a backward may pass on a value that the tape knows
     map_into(total, Formula::add, {total, part});
   } else {
     total = map_like(total, Formula::add, {total, part});
@@ -61,7 +63,7 @@ Tensor checked(std::string_view maker, Tensor grad, const Shape& shape, DType dt
          " does not fit a tensor of ", dtype, " ", shape, " on ", device);
   }
   if (grad.dtype() != dtype) return copy_as(grad, dtype);
-  return grad.data().autograd ? grad.detach() : std::move(grad);
+  return data_of(grad).autograd ? grad.detach() : std::move(grad);
 }
 
 /// Takes the list by value, because a hook may add or remove hooks.
@@ -79,16 +81,16 @@ Tensor run_hooks(Hooks hooks, Tensor grad) {  // NOLINT(performance-unnecessary-
 /// Threads may train on shared weights.
 std::mutex& mutex_of(const Tensor& leaf) {
   static std::mutex mutexes[61];
-  return mutexes[std::hash<const void*>()(&leaf.data()) % std::size(mutexes)];
+  return mutexes[std::hash<const void*>()(&data_of(leaf)) % std::size(mutexes)];
 }
 
 void add_to_leaf(const Tensor& leaf, Tensor grad) {
   const std::lock_guard lock(mutex_of(leaf));
-  AutogradData& data = *leaf.data().autograd;
+  AutogradData& data = *data_of(leaf).autograd;
   if (!data.requires_grad) return;
   grad = checked("backward", std::move(grad), leaf.shape(), leaf.dtype(), leaf.device());
   if (data.grad.defined()) {
-    data.grad.data().storage->mark_written();
+    data_of(data.grad).storage->mark_written();
     map_into(data.grad, Formula::add, {data.grad, grad});
   } else {
     data.grad = is_sole_owner(grad) ? grad : copy_as(grad, grad.dtype());
@@ -99,15 +101,11 @@ class Pass final : GradientTotals {
  public:
   Pass(const Tensors* targets, bool retain_tape) : targets_(targets), retain_tape_(retain_tape) {}
 
-  Tensors run(const Tensors& roots, Tensors seeds) {
-    std::vector<Edge> root_edges;
-    for (const Tensor& root : roots) root_edges.push_back(edge_to(root));
-    find_tasks(root_edges);
+  Tensors run(const Edge& root, Tensor seed) {
+    find_tasks(root);
     try {
       schedule_ = make_schedule(tasks_);
-      for (size_t i = 0; i < roots.size(); ++i) {
-        if (is_wanted(root_edges[i])) deliver("backward", root_edges[i], std::move(seeds[i]));
-      }
+      if (is_wanted(root)) deliver("backward", root, std::move(seed));
       auto task = tasks_.begin();
       for (const Schedule::Step& step : schedule_.steps) {
         step.replayed ? replay(step, *task->node) : differentiate(step, *task++);
@@ -135,49 +133,51 @@ class Pass final : GradientTotals {
            on_the_way_.contains(edge.source.get());
   }
 
-  /// The nodes behind `roots` that could lead to a target, in rising order of sequence.
-  std::vector<std::shared_ptr<Node>> reachable(const std::vector<Edge>& roots) {
+  /// The nodes behind `root` that could lead to a target, in falling order of sequence.
+  std::vector<std::shared_ptr<Node>> reachable(const Edge& root) {
     uint64_t earliest = targets_ != nullptr ? UINT64_MAX : 0;
     for (const Tensor& target : targets_ != nullptr ? *targets_ : Tensors()) {
       const Edge edge = edge_to(target);
       found_.emplace(address_of(edge), Tensor());
       earliest = std::min(earliest, edge.source ? edge.source->sequence + 1 : 0);
     }
-    std::vector<std::shared_ptr<Node>> nodes;
-    std::pmr::unordered_set<const Node*> seen(&arena_);
+    // The latest comes first, so all the edges to one node come together.
+    std::priority_queue<std::pair<uint64_t, const Edge*>> ahead;
     const auto visit = [&](std::span<const Edge> edges) {
       for (const Edge& edge : edges) {
         if (!edge.needs_grad || !edge.source || edge.source->sequence < earliest) continue;
         if (edge.source->is_used()) fail_tape_used();
-        if (seen.insert(edge.source.get()).second) nodes.push_back(edge.source);
+        ahead.emplace(edge.source->sequence, &edge);
       }
     };
-    visit(roots);
-    for (size_t next = 0; next < nodes.size();) visit(nodes[next++]->inputs);
-    std::ranges::reverse(nodes);  // which is all that a chain needs
-    if (!std::ranges::is_sorted(nodes, {}, &Node::sequence))
-      std::ranges::sort(nodes, {}, &Node::sequence);
+    std::vector<std::shared_ptr<Node>> nodes;
+    for (visit({&root, 1}); !ahead.empty();) {
+      const std::shared_ptr<Node>& node = ahead.top().second->source;
+      ahead.pop();
+      if (nodes.empty() || nodes.back() != node) visit(nodes.emplace_back(node)->inputs);
+    }
     return nodes;
   }
 
-  void find_tasks(const std::vector<Edge>& roots) {
+  void find_tasks(const Edge& root) {
     const auto expect = [&](const Edge& edge) {
       const bool wanted = is_wanted(edge);
       if (wanted) ++sums_[address_of(edge)].pending;
       return wanted;
     };
-    std::vector<std::shared_ptr<Node>> nodes = reachable(roots);
+    std::vector<std::shared_ptr<Node>> nodes = reachable(root);
+    std::ranges::reverse(nodes);
     sums_.reserve(nodes.size());
     tasks_.reserve(nodes.size());
     for (std::shared_ptr<Node>& node : nodes) {
-      Needs needs(node->inputs.size());
-      for (size_t i = 0; i < needs.size(); ++i) needs[i] = expect(node->inputs[i]);
-      if (std::find(needs.begin(), needs.end(), true) == needs.end()) continue;
+      Needs needs;
+      for (const Edge& edge : node->inputs) needs.push_back(expect(edge));
+      if (needs.count() == 0) continue;
       if (targets_ != nullptr) on_the_way_.insert(node.get());
       const Reads reads = node->op->reads(needs);
       tasks_.push_back({std::move(node), std::move(needs), reads});
     }
-    for (const Edge& edge : roots) expect(edge);
+    expect(root);
     std::ranges::reverse(tasks_);
   }
 
@@ -190,7 +190,7 @@ class Pass final : GradientTotals {
     }
     if (--sum.pending > 0 || !sum.grad.defined()) return;
     const Hooks& hooks =
-        edge.source ? edge.source->outputs[edge.index].hooks : edge.leaf.data().autograd->hooks;
+        edge.source ? edge.source->outputs[edge.index].hooks : data_of(edge.leaf).autograd->hooks;
     if (!hooks.empty()) sum.grad = run_hooks(hooks, std::move(sum.grad));
     if (const auto target = found_.find(address); target != found_.end()) {
       target->second = sum.grad;
@@ -204,18 +204,18 @@ class Pass final : GradientTotals {
     const Sum& sum = sums_.at(address_of(edge));
     if (sum.grad.defined()) {
       if (!is_sole_owner(sum.grad)) return false;
-      sum.grad.data().storage->mark_written();
+      data_of(sum.grad).storage->mark_written();
       add(sum.grad);
       return true;
     }
     if (edge.source || targets_ != nullptr || sum.pending > 1) return false;
     const std::lock_guard lock(mutex_of(edge.leaf));
-    const AutogradData& data = *edge.leaf.data().autograd;
+    const AutogradData& data = *data_of(edge.leaf).autograd;
     if (!data.requires_grad || !data.hooks.empty() || !data.grad.defined() ||
         !data.grad.is_contiguous() || data.grad.dtype() != edge.dtype) {
       return false;
     }
-    data.grad.data().storage->mark_written();
+    data_of(data.grad).storage->mark_written();
     add(data.grad);
     return true;
   }
@@ -231,26 +231,24 @@ class Pass final : GradientTotals {
     return tensor;
   }
 
-  Tensors take_values(const Schedule::Step& step, const Node& node, const Reads& reads,
-                      bool with_outputs) {
-    Tensors values;
-    values.reserve(node.inputs.size() + node.outputs.size());
+  void take_values(const Schedule::Step& step, const Node& node, const Reads& reads,
+                   bool with_outputs) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      values.push_back(reads.has_input(i) ? take(step, node, i, node.inputs[i].pin) : Tensor());
+      values_.push_back(reads.has_input(i) ? take(step, node, i, node.inputs[i].pin) : Tensor());
     }
     for (size_t i = 0; with_outputs && i < node.outputs.size(); ++i) {
       const size_t position = node.inputs.size() + i;
-      values.push_back(reads.has_output(i) ? take(step, node, position, node.outputs[i].pin)
-                                           : Tensor());
+      values_.push_back(reads.has_output(i) ? take(step, node, position, node.outputs[i].pin)
+                                            : Tensor());
     }
-    return values;
   }
 
   void replay(const Schedule::Step& step, const Node& reader) {
     const Node& node = *step.replayed;
     if (node.is_used() || reader.is_used()) fail_tape_used();
-    const Tensors outputs =
-        run_replay(node, take_values(step, node, Reads::everything(), false), reader);
+    take_values(step, node, Reads::everything(), false);
+    const Tensors outputs = run_replay(node, values_, reader);
+    values_.clear();
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       const int32_t use = schedule_.uses[step.first_use + node.inputs.size() + i];
       if (use != Schedule::no_value && schedule_.values[use].readers > 0) {
@@ -259,31 +257,36 @@ class Pass final : GradientTotals {
     }
   }
 
-  /// The gradients of the task's inputs. What it read and was given is let go on return.
-  Tensors input_grads(const Task& task, Tensors values, int64_t& flops) {
+  /// The gradients of the task's inputs, from `values_`.
+  Tensors input_grads(const Task& task, int64_t& flops) {
     const Node& node = *task.node;
-    Tensors grads(node.outputs.size());
-    for (size_t i = 0; i < grads.size(); ++i) {
-      if (auto sum = sums_.extract(&node.outputs[i])) grads[i] = std::move(sum.mapped().grad);
+    for (const Output& output : node.outputs) {
+      const auto sum = sums_.find(&output);
+      grads_.push_back(sum != sums_.end() ? std::move(sum->second.grad) : Tensor());
     }
-    if (std::ranges::none_of(grads, &Tensor::defined)) return {};
+    if (std::ranges::none_of(grads_, &Tensor::defined)) return {};
     if (node.flops > 0) flops = node.op->backward_flops(node.flops, task.needs);
     if (flops > 0) counters().backward_flops += flops;
     const RestoreThreadState restore;
     thread_state().enter_op();
-    return node.op->backward({node, task.needs, std::move(grads), std::move(values), this});
+    return node.op->backward(arguments(node, task.needs, grads_, values_));
   }
 
   void differentiate(const Schedule::Step& step, Task& task) {
     Node& node = *task.node;
     if (node.is_used()) fail_tape_used();  // by a pass that a hook ran
-    Tensors values =
-        node.recipe ? gather_values(node, task.reads) : take_values(step, node, task.reads, true);
+    if (node.recipe) {
+      values_ = gather_values(node, task.reads);
+    } else {
+      take_values(step, node, task.reads, true);
+    }
     Observation* const observation = Observation::of_ops();
     const OpInfo info{Phase::backward, node.op->name(), text_of(node.label)};
     if (observation != nullptr) observation->begin(info);
     int64_t flops = 0;
-    Tensors grads = input_grads(task, std::move(values), flops);
+    Tensors grads = input_grads(task, flops);
+    values_.clear();
+    grads_.clear();
     if (grads.size() > node.inputs.size()) {
       fail(node.op->name(), ": backward returned ", grads.size(), " gradients for ",
            node.inputs.size(), " inputs");
@@ -322,6 +325,8 @@ class Pass final : GradientTotals {
   bool retain_tape_;
   std::vector<Task> tasks_;
   Schedule schedule_;
+  /// What the step under way reads and is given.
+  Tensors values_, grads_;
   std::pmr::monotonic_buffer_resource arena_;
   std::pmr::unordered_map<Address, Sum> sums_{&arena_};
   // With targets: their gradients, and the nodes that lead to them.
@@ -331,10 +336,9 @@ class Pass final : GradientTotals {
 
 }  // namespace
 
-Tensors run_backward(const Tensors& roots, Tensors seeds, const Tensors* targets,
-                     bool retain_tape) {
+Tensors run_backward(const Tensor& root, Tensor seed, const Tensors* targets, bool retain_tape) {
   const NoGrad no_grad;
-  return Pass(targets, retain_tape).run(roots, std::move(seeds));
+  return Pass(targets, retain_tape).run(edge_to(root), std::move(seed));
 }
 
 }  // namespace encore::internal

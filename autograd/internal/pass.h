@@ -11,11 +11,15 @@ class GradientTotals {
 
  protected:
   ~GradientTotals() = default;
+  BackwardArgs arguments(const Node& node, const Needs& needs, std::span<const Tensor> grads,
+                         std::span<const Tensor> values) {
+    return {*this, node, needs, grads, values};
+  }
 };
 
-/// Runs one backward pass from `roots`, whose gradients are `seeds`. With `targets` it returns
+/// Runs one backward pass from `root`, whose gradient is `seed`. With `targets` it returns
 /// their gradients, and runs only the nodes on the way to them. Without, it adds to the gradient of
 /// every leaf that it reaches.
-Tensors run_backward(const Tensors& roots, Tensors seeds, const Tensors* targets, bool retain_tape);
+Tensors run_backward(const Tensor& root, Tensor seed, const Tensors* targets, bool retain_tape);
 
 }  // namespace encore::internal

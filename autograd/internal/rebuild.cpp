@@ -88,10 +88,10 @@ class Rebuild {
     const Tensors outputs = run_replay(node, inputs, reader_);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Layout& was = node.outputs[i].layout;
-      const Layout& is = outputs[i].data().layout;
+      const Layout& is = data_of(outputs[i]).layout;
       Value& value = *recipe.outputs[i];
       if (is.strides != was.strides || is.offset != was.offset || is.dtype != was.dtype ||
-          outputs[i].data().storage->bytes() < value.bytes) {
+          data_of(outputs[i]).storage->bytes() < value.bytes) {
         fail(node.op->name(), ": forward gave another layout when replayed; an op must be pure");
       }
       if (value.maker != &recipe || !value.is_missing) continue;

@@ -21,7 +21,7 @@ bool deserves_recipe(const Op& op, const Tensors& inputs) {
 
 void connect(Edge& edge, const Tensor& input) {
   if (!input.defined()) return;
-  const TensorData& tensor = input.data();
+  const TensorData& tensor = data_of(input);
   edge.shape = tensor.layout.shape;
   edge.dtype = tensor.layout.dtype;
   edge.device = tensor.storage->device();
@@ -36,7 +36,7 @@ void connect(Edge& edge, const Tensor& input) {
 /// Whether running the edge's source again would give `value`.
 bool has_recipe(const Edge& edge, const Tensor& value) {
   return edge.source && edge.source->is_replayable &&
-         edge.source->outputs[edge.index].version == value.data().storage->version();
+         edge.source->outputs[edge.index].version == data_of(value).storage->version();
 }
 
 bool rule_keeps(const Region& region, const Node& node, size_t index) {
@@ -66,7 +66,7 @@ bool is_free_to_pin(const Edge& edge, const Tensor& value, const Tensor& result)
   constexpr int64_t small_share = 4;
   return edge.leaf.defined() || is_parameter(value) ||
          (edge.source && edge.source->outputs[edge.index].is_kept) ||
-         value.data().storage->bytes() <= result.bytes() / small_share;
+         data_of(value).storage->bytes() <= result.bytes() / small_share;
 }
 
 /// Whether the node's outputs can be rebuilt without a product, from what is kept anyway.
@@ -148,13 +148,13 @@ void record(std::unique_ptr<const Op> op, int64_t flops, Label label, const Tens
       std::ranges::any_of(outputs, [](const Tensor& y) { return is_floating(y.dtype()); });
   if (!differentiable && !deserves_recipe(*op, inputs)) return;
 
-  const auto node = make_small<Node>(std::move(op), flops);
+  auto node = make_small<Node>(std::move(op), flops, differentiable);
   node->label = std::move(label);
-  Needs needs(inputs.size());
+  Needs needs;
   node->inputs.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     connect(node->inputs.emplace_back(), inputs[i]);
-    needs[i] = node->inputs[i].needs_grad;
+    needs.push_back(node->inputs[i].needs_grad);
   }
   node->outputs.reserve(outputs.size());
   for (const Tensor& output : outputs) node->outputs.emplace_back(output);
@@ -168,10 +168,9 @@ void record(std::unique_ptr<const Op> op, int64_t flops, Label label, const Tens
     inherit_budget(*node);
   }
 
-  if (differentiable) node->join_tape();
   for (size_t i = 0; i < outputs.size(); ++i) {
-    AutogradData& data = *(outputs[i].data().autograd = make_small<AutogradData>());
-    data.node = node;
+    AutogradData& data = *(data_of(outputs[i]).autograd = make_small<AutogradData>());
+    data.node = i + 1 < outputs.size() ? node : std::exchange(node, nullptr);
     data.index = i;
     data.requires_grad = differentiable && is_floating(outputs[i].dtype());
   }

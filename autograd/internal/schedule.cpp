@@ -29,10 +29,12 @@ class Scheduler {
     Node& node = *task.node;
     reader_ = &node;
     const Reads reads = node.recipe ? Reads() : task.reads;
-    find_missing(node, reads);
+    find_missing(task.node, reads);
     std::ranges::sort(replays_, {}, &Node::sequence);
-    for (Node* replayed : replays_) add_replay(*replayed);
-    for (Node* replayed : replays_) planned_.erase(replayed);
+    for (std::shared_ptr<Node>& replayed : replays_) {
+      planned_.erase(replayed.get());
+      add_replay(std::move(replayed));
+    }
     replays_.clear();
 
     schedule_.steps.push_back({nullptr, schedule_.uses.size()});
@@ -67,11 +69,12 @@ class Scheduler {
     return alive.defined();
   }
 
-  void require(Node& node, size_t index) {
+  void require(const std::shared_ptr<Node>& maker, size_t index) {
+    const Node& node = *maker;
     if (is_available(node, index)) return;
     if (node.is_used()) fail_tape_used();
     if (!node.is_replayable) fail(reader_->op->name(), ": its reads() grew when its needs shrank");
-    if (planned_.insert(&node).second) replays_.push_back(&node);
+    if (planned_.insert(&node).second) replays_.push_back(maker);
   }
 
   void require_inputs(const Node& node, const Reads& reads) {
@@ -79,23 +82,24 @@ class Scheduler {
       if (!is_unpinned(node, i, reads)) continue;
       const Edge& edge = node.inputs[i];
       if (!edge.source) fail(node.op->name(), ": its reads() grew when its needs shrank");
-      require(*edge.source, edge.index);
+      require(edge.source, edge.index);
     }
   }
 
   /// Collects in `replays_` the nodes on which the values that `node` lacks depend.
-  void find_missing(Node& node, const Reads& reads) {
-    require_inputs(node, reads);
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      if (reads.has_output(i) && !node.outputs[i].pin) require(node, i);
+  void find_missing(const std::shared_ptr<Node>& node, const Reads& reads) {
+    require_inputs(*node, reads);
+    for (size_t i = 0; i < node->outputs.size(); ++i) {
+      if (reads.has_output(i) && !node->outputs[i].pin) require(node, i);
     }
     for (size_t next = 0; next < replays_.size();) {
       require_inputs(*replays_[next++], Reads::everything());
     }
   }
 
-  void add_replay(Node& node) {
-    schedule_.steps.push_back({node.shared_from_this(), schedule_.uses.size()});
+  void add_replay(std::shared_ptr<Node> replayed) {
+    const Node& node = *replayed;
+    schedule_.steps.push_back({std::move(replayed), schedule_.uses.size()});
     read_inputs(node, Reads::everything());
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       // An output that nothing has asked for yet is not looked up, which would hold it if alive.
@@ -130,7 +134,7 @@ class Scheduler {
   Schedule schedule_;
   std::unordered_map<const Output*, Latest> latest_;
   const Node* reader_ = nullptr;
-  std::vector<Node*> replays_;
+  std::vector<std::shared_ptr<Node>> replays_;
   std::unordered_set<const Node*> planned_;
 };
 

@@ -1,21 +1,43 @@
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <mutex>
+#include <thread>
+#include <utility>
 
 #include <encore/core/error.h>
 #include <encore/core/internal/allocator.h>
 #include <encore/core/internal/backend.h>
 #include <encore/core/internal/block_cache.h>
 #include <encore/core/internal/memory_hooks.h>
+#include <encore/core/internal/small_blocks.h>
 
 namespace encore::internal {
 namespace {
 
 constexpr int64_t largest_request = int64_t{1} << 62;
 constexpr int64_t smallest_cached_host_block = 16 << 10;  // below it, malloc is quicker
+constexpr int64_t largest_small_block = 256;
+
+/// Every tensor takes the ledger twice, and this costs a third of a `std::mutex`. It is held for
+/// long only while the cache grows.
+class SpinLock {
+ public:
+  void lock() {
+    constexpr int short_wait = 100;
+    for (int tries = 0; taken_.exchange(true, std::memory_order_acquire); ++tries) {
+      tries < short_wait ? std::this_thread::yield()
+                         : std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+  }
+  void unlock() { taken_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> taken_{false};
+};
 
 bool cache_is_wanted() {
-#ifdef __SANITIZE_ADDRESS__
+#ifdef ENCORE_ASAN
   return false;
 #else
   const char* off = std::getenv("ENCORE_NO_CACHE");
@@ -28,7 +50,7 @@ bool cache_is_wanted() {
 struct Allocator::State {
   explicit State(Backend& backend) : cache(backend) {}
 
-  std::mutex mutex;
+  SpinLock mutex;
   BlockCache cache;
   bool use_cache = cache_is_wanted();
   MemoryStats stats;  // its reserved bytes leave out the cache's
@@ -39,14 +61,24 @@ Allocator::Allocator(Backend& backend)
     : backend_(backend), state_(std::make_unique<State>(backend)) {}
 Allocator::~Allocator() = default;
 
-bool Allocator::is_cached(int64_t bytes) const {
-  return state_->use_cache &&
-         (backend_.kind() == Device::Kind::cuda || bytes >= smallest_cached_host_block);
+Allocator::Source Allocator::source_of(int64_t bytes) const {
+  if (!state_->use_cache) return Source::backend;
+  if (backend_.kind() == Device::Kind::cuda || bytes >= smallest_cached_host_block)
+    return Source::cache;
+  return bytes <= largest_small_block ? Source::small_blocks : Source::backend;
+}
+
+void* Allocator::take(int64_t bytes) {
+  const Source source = source_of(bytes);
+  if (source == Source::cache) return state_->cache.take(bytes);
+  void* pointer = source == Source::backend ? backend_.allocate(bytes) : SmallBlocks::take(bytes);
+  if (pointer != nullptr) state_->stats.reserved_bytes += bytes;
+  return pointer;
 }
 
 void* Allocator::allocate(int64_t bytes) {
   Reclaimer* const reclaimer = bytes > 0 ? memory_hooks().reclaimer : nullptr;
-  const Device device(backend_);
+  const Device device = backend_.device();
   MemoryStats& stats = state_->stats;
   while (true) {
     const int64_t budget = reclaimer != nullptr
@@ -65,11 +97,8 @@ void* Allocator::allocate(int64_t bytes) {
       cause = "are more than any device has";
     } else {
       const bool has_data = bytes > 0 && backend_.kind() != Device::Kind::meta;
-      void* pointer = nullptr;
-      if (has_data)
-        pointer = is_cached(bytes) ? state_->cache.take(bytes) : backend_.allocate(bytes);
+      void* pointer = has_data ? take(bytes) : nullptr;
       if (pointer != nullptr || !has_data) {
-        if (has_data && !is_cached(bytes)) stats.reserved_bytes += bytes;
         stats.live_bytes += bytes;
         stats.peak_bytes = std::max(stats.peak_bytes, stats.live_bytes);
         ++stats.allocations;
@@ -94,12 +123,11 @@ void Allocator::release(void* pointer, int64_t bytes) {
   const std::lock_guard lock(state_->mutex);
   state_->stats.live_bytes -= bytes;
   if (pointer == nullptr) return;
-  if (is_cached(bytes)) {
-    state_->cache.give_back(pointer);
-  } else {
-    backend_.release(pointer, bytes);
-    state_->stats.reserved_bytes -= bytes;
-  }
+  const Source source = source_of(bytes);
+  if (source == Source::cache) return state_->cache.give_back(pointer);
+  source == Source::backend ? backend_.release(pointer, bytes)
+                            : SmallBlocks::give_back(pointer, bytes);
+  state_->stats.reserved_bytes -= bytes;
 }
 
 void Allocator::add_weight_cast_bytes(int64_t bytes) {
@@ -122,6 +150,11 @@ void Allocator::reset_peak() {
 void Allocator::release_cache() {
   const std::lock_guard lock(state_->mutex);
   state_->cache.release_unused_segments();
+}
+
+std::optional<int64_t> Allocator::limit() const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->limit;
 }
 
 std::optional<int64_t> Allocator::set_limit(std::optional<int64_t> bytes) {

@@ -31,11 +31,14 @@ class Allocator {
   MemoryStats stats() const;
   void reset_peak();
   void release_cache();
+  std::optional<int64_t> limit() const;
   std::optional<int64_t> set_limit(std::optional<int64_t> bytes);
 
  private:
   struct State;
-  bool is_cached(int64_t bytes) const;
+  enum class Source { backend, small_blocks, cache };
+  Source source_of(int64_t bytes) const;
+  void* take(int64_t bytes);
 
   Backend& backend_;
   std::unique_ptr<State> state_;

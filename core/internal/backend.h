@@ -22,6 +22,8 @@ class Backend {
   Backend(const Backend&) = delete;
   Backend& operator=(const Backend&) = delete;
 
+  static Backend& of(Device device) { return *device.backend_; }
+  Device device() { return Device(*this); }
   Device::Kind kind() const { return kind_; }
   const std::string& name() const { return name_; }
   Allocator& allocator() { return allocator_; }
@@ -74,5 +76,7 @@ class Backend {
   std::string name_;
   Allocator allocator_;
 };
+
+inline Backend& backend_of(Device device) { return Backend::of(device); }
 
 }  // namespace encore::internal

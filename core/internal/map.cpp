@@ -7,12 +7,11 @@ namespace {
 
 /// As `view_of`, but in place, since a view is large beside the work of a small op.
 void point_at(View& view, const Tensor& x) {
-  const TensorData& data = x.data();
-  auto* base = static_cast<char*>(data.storage->data());
-  view.data = base == nullptr ? nullptr : base + data.layout.offset * size_of(data.layout.dtype);
-  view.dtype = data.layout.dtype;
-  view.shape = data.layout.shape;
-  view.strides = data.layout.strides;
+  const Layout& layout = data_of(x).layout;
+  view.data = first_element(x);
+  view.dtype = layout.dtype;
+  view.shape = layout.shape;
+  view.strides = layout.strides;
 }
 
 /// Leaves as few dimensions as the views' strides allow, and at least one.
@@ -47,7 +46,8 @@ void merge_dimensions(std::span<View* const> views) {
 }  // namespace
 
 void map_into(const Tensor& out, Formula formula, Operands operands, DType compute) {
-  if (out.numel() == 0) return;
+  const Layout& layout = data_of(out).layout;
+  if (layout.shape.product(0, layout.shape.rank()) == 0) return;
   MapArgs args;
   args.formula = formula;
   args.compute = compute;
@@ -59,15 +59,16 @@ void map_into(const Tensor& out, Formula formula, Operands operands, DType compu
     slot->constant = operand.constant;
     if (operand.tensor != nullptr) {
       const Tensor& x = *operand.tensor;
-      x.shape() == args.out.shape ? point_at(slot->view, x)
-                                  : point_at(slot->view, broadcast_view(x, out.shape()));
+      data_of(x).layout.shape == layout.shape
+          ? point_at(slot->view, x)
+          : point_at(slot->view, broadcast_view(x, layout.shape));
       views.at(view_count++) = &slot->view;
     }
     ++slot;
   }
   merge_dimensions(std::span(views).first(view_count));
   backend_of(out).map(args);
-  if (!is_floating(out.dtype())) follow_on_host(out, operands, args);
+  if (!is_floating(layout.dtype)) follow_on_host(out, operands, args);
 }
 
 void map_into(const Tensor& out, Formula formula, Operands operands) {
@@ -102,9 +103,9 @@ Tensor transfer(const Tensor& x, Device device) {
   const bool through_host = x.device() != cpu() && device != cpu();
   const Tensor source = through_host ? transfer(x, cpu()) : dense(x);
   if (source.device() == cpu()) {
-    upload_into(out, view_of(source).data);
+    upload_into(out, first_element(source));
   } else {
-    backend_of(x).download(view_of(out).data, view_of(source).data, x.bytes());
+    backend_of(x).download(first_element(out), first_element(source), x.bytes());
   }
   return out;
 }

@@ -9,6 +9,15 @@
 #define ENCORE_PORTABLE inline __attribute__((always_inline))
 #endif
 
+// Under AddressSanitizer nothing is cached, so that it sees each block's bounds and its end.
+#if defined(__SANITIZE_ADDRESS__)
+#define ENCORE_ASAN
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define ENCORE_ASAN
+#endif
+#endif
+
 namespace encore::internal {
 
 ENCORE_PORTABLE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

@@ -1,9 +1,10 @@
+#include <encore/core/internal/portable.h>
 #include <encore/core/internal/small_blocks.h>
 
 namespace encore::internal {
 
 void* SmallBlocks::take_new(size_t bytes) {
-#ifndef __SANITIZE_ADDRESS__  // it must see each block freed
+#ifndef ENCORE_ASAN
   struct Keeper {
     Keeper() { kept().room = 4 << 20; }
     ~Keeper() {

@@ -5,22 +5,26 @@
 namespace encore::internal {
 
 Storage::Storage(Device device, int64_t bytes)
-    : device_(device), bytes_(bytes), data_(device.backend().allocator().allocate(bytes)) {
+    : device_(device), bytes_(bytes), data_(backend_of(device).allocator().allocate(bytes)) {
   if (StorageWatcher* watcher = memory_hooks().watcher) watcher->on_storage(*this, bytes_);
 }
 
 Storage::~Storage() {
-  if (is_weight_cast_) device_.backend().allocator().add_weight_cast_bytes(-bytes_);
-  device_.backend().allocator().release(data_, bytes_);
+  if (is_weight_cast_) backend_of(device_).allocator().add_weight_cast_bytes(-bytes_);
+  backend_of(device_).allocator().release(data_, bytes_);
   if (StorageWatcher* watcher = memory_hooks().watcher) watcher->on_storage(*this, -bytes_);
 }
 
+void fail_undefined() {
+  fail("the tensor is undefined: it was never assigned, or is an absent gradient");
+}
+
 Tensor make_tensor(std::shared_ptr<Storage> storage, const Layout& layout) {
-  return Tensor(make_small<TensorData>(std::move(storage), layout));
+  return TensorData::handle(make_small<TensorData>(std::move(storage), layout));
 }
 
 Tensor strided(const Tensor& x, const Shape& shape, const Shape& strides, int64_t skip) {
-  const TensorData& data = x.data();
+  const TensorData& data = data_of(x);
   const int64_t offset = shape.numel() == 0 ? 0 : data.layout.offset + skip;
   return make_tensor(data.storage, {shape, strides, offset, data.layout.dtype});
 }
@@ -34,17 +38,15 @@ Tensor broadcast_view(const Tensor& x, const Shape& shape) {
 }
 
 bool is_sole_owner(const Tensor& x) {
-  const std::shared_ptr<Storage>& storage = x.data().storage;
-  return x.is_only_handle() && storage.use_count() == 1 && x.is_contiguous() &&
+  const std::shared_ptr<Storage>& storage = data_of(x).storage;
+  return is_only_handle(x) && storage.use_count() == 1 && x.is_contiguous() &&
          x.bytes() == storage->bytes();
 }
 
 View view_of(const Tensor& x) {
   if (!x.defined()) return {};
-  const Layout& layout = x.data().layout;
-  auto* base = static_cast<char*>(x.data().storage->data());
-  return {base == nullptr ? nullptr : base + layout.offset * size_of(layout.dtype), layout.dtype,
-          layout.shape, layout.strides};
+  const Layout& layout = data_of(x).layout;
+  return {first_element(x), layout.dtype, layout.shape, layout.strides};
 }
 
 View view_of(const Tensor& x, const Shape& shape) {

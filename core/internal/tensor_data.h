@@ -32,7 +32,7 @@ class Storage {
   std::vector<std::byte>& host_copy() { return host_copy_; }
   void mark_weight_cast() {
     is_weight_cast_ = true;
-    device_.backend().allocator().add_weight_cast_bytes(bytes_);
+    backend_of(device_).allocator().add_weight_cast_bytes(bytes_);
   }
 
  private:
@@ -54,14 +54,34 @@ struct Layout {
 struct AutogradData;
 
 struct TensorData {
-  TensorData(std::shared_ptr<Storage> memory, const Layout& how)
+  TensorData(std::shared_ptr<Storage>&& memory, const Layout& how)
       : storage(std::move(memory)), layout(how) {}
+
+  // The two ways through `Tensor`'s private side.
+  static const std::shared_ptr<TensorData>& behind(const Tensor& x) { return x.data_; }
+  static Tensor handle(std::shared_ptr<TensorData>&& data) { return Tensor(std::move(data)); }
 
   std::shared_ptr<Storage> storage;
   Layout layout;
   /// Null for a constant.
   std::shared_ptr<AutogradData> autograd;
 };
+
+[[noreturn]] void fail_undefined();
+
+inline TensorData& data_of(const Tensor& x) {
+  if (!x.defined()) fail_undefined();
+  return *TensorData::behind(x);
+}
+inline bool is_only_handle(const Tensor& x) { return TensorData::behind(x).use_count() == 1; }
+inline Backend& backend_of(const Tensor& x) { return backend_of(data_of(x).storage->device()); }
+
+/// Null for a storage without data.
+inline void* first_element(const Tensor& x) {
+  const TensorData& data = data_of(x);
+  auto* base = static_cast<char*>(data.storage->data());
+  return base == nullptr ? nullptr : base + data.layout.offset * size_of(data.layout.dtype);
+}
 
 // None of these records on the tape.
 
@@ -79,7 +99,5 @@ View view_of(const Tensor& x);
 View view_of(const Tensor& x, const Shape& shape);
 /// A dense `x` with elements as [rows, the last size].
 View rows_of(const Tensor& x);
-
-inline Backend& backend_of(const Tensor& x) { return x.device().backend(); }
 
 }  // namespace encore::internal

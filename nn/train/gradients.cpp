@@ -15,7 +15,7 @@ Tensors with_gradients(const Tensors& parameters) {
   Tensors found;
   std::unordered_set<const void*> seen;
   for (const Tensor& parameter : parameters) {
-    if (parameter.grad().defined() && seen.insert(&parameter.data()).second)
+    if (parameter.grad().defined() && seen.insert(&internal::data_of(parameter)).second)
       found.push_back(parameter);
   }
   return found;
@@ -47,7 +47,7 @@ void scale_grads(const Tensors& parameters, double factor) {
   for (const Tensor& parameter : with_gradients(parameters)) {
     const Tensor grad = parameter.grad();
     if (grad.numel() == 0) continue;
-    grad.data().storage->mark_written();
+    internal::data_of(grad).storage->mark_written();
     by_device[&internal::backend_of(grad)].push_back(internal::view_of(grad, {grad.numel()}));
   }
   for (const auto& [backend, grads] : by_device) backend->scale({grads, factor});

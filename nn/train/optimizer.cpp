@@ -39,11 +39,11 @@ Optimizer::Optimizer(const ParameterGroups& groups, double learning_rate, size_t
     check_range("learning rate factor", group.lr_factor);
     check_range("weight decay", group.weight_decay.value_or(0));
     for (const Tensor& parameter : group.parameters) {
-      if ((parameter.requires_grad() && parameter.data().autograd->node) ||
+      if ((parameter.requires_grad() && data_of(parameter).autograd->node) ||
           !parameter.is_contiguous()) {
         fail("an optimizer can only update dense leaves, not the results of ops");
       }
-      if (seen.insert(&parameter.data()).second)
+      if (seen.insert(&data_of(parameter)).second)
         entries_.push_back({{}, parameter, group.lr_factor, group.weight_decay});
     }
   }
@@ -111,7 +111,7 @@ std::vector<Optimizer::Entry*> Optimizer::prepare() {
   }
   for (Entry* entry : active) {
     ++entry->steps;
-    entry->parameter.data().storage->mark_written();
+    data_of(entry->parameter).storage->mark_written();
   }
   return active;
 }

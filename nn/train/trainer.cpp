@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include <encore/core/internal/map.h>
+#include <encore/core/internal/tensor_data.h>
 #include <encore/core/memory.h>
 #include <encore/core/random.h>
 #include <encore/nn/models/model.h>
@@ -160,7 +161,7 @@ std::string Trainer::Run::set_up() {
   std::string layout;
   for (const NamedTensor& entry : model_.state()) {
     const Tensor& x = entry.tensor;
-    if (!names.emplace(&x.data(), entry.name).second) continue;
+    if (!names.emplace(&internal::data_of(x), entry.name).second) continue;
     if (x.device() != device_) {
       fail("Trainer: '", entry.name, "' is on ", x.device(), " and the first parameter on ",
            device_, ": move the model to one device with to()");
@@ -174,7 +175,7 @@ std::string Trainer::Run::set_up() {
     optimizer_ = own_optimizer_.get();
   }
   for (const Tensor& parameter : optimizer_->parameters()) {
-    const auto name = names.find(&parameter.data());
+    const auto name = names.find(&internal::data_of(parameter));
     if (name == names.end()) {
       fail("Trainer: the optimizer has a parameter of shape ", parameter.shape(),
            " that is not the model's: put all that is trained in one module");

@@ -68,7 +68,8 @@ std::vector<Match> match_names(const Module& module, const StoredTensors& stored
   std::map<const void*, size_t> positions;
   std::set<std::string> used;
   for (const NamedTensor& entry : module.state()) {
-    const auto [position, is_new] = positions.emplace(&entry.tensor.data(), matches.size());
+    const auto [position, is_new] =
+        positions.emplace(&internal::data_of(entry.tensor), matches.size());
     if (is_new) matches.push_back({entry});
     for (const std::string& spelling : spellings(entry.name, prefix)) {
       const std::string name = source.stored_name ? source.stored_name(spelling) : spelling;
@@ -114,7 +115,7 @@ void save_weights(const Module& module, const std::filesystem::path& file) {
   TensorMap tensors;
   std::set<const void*> seen;
   for (const NamedTensor& entry : module.state()) {
-    if (seen.insert(&entry.tensor.data()).second &&
+    if (seen.insert(&internal::data_of(entry.tensor)).second &&
         !tensors.emplace(entry.name, entry.tensor).second) {
       fail("cannot save: two tensors are named '", entry.name, "'");
     }

@@ -55,7 +55,7 @@ Backend* make_backend() {
 
 Device cpu() {
   static Backend* const backend = make_backend();
-  return Device(*backend);
+  return backend->device();
 }
 
 }  // namespace encore

@@ -11,10 +11,10 @@ namespace {
 
 class Elementwise final : public Op {
  public:
-  Elementwise(const Rule& rule, std::span<const TensorOrNumber> operands) : rule_(rule) {
+  Elementwise(const Rule& rule, std::span<const Argument> operands) : rule_(rule) {
     for (size_t i = 0; i < operands.size(); ++i) {
       numbers_.at(i) = operands[i].number;
-      if (!operands[i].tensor.defined()) number_dtype_ = promote(number_dtype_, operands[i].dtype);
+      if (!operands[i].tensor->defined()) number_dtype_ = promote(number_dtype_, operands[i].dtype);
     }
   }
 
@@ -28,7 +28,7 @@ class Elementwise final : public Op {
     std::optional<Device> device;
     for (const Tensor& input : inputs) {
       if (!input.defined()) continue;
-      shape = broadcast_shapes(name(), shape, input.shape());
+      shape = device ? broadcast_shapes(name(), shape, input.shape()) : input.shape();
       device = input.device();
     }
     if (!device) fail(name(), ": at least one operand must be a tensor");
@@ -94,10 +94,10 @@ class Elementwise final : public Op {
 
 }  // namespace
 
-Tensor apply(const Rule& rule, std::initializer_list<TensorOrNumber> operands) {
+Tensor apply(const Rule& rule, std::initializer_list<Argument> operands) {
   Tensors inputs;
   inputs.reserve(operands.size());
-  for (const TensorOrNumber& operand : operands) inputs.push_back(operand.tensor);
+  for (const Argument& operand : operands) inputs.push_back(*operand.tensor);
   return std::move(apply_op(std::make_unique<const Elementwise>(rule, operands), inputs)[0]);
 }
 

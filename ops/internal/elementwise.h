@@ -37,7 +37,17 @@ struct Rule {
   std::array<Gradient, 3> gradients{};
 };
 
+/// A `TensorOrNumber` that copies no handle, for the length of one call.
+struct Argument {
+  Argument(const Tensor& x) : tensor(&x), dtype(x.dtype()) {}
+  Argument(const TensorOrNumber& x) : tensor(&x.tensor), number(x.number), dtype(x.dtype) {}
+
+  const Tensor* tensor;
+  double number = 0;
+  DType dtype;
+};
+
 /// Broadcasts the operands, at least one of which must be a tensor.
-Tensor apply(const Rule& rule, std::initializer_list<TensorOrNumber> operands);
+Tensor apply(const Rule& rule, std::initializer_list<Argument> operands);
 
 }  // namespace encore::internal::elementwise

@@ -112,11 +112,7 @@ TEST_SUITE("deep") {
     check_deep_chain(2, 2, [](const Tensor& y) { return concat(split(y, 1)); });
   }
   TEST_CASE("GM3: a million views") {
-    check_deep_chain(2, 2, [](const Tensor& y) {
-      const Tensor own =
-          y.rank() == 1 && !y.is_only_handle() ? y * 1 : y;  // not a view of the leaf
-      return reshape(reshape(y, {1, 2}), {2});
-    });
+    check_deep_chain(2, 2, [](const Tensor& y) { return reshape(reshape(y, {1, 2}), {2}); });
   }
 }
 

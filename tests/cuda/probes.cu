@@ -53,7 +53,7 @@ Registers run_probe(Probe probe, const Registers& given) {
   const Tensor x = from_bytes(std::as_bytes(std::span(given)), {sizeof given}, DType::u8, cuda());
   cuda().synchronize();
   const CurrentDevice current(0);
-  static auto* const context = new Context(0, cuda().backend().allocator());
+  static auto* const context = new Context(0, internal::backend_of(cuda()).allocator());
   launch(*context, "probe", probe_kernel, {1, warp_size, warp_size * sizeof(uint4)}, probe,
          static_cast<uint4*>(internal::view_of(x).data));
   check(cudaStreamSynchronize(context->stream()), "probe");

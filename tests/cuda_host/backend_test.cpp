@@ -19,7 +19,7 @@ using namespace internal;
 float sum_of_copies(float value, Device device) {
   const Tensor x = filled({1, 10000, 1}, value, DType::f32, device);
   const Tensor sum = empty({1, 1}, DType::f32, device);
-  device.backend().reduce({ReduceArgs::Kind::sum, view_of(x), view_of(sum)});
+  backend_of(device).reduce({ReduceArgs::Kind::sum, view_of(x), view_of(sum)});
   return sum.item();
 }
 
@@ -37,7 +37,7 @@ TEST_CASE("cuda back end: a failing cudaMalloc is OutOfMemory, and leaves no err
   CHECK_THROWS_AS(empty({too_many}, DType::u8, cuda()), OutOfMemory);
   CHECK(sum_of_copies(1, cuda()) == 10000);
 
-  static auto* const context = new gpu::Context(0, cuda().backend().allocator());
+  static auto* const context = new gpu::Context(0, backend_of(cuda()).allocator());
   const int64_t before = context->scratch_bytes();
   CHECK_THROWS_AS(context->scratch<char>(too_many), OutOfMemory);
   CHECK(context->scratch_bytes() == before);
@@ -75,7 +75,7 @@ TEST_CASE("cuda back end: working space is counted, and used again") {
 TEST_CASE("cuda back end: a convolution by products, in too little space for one go") {
   using gpu::ConvResult;
   const gpu::CurrentDevice current(0);
-  static auto* const context = new gpu::Context(0, cuda().backend().allocator());
+  static auto* const context = new gpu::Context(0, backend_of(cuda()).allocator());
   gpu::Matmul matmul;
   for (const int64_t groups : {1, 2}) {
     check_against_cpu(DType::f16, [&](Trial& on) {
@@ -89,7 +89,7 @@ TEST_CASE("cuda back end: a convolution by products, in too little space for one
                            ConvResult result) {
         ConvArgs args = given;
         args.*view = on.output((given.*view).shape, DType::f16);
-        if (on->kind() == Device::Kind::cpu) return (cpu().backend().*kernel)(args);
+        if (on->kind() == Device::Kind::cpu) return (backend_of(cpu()).*kernel)(args);
         on->synchronize();
         const gpu::Context::Loan loan(*context);
         gpu::conv_by_products(*context, matmul, args, result, 1000);

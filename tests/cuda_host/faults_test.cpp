@@ -24,7 +24,7 @@ constexpr int threads = 64;
 
 Context& context() {
   cudaSetDevice(0);
-  static auto* const own = new Context(0, cuda().backend().allocator());
+  static auto* const own = new Context(0, internal::backend_of(cuda()).allocator());
   return *own;
 }
 
@@ -254,7 +254,7 @@ TEST_CASE("host-built device: the libraries refuse host memory and wrong sizes")
   const Tensor here = empty({1, 4, 4}, DType::f32, cuda()),
                there = empty({1, 4, 4}, DType::f32, cpu());
   const internal::View good = internal::view_of(here), bad = internal::view_of(there);
-  internal::Backend& backend = cuda().backend();
+  internal::Backend& backend = internal::backend_of(cuda());
   CHECK_ERROR(backend.matmul({good, bad, {}, good}), "cuBLAS: an invalid value");
   const internal::View image = internal::view_of(here, {1, 2, 2, 4}),
                        on_host = internal::view_of(there, {1, 2, 2, 4});

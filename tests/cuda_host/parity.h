@@ -22,7 +22,7 @@ class Trial {
  public:
   explicit Trial(Device device) : device_(device) {}
 
-  internal::Backend* operator->() const { return &device_.backend(); }
+  internal::Backend* operator->() const { return &internal::backend_of(device_); }
 
   std::vector<float> noise(int64_t count, float deviation = 1) {
     std::vector<float> values(count);

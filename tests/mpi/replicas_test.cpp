@@ -299,7 +299,8 @@ TEST_CASE_FIXTURE(Replica, "one replica's stop saves for all, and the job resume
 TEST_CASE_FIXTURE(Replica, "the stand-in for NCCL refuses sums in another order" *
                                doctest::test_suite("nccl")) {
   const std::string group = gather(internal::new_nccl_group())[0];
-  const auto sums = internal::join_nccl_group(default_device().backend(), group, rank(), size());
+  const auto sums =
+      internal::join_nccl_group(internal::backend_of(default_device()), group, rank(), size());
   const Tensors buckets{full({3}, rank() + 1), full({5}, 1)};
   sums->start(internal::view_of(buckets[0]));
   sums->finish();

@@ -63,7 +63,7 @@ TEST_CASE("a PyTorch file's views and dtypes are obeyed, in each container and p
       const std::string place = message(file, ": ", name);
       CHECK_MESSAGE(same, place);
     }
-    CHECK(&tensors.at("tied").data() == &tensors.at("base").data());
+    CHECK(tensors.at("tied").is(tensors.at("base")));
   }
   CHECK(TorchFile(fixture("zip_views.bin")).read("row").device() == default_device());
   CHECK(load_torch_file(fixture("zip_views.bin"), meta()).at("row").device() == meta());

@@ -91,7 +91,7 @@ void broadcast(nn::Communicator& replicas, const Tensors& tensors) {
         replicas.broadcast(host);
         if (replicas.rank() > 0) backend_of(x).upload(place, host.data(), std::ssize(host));
       }
-      if (replicas.rank() > 0) x.data().storage->mark_written();
+      if (replicas.rank() > 0) data_of(x).storage->mark_written();
     }
   });
 }

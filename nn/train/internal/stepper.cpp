@@ -15,7 +15,7 @@
 namespace encore::internal {
 namespace {
 
-uint64_t version_of(const Tensor& x) { return x.data().storage->version(); }
+uint64_t version_of(const Tensor& x) { return data_of(x).storage->version(); }
 
 nn::Loss training_loss(const AnyTask& task, const std::vector<const std::any*>& rows,
                        std::optional<DType> autocast) {
@@ -106,7 +106,7 @@ void Stepper::start_afresh() {
   }
   for (Snapshot& snapshot : snapshots_) {
     if (version_of(snapshot.buffer) == snapshot.version) continue;
-    snapshot.buffer.data().storage->mark_written();
+    data_of(snapshot.buffer).storage->mark_written();
     map_into(snapshot.buffer, Formula::copy, {snapshot.copy});
     snapshot.version = version_of(snapshot.buffer);
   }

@@ -17,7 +17,8 @@ class HostSums final : public DeviceSums {
     std::span host(static_cast<float*>(values.data), values.shape.numel());
     if (device_ != cpu()) {
       host = copies_.emplace_back(Copy{values.data, std::vector<float>(host.size())}).host;
-      device_.backend().download(host.data(), values.data, static_cast<int64_t>(host.size_bytes()));
+      backend_of(device_).download(host.data(), values.data,
+                                   static_cast<int64_t>(host.size_bytes()));
     }
     replicas_.start_sum(host);
   }
@@ -25,8 +26,8 @@ class HostSums final : public DeviceSums {
   void finish() override {
     replicas_.finish_sums();
     for (const Copy& copy : copies_) {
-      device_.backend().upload(copy.place, copy.host.data(),
-                               std::ssize(copy.host) * int64_t{sizeof(float)});
+      backend_of(device_).upload(copy.place, copy.host.data(),
+                                 std::ssize(copy.host) * int64_t{sizeof(float)});
     }
     copies_.clear();
   }
@@ -47,7 +48,7 @@ std::string obstacle_to_nccl(nn::Communicator& replicas, Device device) {
   std::string id;
   std::string obstacle;
   try {
-    if (device.kind() == Device::Kind::cuda) id = nccl_device_id(device.backend());
+    if (device.kind() == Device::Kind::cuda) id = nccl_device_id(backend_of(device));
   } catch (const Error& error) {
     obstacle = error.what();
   }
@@ -74,7 +75,7 @@ std::unique_ptr<DeviceSums> connect_sums(nn::Communicator& replicas, Device devi
                                   [&] { return replicas.rank() == 0 ? new_nccl_group() : ""; })[0];
   std::unique_ptr<DeviceSums> sums;
   or_abort(replicas, [&] {
-    sums = join_nccl_group(device.backend(), group, replicas.rank(), replicas.size());
+    sums = join_nccl_group(backend_of(device), group, replicas.rank(), replicas.size());
   });
   return sums;
 }
