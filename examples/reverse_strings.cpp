@@ -7,8 +7,6 @@
 #include <iostream>
 
 #include <encore/encore.h>
-#include <encore/nn/generate/cache.h>
-#include <encore/nn/generate/generator.h>
 
 using namespace encore;
 

@@ -1,7 +1,7 @@
 #include <utility>
 
 #include <encore/nn/attention.h>
-#include <encore/ops/attention.h>
+#include <encore/nn/internal/layers.h>
 
 namespace encore::nn {
 
@@ -29,10 +29,8 @@ Tensor MultiheadAttention::operator()(const Tensor& x, const AttendTo& to) const
                                  .causal = to.causal,
                                  .dropout = dropout_.probability(),
                                  .bias = to.bias};
-  if (to.weights == nullptr) return out_proj(attention(q, k, v, options));
-  const AttentionResult result = attention_with_weights(q, k, v, options);
-  to.weights->push_back(result.weights);
-  return out_proj(result.output);
+  return out_proj(
+      internal::in_layer(*this, [&] { return internal::attend(q, k, v, options, to.weights); }));
 }
 
 }  // namespace encore::nn

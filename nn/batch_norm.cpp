@@ -2,6 +2,7 @@
 
 #include <encore/autograd/grad_mode.h>
 #include <encore/nn/batch_norm.h>
+#include <encore/nn/internal/layers.h>
 #include <encore/ops/arithmetic.h>
 #include <encore/ops/autocast.h>
 #include <encore/ops/batch_norm.h>
@@ -28,10 +29,14 @@ BatchNorm::BatchNorm(Module* parent, std::string name, int64_t channels,
 
 Tensor BatchNorm::operator()(const Tensor& x, const Lengths& lengths) const {
   // The tape gets a copy of the mean, which a later training call is free to change.
-  if (!is_training())
-    return batch_norm_with(x, clone(running_mean), running_var, weight, bias, options_.epsilon);
+  if (!is_training()) {
+    return internal::in_layer(*this, [&] {
+      return batch_norm_with(x, clone(running_mean), running_var, weight, bias, options_.epsilon);
+    });
+  }
 
-  const BatchNormResult batch = batch_norm(x, weight, bias, options_.epsilon, lengths);
+  const BatchNormResult batch = internal::in_layer(
+      *this, [&] { return batch_norm(x, weight, bias, options_.epsilon, lengths); });
   const NoGrad no_grad;
   const Autocast off(std::nullopt);
   const Tensor mean = running_mean + options_.momentum * (batch.mean - running_mean);

@@ -1,9 +1,14 @@
 #include <utility>
 
 #include <encore/nn/conv.h>
+#include <encore/nn/internal/layers.h>
 
 namespace encore::nn {
 namespace {
+
+Init or_fan_in(const Init& given, const Shape& weight) {
+  return given ? given : init::fan_in(weight.with(0, 1).numel());
+}
 
 Parameter make_weight(Module* owner, int axes, int64_t in, int64_t out, int64_t taps,
                       const ConvLayerOptions& options) {
@@ -13,8 +18,7 @@ Parameter make_weight(Module* owner, int axes, int64_t in, int64_t out, int64_t 
   }
   Shape shape{out, in / options.groups, taps};
   if (axes == 2) shape.push_back(taps);
-  return {owner, "weight", shape,
-          options.weight_init ? options.weight_init : init::fan_in(shape.with(0, 1).numel())};
+  return {owner, "weight", shape, or_fan_in(options.weight_init, shape)};
 }
 
 }  // namespace
@@ -25,16 +29,18 @@ Conv<Axes>::Conv(Module* parent, std::string name, int64_t in, int64_t out, int6
     : Module(parent, std::move(name)),
       weight(make_weight(this, Axes, in, out, taps, options)),
       bias(options.bias
-               ? Parameter(this, "bias", {out}, init::fan_in(weight.shape().with(0, 1).numel()))
+               ? Parameter(this, "bias", {out}, or_fan_in(options.bias_init, weight.shape()))
                : Parameter()),
       options_{options.stride, options.padding, options.dilation, options.groups} {}
 
 template <int Axes>
 Tensor Conv<Axes>::operator()(const Tensor& x) const {
-  if (Axes == 1) return conv1d(x, weight, bias, options_);
-  const auto [stride, padding, dilation, groups] = options_;
-  return conv2d(x, weight, bias,
-                {{stride, stride}, {padding, padding}, {dilation, dilation}, groups});
+  return internal::in_layer(*this, [&] {
+    if (Axes == 1) return conv1d(x, weight, bias, options_);
+    const auto [stride, padding, dilation, groups] = options_;
+    return conv2d(x, weight, bias,
+                  {{stride, stride}, {padding, padding}, {dilation, dilation}, groups});
+  });
 }
 
 template <int Axes>

@@ -9,12 +9,14 @@ namespace encore::nn {
 struct ConvLayerOptions {
   int64_t stride = 1, padding = 0, dilation = 1, groups = 1;
   bool bias = true;
-  /// By default `init::fan_in`, as the bias always is.
-  Init weight_init{};
+  /// By default both are `init::fan_in`.
+  Init weight_init{}, bias_init{};
 };
 
 template <int Axes>
 class Conv : public Module {
+  static_assert(Axes == 1 || Axes == 2);
+
  public:
   Conv(Module* parent, std::string name, int64_t in, int64_t out, int64_t taps,
        const ConvLayerOptions& options = {});

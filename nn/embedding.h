@@ -9,7 +9,8 @@ namespace encore::nn {
 struct EmbeddingOptions {
   /// This row starts as zeros and gets no gradient.
   std::optional<int64_t> padding_id{};
-  Init init = init::normal(1);
+  /// By default `init::normal(1)`.
+  Init weight_init{};
 };
 
 class Embedding : public Module {

@@ -1,6 +1,7 @@
 #pragma once
 
-// All of `encore::encore`. The headers of `encore::io` are in <encore/nn/io/>.
+// All of `encore::encore`. The headers of `encore::io` are in <encore/nn/io/>, and that of
+// `encore::mpi` in <encore/nn/mpi/>. Names in a namespace `internal` or `detail` may change.
 
 #include <encore/autograd/anomaly.h>
 #include <encore/autograd/backward.h>
@@ -40,7 +41,6 @@
 #include <encore/nn/models/deberta.h>
 #include <encore/nn/models/load.h>
 #include <encore/nn/models/model.h>
-#include <encore/nn/models/reference_case.h>
 #include <encore/nn/models/sew_d.h>
 #include <encore/nn/models/speech_tasks.h>
 #include <encore/nn/models/t5.h>

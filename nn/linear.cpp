@@ -1,5 +1,6 @@
 #include <utility>
 
+#include <encore/nn/internal/layers.h>
 #include <encore/nn/linear.h>
 #include <encore/ops/matmul.h>
 
@@ -14,6 +15,8 @@ Linear::Linear(Module* parent, std::string name, int64_t in, int64_t out,
                                     options.bias_init ? options.bias_init : init::fan_in(in))
                         : Parameter()) {}
 
-Tensor Linear::operator()(const Tensor& x) const { return linear(x, weight, bias); }
+Tensor Linear::operator()(const Tensor& x) const {
+  return internal::in_layer(*this, [&] { return linear(x, weight, bias); });
+}
 
 }  // namespace encore::nn

@@ -28,6 +28,7 @@ class List : public Module {
   template <class... Arguments>
   List(Module* parent, std::string name, int64_t count, const Arguments&... arguments)
       : Module(parent, std::move(name)) {
+    if (count < 0) fail("a list cannot have ", count, " layers");
     for (int64_t i = 0; i < count; ++i) emplace_back(arguments...);
   }
 
@@ -49,6 +50,7 @@ class List : public Module {
   Layer& operator[](int64_t index) { return at(index); }
   const Layer& operator[](int64_t index) const { return at(index); }
 
+  /// Only for range-for loops.
   template <class Item>
   class Walk {
    public:

@@ -44,6 +44,9 @@ void freeze_one(const Tensor& parameter) {
 }
 
 Tensor first_value(const Shape& shape, const Init& init) {
+  if (!init)
+    fail("a parameter or buffer of shape ", shape,
+         " needs an initialiser, such as init::constant(0)");
   const NoGrad no_grad;
   const Tensor value = init(shape, default_device());
   if (value.shape() != shape) fail("an initialiser gave shape ", value.shape(), " for ", shape);

@@ -88,7 +88,7 @@ class Module {
 /// has its own mode again afterwards.
 class EvalMode {
  public:
-  EvalMode();
+  [[nodiscard]] EvalMode();
   ~EvalMode();
   EvalMode(const EvalMode&) = delete;
   EvalMode& operator=(const EvalMode&) = delete;

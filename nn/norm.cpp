@@ -1,5 +1,6 @@
 #include <utility>
 
+#include <encore/nn/internal/layers.h>
 #include <encore/nn/norm.h>
 #include <encore/ops/norm.h>
 
@@ -12,7 +13,7 @@ LayerNorm::LayerNorm(Module* parent, std::string name, int64_t channels, double 
       epsilon_(epsilon) {}
 
 Tensor LayerNorm::operator()(const Tensor& x) const {
-  return layer_norm(x, weight, bias, epsilon_);
+  return internal::in_layer(*this, [&] { return layer_norm(x, weight, bias, epsilon_); });
 }
 
 RmsNorm::RmsNorm(Module* parent, std::string name, int64_t channels, double epsilon)
@@ -20,7 +21,9 @@ RmsNorm::RmsNorm(Module* parent, std::string name, int64_t channels, double epsi
       weight(this, "weight", {channels}, init::constant(1)),
       epsilon_(epsilon) {}
 
-Tensor RmsNorm::operator()(const Tensor& x) const { return rms_norm(x, weight, epsilon_); }
+Tensor RmsNorm::operator()(const Tensor& x) const {
+  return internal::in_layer(*this, [&] { return rms_norm(x, weight, epsilon_); });
+}
 
 GroupNorm::GroupNorm(Module* parent, std::string name, int64_t groups, int64_t channels,
                      double epsilon)
@@ -31,7 +34,8 @@ GroupNorm::GroupNorm(Module* parent, std::string name, int64_t groups, int64_t c
       epsilon_(epsilon) {}
 
 Tensor GroupNorm::operator()(const Tensor& x, const Lengths& lengths) const {
-  return group_norm(x, groups_, weight, bias, epsilon_, lengths);
+  return internal::in_layer(
+      *this, [&] { return group_norm(x, groups_, weight, bias, epsilon_, lengths); });
 }
 
 }  // namespace encore::nn

@@ -5,6 +5,7 @@
 #include <encore/nn/generate/internal/token_lists.h>
 #include <encore/nn/generate/options.h>
 #include <encore/nn/internal/json.h>
+#include <encore/nn/internal/limits.h>
 
 namespace encore::internal {
 namespace {
@@ -106,6 +107,14 @@ GenerationOptions options_in(const Config& config) {
       "min_new_tokens", std::max<int64_t>(config.integer("min_length", 0, 0) - 1, 0), 0);
   options.beams = config.integer("num_beams", options.beams);
   options.results = config.integer("num_return_sequences", options.results);
+  // These size the key-value cache.
+  const auto at_most = [&](const char* key, int64_t value, int64_t most) {
+    if (value > most) config.reject(key, message("it must be at most ", most));
+  };
+  at_most("num_beams", options.beams, internal::limits::beams);
+  at_most("num_return_sequences", options.results, internal::limits::beams);
+  at_most(config.has("max_new_tokens") ? "max_new_tokens" : "max_length", options.max_new_tokens,
+          internal::limits::new_tokens);
   options.length_penalty = config.number("length_penalty", options.length_penalty);
   options.stopping = stopping_in(config);
   options.no_repeat_ngram = config.integer("no_repeat_ngram_size", options.no_repeat_ngram, 0);
@@ -138,8 +147,9 @@ GenerationOptions read_generation_options(const std::filesystem::path& folder,
                                           const std::vector<std::string>& overrides) {
   std::error_code ignored;
   const std::filesystem::path file = folder / "generation_config.json";
-  Config config =
-      Config::read(std::filesystem::exists(file, ignored) ? file : folder / "config.json");
+  // A link that leads nowhere is a broken download, not an absent file.
+  const bool has_file = exists(std::filesystem::symlink_status(file, ignored));
+  Config config = Config::read(has_file ? file : folder / "config.json");
   for (const std::string& assignment : overrides) {
     config = config.with(assignment);
     if (const std::string key = assignment.substr(0, assignment.find('='));

@@ -3,15 +3,16 @@
 #include <utility>
 
 #include <encore/nn/batch_norm.h>
+#include <encore/nn/internal/layers.h>
 #include <encore/nn/list.h>
 #include <encore/nn/models/conformer.h>
+#include <encore/nn/models/internal/checks.h>
 #include <encore/nn/models/internal/layer_stack.h>
 #include <encore/nn/models/internal/speech_heads.h>
 #include <encore/nn/models/internal/subsampling.h>
 #include <encore/nn/norm.h>
 #include <encore/ops/activation.h>
 #include <encore/ops/arithmetic.h>
-#include <encore/ops/attention.h>
 #include <encore/ops/autocast.h>
 #include <encore/ops/creation.h>
 #include <encore/ops/internal/source_op.h>
@@ -86,10 +87,7 @@ struct RelativeAttention : Module {
                                    .dropout = dropout.probability(),
                                    .position_k = position_proj(frames.positions),
                                    .q_for_positions = q + flatten(position_bias)};
-    if (frames.weights == nullptr) return o_proj(attention(content_q, k, v, options));
-    const AttentionResult result = attention_with_weights(content_q, k, v, options);
-    frames.weights->push_back(result.weights);
-    return o_proj(result.output);
+    return o_proj(attend(content_q, k, v, options, frames.weights));
   }
 
   Parameter content_bias, position_bias;
@@ -188,7 +186,7 @@ ModelOutput ConformerEncoder::operator()(const ModelInput& input) const {
 }
 
 ModelInput ConformerEncoder::random_input(int64_t batch, int64_t length, int64_t) const {
-  if (length < 1) fail("a row has ", length, " frames, but the model needs at least 1");
+  check_row_length(length, "frames");
   return {.values = randn({batch, length, parts_->subsampling.mel_bins()}, DType::f32, device())};
 }
 
@@ -200,15 +198,15 @@ int64_t ConformerEncoder::frames(int64_t feature_frames) const {
 ConformerForCTC::ConformerForCTC(const Config& config)
     : Model(nullptr, "", config),
       encoder(this, "encoder", config),
-      ctc_head(this, "ctc_head", encoder.width(), config.integer("vocab_size", 1025), 1),
+      head_(this, "ctc_head", encoder.width(), config.integer("vocab_size", 1025), 1),
       objective_(std::make_unique<CtcObjective>(
-          config, ctc_head.weight.size(0),
+          config, head_.weight.size(0),
           CtcOptions{.blank = 1024, .reduction = Reduction::mean, .warn_infeasible = false})) {}
 ConformerForCTC::~ConformerForCTC() = default;
 
 ModelOutput ConformerForCTC::operator()(const ModelInput& input) const {
   ModelOutput output = encoder(input);
-  output.logits = ctc_head(output.last_hidden_state);
+  output.logits = head_(output.last_hidden_state);
   objective_->add_loss(output, input);
   return output;
 }

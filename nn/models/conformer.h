@@ -45,9 +45,9 @@ class ConformerForCTC : public Model {
   Head head() const override { return Head::ctc; }
 
   ConformerEncoder encoder;
-  Conv1d ctc_head;
 
  private:
+  Conv1d head_;
   std::unique_ptr<internal::CtcObjective> objective_;
 };
 

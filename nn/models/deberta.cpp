@@ -2,6 +2,7 @@
 
 #include <encore/nn/embedding.h>
 #include <encore/nn/models/deberta.h>
+#include <encore/nn/models/internal/checks.h>
 #include <encore/nn/models/internal/disentangled_encoder.h>
 #include <encore/nn/models/internal/standard_layers.h>
 #include <encore/ops/arithmetic.h>
@@ -35,7 +36,7 @@ struct Embeddings : Module {
               {padding_id(s.config, vocabulary), standard_weights(s.config)}),
         norm(this, "LayerNorm", s.width, s.epsilon),
         dropout(this, "dropout", s.dropout) {
-    const EmbeddingOptions options{.init = standard_weights(s.config)};
+    const EmbeddingOptions options{.weight_init = standard_weights(s.config)};
     if (s.config.flag("position_biased_input", true)) {
       places.emplace(this, "position_embeddings", s.config.integer("max_position_embeddings", 512),
                      size, options);
@@ -100,7 +101,7 @@ ModelOutput DebertaModel::operator()(const ModelInput& input) const {
 }
 
 ModelInput DebertaModel::random_input(int64_t batch, int64_t length, int64_t) const {
-  if (length < 1) fail("a row has ", length, " tokens, but the model needs at least 1");
+  check_row_length(length, "tokens");
   return {.values = randint(0, parts_->embeddings.vocabulary, {batch, length}, device())};
 }
 

@@ -1,6 +1,7 @@
 #include <utility>
 
 #include <encore/nn/dropout.h>
+#include <encore/nn/models/internal/checks.h>
 #include <encore/nn/models/internal/disentangled_encoder.h>
 #include <encore/nn/models/internal/waveform.h>
 #include <encore/nn/models/sew_d.h>
@@ -61,7 +62,7 @@ struct SewDModel::Parts {
                   .strides = {5, 2, 1, 2, 1, 2, 1, 2, 1, 2, 1, 2, 1},
                   .least_frames = s.config.integer("squeeze_factor", 2)}),
         norm(model, "layer_norm", features.channels(),
-             s.config.number("feature_layer_norm_eps", 1e-5)),
+             epsilon_in(s.config, "feature_layer_norm_eps", 1e-5)),
         dropout(model, "feature_dropout", s.config.probability("feat_proj_dropout", 0)),
         masking(model, s.config, width),
         encoder(model, "encoder", s) {

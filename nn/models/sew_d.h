@@ -9,9 +9,6 @@ namespace encore::nn {
 
 class SewDModel : public WaveformEncoder {
  public:
-  static constexpr const char* prefix = "sew_d";
-  static constexpr Reduction ctc_reduction = Reduction::mean;
-
   SewDModel(Module* parent, std::string name, const Config& config);
   explicit SewDModel(const Config& config) : SewDModel(nullptr, "", config) {}
   ~SewDModel() override;

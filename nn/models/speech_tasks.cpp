@@ -1,3 +1,4 @@
+#include <encore/nn/models/internal/checks.h>
 #include <encore/nn/models/internal/speech_heads.h>
 #include <encore/nn/models/sew_d.h>
 #include <encore/nn/models/wav2vec2.h>
@@ -7,18 +8,31 @@ namespace encore::nn {
 
 using namespace internal;
 
+namespace {
+
+/// An encoder's name under a head, and what a CTC head's loss does unless the config says.
+struct Usual {
+  const char* prefix;
+  Reduction ctc_reduction;
+};
+
+template <class Encoder>
+constexpr Usual usual = std::is_same_v<Encoder, SewDModel> ? Usual{"sew_d", Reduction::mean}
+                                                           : Usual{"wav2vec2", Reduction::sum};
+
+}  // namespace
+
 ModelInput WaveformEncoder::random_input(int64_t batch, int64_t length, int64_t) const {
-  if (length < shortest_input()) {
-    fail("a row has ", length, " samples, but the model needs at least ", shortest_input());
-  }
+  check_row_length(length, "samples", shortest_input());
   return {.values = randn({batch, length}, DType::f32, device())};
 }
 
 template <class Encoder>
 WaveformForCTC<Encoder>::WaveformForCTC(const Config& config)
     : Model(nullptr, "", config),
-      encoder(this, Encoder::prefix, config),
-      head_(std::make_unique<CtcHead>(this, config, encoder.width(), Encoder::ctc_reduction)) {}
+      encoder(this, usual<Encoder>.prefix, config),
+      head_(
+          std::make_unique<CtcHead>(this, config, encoder.width(), usual<Encoder>.ctc_reduction)) {}
 
 template <class Encoder>
 WaveformForCTC<Encoder>::~WaveformForCTC() = default;
@@ -39,7 +53,7 @@ ModelInput WaveformForCTC<Encoder>::random_input(int64_t batch, int64_t length,
 template <class Encoder>
 WaveformForSequenceClassification<Encoder>::WaveformForSequenceClassification(const Config& config)
     : Model(nullptr, "", config),
-      encoder(this, Encoder::prefix, config),
+      encoder(this, usual<Encoder>.prefix, config),
       head_(std::make_unique<UtteranceClassifier>(this, config, encoder.width(),
                                                   encoder.layer_count())) {}
 

@@ -4,7 +4,8 @@
 
 #include <encore/nn/models/model.h>
 
-// The heads of the encoders that read raw audio: `Wav2Vec2Model` and `SewDModel`.
+// The heads of the encoders that read raw audio. `Encoder` is `Wav2Vec2Model` or `SewDModel`, and
+// their headers name each pairing, as in `Wav2Vec2ForCTC`.
 
 namespace encore::internal {
 class CtcHead;

@@ -14,13 +14,16 @@ namespace encore::nn {
 /// The bare encoder.
 class T5EncoderModel : public Model {
  public:
-  explicit T5EncoderModel(const Config& config);
+  T5EncoderModel(Module* parent, std::string name, const Config& config);
+  explicit T5EncoderModel(const Config& config) : T5EncoderModel(nullptr, "", config) {}
   ~T5EncoderModel() override;
 
   ModelOutput operator()(const ModelInput& input) const override;
   ModelInput random_input(int64_t batch, int64_t length, int64_t target_length) const override;
   int64_t shortest_input() const override { return 1; }
   Head head() const override { return Head::none; }
+
+  int64_t width() const;
 
  private:
   struct Parts;

@@ -1,6 +1,7 @@
 #include <utility>
 
 #include <encore/nn/attention.h>
+#include <encore/nn/models/internal/checks.h>
 #include <encore/nn/models/internal/layer_stack.h>
 #include <encore/nn/models/internal/standard_layers.h>
 #include <encore/nn/models/internal/waveform.h>
@@ -15,8 +16,6 @@ using namespace internal;
 struct Settings {
   explicit Settings(Config from) : config(std::move(from)) {
     if (width % heads != 0) config.reject("num_attention_heads", "it must divide hidden_size");
-    if (epsilon < 0) config.reject("layer_norm_eps", "it cannot be negative");
-    if (layers > 10'000) config.reject("num_hidden_layers", "it must be at most 10000");
     if (config.flag("add_adapter", false))
       config.reject("add_adapter", "adapters are not implemented");
     if (config.has("adapter_attn_dim"))
@@ -30,9 +29,9 @@ struct Settings {
   Config config;
   int64_t width = config.integer("hidden_size", 768);
   int64_t heads = config.integer("num_attention_heads", 12);
-  int64_t layers = config.integer("num_hidden_layers", 12, 0);
+  int64_t layers = layer_count_in(config, "num_hidden_layers", 12);
   int64_t inner_width = config.integer("intermediate_size", 3072);
-  double epsilon = config.number("layer_norm_eps", 1e-5);
+  double epsilon = epsilon_in(config, "layer_norm_eps", 1e-5);
   double dropout = config.probability("hidden_dropout", 0.1);
   double attention_dropout = config.probability("attention_dropout", 0.1);
   double activation_dropout = config.probability("activation_dropout", 0.1);

@@ -9,10 +9,6 @@ namespace encore::nn {
 
 class Wav2Vec2Model : public WaveformEncoder {
  public:
-  /// Its name under a head, and what that head's loss does unless the config says.
-  static constexpr const char* prefix = "wav2vec2";
-  static constexpr Reduction ctc_reduction = Reduction::sum;
-
   Wav2Vec2Model(Module* parent, std::string name, const Config& config);
   explicit Wav2Vec2Model(const Config& config) : Wav2Vec2Model(nullptr, "", config) {}
   ~Wav2Vec2Model() override;

@@ -116,7 +116,7 @@ std::vector<Optimizer::Entry*> Optimizer::prepare() {
   return active;
 }
 
-SGD::SGD(const ParameterGroups& groups, const SgdOptions& options)
+SGD::SGD(const ParameterGroups& groups, const SGDOptions& options)
     : Optimizer(groups, options.lr, options.momentum > 0 ? 1 : 0), options_(options) {
   check_range("momentum", options.momentum);
   check_range("weight decay", options.weight_decay);

@@ -60,7 +60,8 @@ class Optimizer {
 
   /// Each parameter gets `moments` tensors of its own shape, which start as zeros.
   Optimizer(const ParameterGroups& groups, double learning_rate, size_t moments);
-  /// The entries to update, each with its moments on its parameter's device.
+  /// For `step` to call once: the entries to update, each with its moments on its parameter's
+  /// device, and with this step counted.
   std::vector<Entry*> prepare();
 
  private:
@@ -71,7 +72,7 @@ class Optimizer {
   double learning_rate_ = 0;
 };
 
-struct SgdOptions {
+struct SGDOptions {
   double lr = 1e-3;
   double momentum = 0;
   double weight_decay = 0;
@@ -80,13 +81,13 @@ struct SgdOptions {
 
 class SGD : public Optimizer {
  public:
-  explicit SGD(const Tensors& parameters, const SgdOptions& options = {})
+  explicit SGD(const Tensors& parameters, const SGDOptions& options = {})
       : SGD(ParameterGroups{ParameterGroup{parameters}}, options) {}
-  explicit SGD(const ParameterGroups& groups, const SgdOptions& options = {});
+  explicit SGD(const ParameterGroups& groups, const SGDOptions& options = {});
   void step() override;
 
  private:
-  SgdOptions options_;
+  SGDOptions options_;
 };
 
 struct AdamWOptions {

@@ -4,17 +4,17 @@
 #include <cmath>
 #include <mutex>
 #include <unordered_map>
-#include <unordered_set>
 
-#include <encore/core/internal/map.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/core/memory.h>
 #include <encore/core/random.h>
+#include <encore/nn/internal/digest.h>
 #include <encore/nn/models/model.h>
 #include <encore/nn/train/gradients.h>
 #include <encore/nn/train/internal/agreement.h>
 #include <encore/nn/train/internal/evaluation.h>
 #include <encore/nn/train/internal/saved_run.h>
+#include <encore/nn/train/internal/setbacks.h>
 #include <encore/nn/train/internal/stepper.h>
 #include <encore/nn/train/internal/sums.h>
 #include <encore/nn/train/trainer.h>
@@ -51,31 +51,12 @@ void check_task(const AnyTask& task) {
   }
 }
 
-/// FNV-1a.
-std::string digest(const std::string& bytes) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const char byte : bytes) hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100000001b3;
-  return message(hash);
-}
+std::string digest(std::string_view bytes) { return Digest().add(bytes).text(); }
 
 void check_alike(const std::vector<std::string>& parts, std::string_view what) {
   for (size_t rank = 1; rank < parts.size(); ++rank) {
     if (parts[rank] != parts[0]) fail("replicas 0 and ", rank, " differ in ", what);
   }
-}
-
-std::string rows_in_words(const std::vector<int64_t>& rows) {
-  constexpr size_t shown = 8;
-  std::string text = rows.size() == 1 ? "row " : "rows ";
-  for (size_t i = 0; i < std::min(rows.size(), shown); ++i)
-    text += message(i > 0 ? ", " : "", rows[i]);
-  return rows.size() > shown ? message(text, " and ", rows.size() - shown, " more") : text;
-}
-
-std::string recovery_in_words(const StepReport& report) {
-  if (report.recovered == Recovery::recompute) return "it was redone under a byte budget";
-  if (report.recovered == Recovery::split) return "it was redone in pieces";
-  return "it went without " + rows_in_words(report.skipped_rows) + ", for which there is no room";
 }
 
 }  // namespace
@@ -103,7 +84,7 @@ class Trainer::Run {
   }
   ~Run() { optimizer_->set_learning_rate(learning_rate_); }
 
-  bool fit(const AnyTask& task);
+  bool fit(AnyTask task);
   Evaluation evaluate(const AnyTask& task);
   void save();
   int64_t step() const { return progress_.step; }
@@ -112,20 +93,12 @@ class Trainer::Run {
   std::atomic<bool> stop_requested = false;
 
  private:
-  /// Steps in a row that came to nothing.
-  struct Streaks {
-    std::vector<int64_t> lost_share;
-    int64_t no_update = 0;
-  };
-
   std::string set_up();
   void prepare();
   Tensors trainable() const;
   void start_from_first_replica();
-  void adopt_optimizer_steps();
   void settle_order(const AnyTask& task, int64_t steps);
   StepReport update(const StepResult& result, int64_t steps);
-  void check_streaks(const StepResult& result, const StepReport& report, Streaks& streaks) const;
   bool end_step(const StepReport& report);
   bool is_first() const { return replicas_.rank() == 0; }
 
@@ -144,7 +117,7 @@ class Trainer::Run {
   Progress progress_;
   /// The step whose state the folder holds.
   std::optional<int64_t> saved_step_;
-  bool resumed_ = false, fitting_ = false;
+  bool resumed_ = false, fitting_ = false, finished_ = false;
   std::unique_ptr<DeviceSums> sums_;
   std::unique_ptr<Stepper> stepper_;
   std::mutex loading_;
@@ -243,8 +216,8 @@ void Trainer::Run::start_from_first_replica() {
   Tensors shared = tensors_;
   if (resumed_) {
     together(replicas_, [&] {
-      adopt_optimizer_steps();
-      if (is_first()) read_tensors(save, progress_, model_, *optimizer_, names_);
+      adopt_optimizer_steps(progress_, *optimizer_, names_);
+      if (is_first()) read_tensors(save.folder, progress_, model_, *optimizer_, names_);
       if (scaler_ && progress_.scaler.scale > 0) scaler_->set_state(progress_.scaler);
     });
     for (const Optimizer::State& state : optimizer_->state()) {
@@ -253,24 +226,6 @@ void Trainer::Run::start_from_first_replica() {
     saved_step_ = progress_.step;
   }
   broadcast(replicas_, shared);
-}
-
-/// A parameter that was trained and is frozen now keeps its moments, since it may thaw again.
-void Trainer::Run::adopt_optimizer_steps() {
-  std::vector<Optimizer::State> states = optimizer_->state();
-  const Tensors parameters = optimizer_->parameters();
-  size_t moments = 0;
-  for (const Optimizer::State& state : states) moments = std::max(moments, state.moments.size());
-  for (size_t i = 0; i < states.size(); ++i) {
-    const auto saved = progress_.optimizer_steps.find(names_[i]);
-    if (saved == progress_.optimizer_steps.end()) continue;
-    states[i].steps = saved->second;
-    while (states[i].moments.size() < moments) {
-      states[i].moments.push_back(
-          empty(parameters[i].shape(), compute_type(parameters[i].dtype()), device_));
-    }
-  }
-  optimizer_->set_state(states);
 }
 
 void Trainer::Run::settle_order(const AnyTask& task, int64_t steps) {
@@ -286,7 +241,7 @@ void Trainer::Run::settle_order(const AnyTask& task, int64_t steps) {
   progress_.order = order;
 }
 
-bool Trainer::Run::fit(const AnyTask& task) {
+bool Trainer::Run::fit(AnyTask task) {
   if (fitting_) fail("Trainer: fit cannot be called from its own callback");
   std::optional<BatchOrder> order;
   together(replicas_, [&] {
@@ -298,7 +253,16 @@ bool Trainer::Run::fit(const AnyTask& task) {
   const int64_t steps = options_.steps.value_or(
       std::min(options_.epochs.value_or(1), INT64_MAX / 2 / per_epoch) * per_epoch);
   settle_order(task, steps);
+  if (is_first() && finished_ && step() >= steps) {
+    warn(message("Trainer: fit did nothing, since the run ended at step ", step(),
+                 ": give it more steps or epochs, and use on_step for work between them"));
+  }
   if (!model_.is_training()) model_.train();
+  task.loss = [this, loss_of = task.loss, check = is_first()](const auto& rows) mutable {
+    Loss loss = loss_of(rows);
+    if (std::exchange(check, false)) warn_of_strays(loss.value, model_);
+    return loss;
+  };
 
   fitting_ = true;
   const std::shared_ptr<void> at_exit(nullptr, [&](void*) {
@@ -308,7 +272,7 @@ bool Trainer::Run::fit(const AnyTask& task) {
   Loader loader(task, replicas_,
                 {step() + 1, steps, [&](int64_t at) { return order->batch(at); }, seed_}, loading_);
   StandIn stand_in;
-  Streaks streaks{std::vector<int64_t>(replicas_.size())};
+  Streaks streaks(replicas_.size(), options_.most_skipped_steps, scaler_.has_value());
   for (bool stopped = false; step() < steps && !stopped;) {
     prepare();
     reset_peak_memory(device_);
@@ -316,11 +280,12 @@ bool Trainer::Run::fit(const AnyTask& task) {
         stepper_->run({task, loader, stand_in, step() + 1, seed_, loss_scale()});
     const StepReport report = update(result, steps);
     stopped = end_step(report);
-    check_streaks(result, report, streaks);
+    streaks.add(result, report, progress_.updates);
     if (options_.save.every > 0 && step() % options_.save.every == 0) save();
   }
   if (!options_.save.folder.empty() && saved_step_ != step()) save();
-  return step() >= steps;
+  finished_ = step() >= steps;
+  return finished_;
 }
 
 StepReport Trainer::Run::update(const StepResult& result, int64_t steps) {
@@ -357,9 +322,7 @@ bool Trainer::Run::end_step(const StepReport& report) {
     model_.zero_grad();
     progress_.updates += report.updated ? 1 : 0;
     progress_.step = report.step;
-    if (is_first() && options_.warn_of_recovery && report.recovered != Recovery::none) {
-      warn(message("step ", report.step, " ran out of memory: ", recovery_in_words(report)));
-    }
+    if (is_first() && options_.warn_of_recovery) warn_of_recovery(report);
     if (is_first() && !scaler_ && !std::isfinite(report.grad_norm)) {
       warn(
           message("the gradients of step ", report.step, " are not finite, so it changed nothing"));
@@ -368,30 +331,6 @@ bool Trainer::Run::end_step(const StepReport& report) {
     return stop_requested.exchange(false) ? "stop" : "";
   };
   return std::ranges::count(agree(replicas_, "ending a step", work), "stop") > 0;
-}
-
-void Trainer::Run::check_streaks(const StepResult& result, const StepReport& report,
-                                 Streaks& streaks) const {
-  const bool all_in_vain = report.step == report.steps && progress_.updates == 0;
-  for (size_t rank = 0; rank < streaks.lost_share.size(); ++rank) {
-    int64_t& streak = streaks.lost_share[rank];
-    streak = result.lost_share[rank] ? streak + 1 : 0;
-    if (streak < options_.most_skipped_steps && !(all_in_vain && streak > 0)) continue;
-    throw OutOfMemory(message(replicas_.size() > 1 ? message("on replica ", rank, ", ") : "",
-                              "not even one row fitted in the last ", streak,
-                              streak == 1 ? " step (" : " steps (",
-                              result.shortage.substr(0, result.shortage.find(';')),
-                              "): use shorter rows, freeze some layers, or allow more memory"));
-  }
-  // A loss scaler has its own limit.
-  if (result.totals.rows == 0 || (scaler_ && !std::isfinite(report.grad_norm))) return;
-  streaks.no_update = report.updated ? 0 : streaks.no_update + 1;
-  if (streaks.no_update < options_.most_skipped_steps && !all_in_vain) return;
-  fail("no weight changed in the last ", streaks.no_update,
-       streaks.no_update == 1 ? " step: " : " steps: ",
-       std::isfinite(report.grad_norm)
-           ? "the loss depends on no trainable parameter"
-           : "the gradients are not finite; check the data, or lower the learning rate");
 }
 
 Evaluation Trainer::Run::evaluate(const AnyTask& task) {
@@ -403,9 +342,7 @@ Evaluation Trainer::Run::evaluate(const AnyTask& task) {
   broadcast(replicas_, buffers_);
   const EvalMode mode;
   Evaluation result = evaluate_rows(task, options_, replicas_, device_, seed_, loading_);
-  if (is_first() && options_.warn_of_recovery && !result.skipped_rows.empty()) {
-    warn("evaluation ran out of memory, and went without " + rows_in_words(result.skipped_rows));
-  }
+  if (is_first() && options_.warn_of_recovery) warn_of_recovery(result);
   return result;
 }
 

@@ -90,10 +90,9 @@ struct SaveOptions {
   /// Saved with the run. Resuming with another value under a name is an error that shows both.
   std::map<std::string, std::string> settings{};
   /// Adds files, such as a config and a tokenizer, to the folder being made. If it writes
-  /// `model.safetensors`, the trainer does not. Only the first replica calls it.
+  /// `model.safetensors`, which `load_weights` must be able to read, the trainer does not. Only the
+  /// first replica calls it.
   std::function<void(const std::filesystem::path& staged)> write_files{};
-  /// Puts a saved run's weights into the model, where `load_weights` would not know their names.
-  std::function<void(const std::filesystem::path& folder)> read_weights{};
 };
 
 struct TrainerOptions {
@@ -178,7 +177,8 @@ class Trainer {
   /// The model must be on one device. This checks the save folder, allocates the optimizer's state,
   /// reads the run to resume, and gives the first replica's weights to the others.
   explicit Trainer(Module& model, TrainerOptions options = {});
-  /// The schedule multiplies the learning rate that `optimizer` has now.
+  /// The schedule multiplies the learning rate that `optimizer` has now. It and the model must
+  /// outlive the trainer.
   Trainer(Module& model, Optimizer& optimizer, TrainerOptions options = {});
   ~Trainer();
   Trainer(const Trainer&) = delete;
@@ -218,7 +218,7 @@ class Trainer {
 /// For a scope, makes Ctrl-C and SIGTERM call `request_stop`. A second Ctrl-C ends the process.
 class StopOnInterrupt {
  public:
-  explicit StopOnInterrupt(Trainer& trainer);
+  [[nodiscard]] explicit StopOnInterrupt(Trainer& trainer);
   ~StopOnInterrupt();
   StopOnInterrupt(const StopOnInterrupt&) = delete;
   StopOnInterrupt& operator=(const StopOnInterrupt&) = delete;

@@ -259,6 +259,10 @@ TEST_CASE("options come from the overrides, then generation_config.json, then th
   CHECK_ERROR(nn::read_generation_options(folder.path(), {"beams=2"}), "no such setting");
   CHECK_ERROR(nn::read_generation_options(folder.path(), {"eos_token_id=-1"}),
               "eos_token_id is -1");
+
+  std::filesystem::remove(folder / "generation_config.json");
+  std::filesystem::create_symlink("gone", folder / "generation_config.json");
+  CHECK_ERROR(nn::read_generation_options(folder.path()), "generation_config.json");
 }
 
 TEST_CASE("a cache follows reordered rows without moving anything") {

@@ -40,6 +40,30 @@ TEST_CASE("a module names its parameters, and counts a tied one once") {
   CHECK(whole.named_parameters().size() == 14);
 }
 
+TEST_CASE("a layer that refuses its input says which it is") {
+  Whole whole;
+  CHECK_ERROR(whole.layers[3](ones({5})), "must agree (in layers.3)");
+  CHECK_ERROR(nn::Conv1d(&whole, "conv", 4, 4, 3)(ones({1, 4, 9})), "(in conv)");
+  CHECK_ERROR(nn::LayerNorm(&whole, "norm", 4)(ones({3})), "(in norm)");
+  CHECK_ERROR(nn::BatchNorm(&whole, "norm", 4)(ones({2, 3})), "(in norm)");
+  CHECK_ERROR(nn::Embedding(&whole, "table", 4, 2)(tensor<int64_t>({4})), "(in table)");
+  CHECK_ERROR(nn::MultiheadAttention(&whole, "look", 4, 2)(ones({1, 3, 4}), {.key_lengths = {9}}),
+              "(in look)");
+  CHECK(error_of([] { nn::Linear(2, 2)(ones({5})); }).ends_with("must agree"));
+
+  const Tensor x = ones({2});
+  const MemoryLimit limit(default_device(), live_bytes());
+  CHECK_THROWS_AS(whole.layers[3](x), OutOfMemory);
+}
+
+TEST_CASE("layers check their options when they are made") {
+  CHECK_ERROR(nn::Embedding(3, 2, {.padding_id = -1}), "padding id -1");
+  CHECK_ERROR(nn::List<Part>(nullptr, "", -1), "cannot have -1 layers");
+  nn::Module owner;
+  CHECK_ERROR(nn::Parameter(&owner, "gain", {2}, nn::Init()), "needs an initialiser");
+  CHECK_VALUES(nn::Conv1d(1, 2, 3, {.bias_init = nn::init::constant(7)}).bias, 7, 7);
+}
+
 TEST_CASE("freezing goes by whole dotted parts") {
   Whole whole;
   whole.freeze("layers.1");
@@ -87,7 +111,7 @@ TEST_CASE("gradients cross devices, and a module leaving meta is initialised") {
 
   const Device device = default_device();
   const DefaultDevice nowhere(meta());
-  nn::Embedding table(3, 2, {.padding_id = 1, .init = nn::init::constant(5)});
+  nn::Embedding table(3, 2, {.padding_id = 1, .weight_init = nn::init::constant(5)});
   table.to(device);
   CHECK_VALUES(table.weight, 5, 5, 0, 0, 5, 5);
 }

@@ -18,7 +18,7 @@ Tensor after_five_steps(const Options& options) {
 }
 
 TEST_CASE("SGD follows PyTorch") {
-  const auto run = after_five_steps<nn::SGD, nn::SgdOptions>;
+  const auto run = after_five_steps<nn::SGD, nn::SGDOptions>;
   CHECK_VALUES(run({.lr = 0.1}), 0.4095543, -1.9352839, 0.1726899);
   CHECK_VALUES(run({.lr = 0.1, .momentum = 0.9, .weight_decay = 0.05}), -0.4166261, -1.6014067,
                -0.2785038);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <encore/nn/models/internal/reference_case.h>
 #include <encore/tests/support/tensors.h>
 
 namespace encore::test {
@@ -41,7 +42,7 @@ void check_cases(std::optional<DType> autocast, double tolerance) {
   int cases = 0;
   for (const fs::directory_entry& folder : fs::directory_iterator(data_path("reference/cases"))) {
     CAPTURE(folder.path().filename().string());
-    const TensorMap plain = nn::run_case(folder.path(), {.autocast = autocast});
+    const TensorMap plain = internal::run_case(folder.path(), {.autocast = autocast});
     const TensorMap expected = load_safetensors(folder.path() / "expected.safetensors", cpu());
     if (plain.contains("sequences")) {
       // Half precision may change a token, and a search has no tape for a policy to act on.
@@ -55,7 +56,8 @@ void check_cases(std::optional<DType> autocast, double tolerance) {
     const bool flips = autocast == DType::bf16 && folder.path().filename() == "t5_loss";
     check_matches(plain, expected, flips ? 0.4 : tolerance);
     for (const Policy policy : {Policy::cheap, Policy::layers, Policy::sqrt}) {
-      const TensorMap other = nn::run_case(folder.path(), {.policy = policy, .autocast = autocast});
+      const TensorMap other =
+          internal::run_case(folder.path(), {.policy = policy, .autocast = autocast});
       REQUIRE(other.size() == plain.size());
       for (const auto& entry : plain)
         CHECK_MESSAGE(same_bits(other.at(entry.first), entry.second), entry.first);

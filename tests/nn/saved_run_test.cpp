@@ -5,6 +5,7 @@
 #include <csignal>
 #include <set>
 
+#include <encore/nn/internal/digest.h>
 #include <encore/nn/internal/files.h>
 #include <encore/nn/train/folder.h>
 #include <encore/tests/nn/toy_training.h>
@@ -41,6 +42,14 @@ std::set<std::string> names_in(const fs::path& folder) {
 }
 
 }  // namespace
+
+TEST_CASE("the digest in saved runs is FNV-1a") {
+  // From the test vectors of the algorithm's authors.
+  CHECK(internal::Digest().text() == std::to_string(0xcbf29ce484222325));
+  CHECK(internal::Digest().add("foobar").text() == std::to_string(0x85944171f73967e8));
+  CHECK(internal::Digest().add("fooba").add(int64_t{'r'}).text() ==
+        std::to_string(0x85944171f73967e8));
+}
 
 TEST_CASE("a resumed run goes on bit for bit, also when it is made longer") {
   for (const std::optional<DType> autocast : {std::optional<DType>(), std::optional(DType::f16)}) {

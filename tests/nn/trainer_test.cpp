@@ -53,6 +53,36 @@ TEST_CASE("parameter groups have their own decay and rate") {
   CHECK_ERROR(optimizer.set_state({}), "cannot take the state of 0");
 }
 
+TEST_CASE("a layer that was not given its parent is reported, once") {
+  struct Forgetful : nn::Module {
+    nn::Linear joined{this, "joined", 2, 3}, stray{3, 1, {.bias = false}};
+  } model;
+  const auto loss = [&](const std::vector<float>& rows) {
+    return mean(model.stray(model.joined(ones({std::ssize(rows), 2}))));
+  };
+  const auto data = nn::in_memory(std::vector<float>(4));
+  const Warnings warnings;
+  for (const Policy policy : {Policy::none, Policy::budget(1 << 30)})
+    nn::Trainer(model, {.steps = 3, .policy = policy}).fit(data, loss);
+  REQUIRE(Warnings::all().size() == 2);
+  CHECK(Warnings::all()[1].find("shape [1, 3] that is not the model's") != std::string::npos);
+  model.stray.freeze();
+  nn::Trainer(model, {.steps = 3}).fit(data, loss);
+  CHECK(Warnings::all().size() == 2);
+}
+
+TEST_CASE("fitting a finished run again says that it did nothing") {
+  Tagger model;
+  nn::Trainer trainer(model, toy_options(2, 2));
+  const Warnings warnings;
+  for (size_t call = 0; call < 2; ++call) {
+    CHECK(trainer.fit(dataset_of(toy_rows(4)), model));
+    CHECK(trainer.step() == 2);
+    REQUIRE(Warnings::all().size() == call);
+  }
+  CHECK(Warnings::all()[0].find("the run ended at step 2") != std::string::npos);
+}
+
 TEST_CASE("an epoch takes each row once, in batches of like lengths") {
   Lengths lengths(103);
   for (size_t row = 0; row < lengths.size(); ++row)

@@ -17,7 +17,6 @@ ConformerSettings::ConformerSettings(nn::Config from) : config(std::move(from)) 
   };
   require(width % 2 == 0, "hidden_size", "it must be even");
   require(width % heads == 0, "num_attention_heads", "it must divide hidden_size");
-  require(layers <= 10'000, "num_hidden_layers", "it must be at most 10000");
   require(config.integer(key("num_key_value_heads"), heads) == heads, "num_key_value_heads",
           "shared key heads are not implemented");
   require(config.integer(key("head_dim"), width / heads) == width / heads, "head_dim",

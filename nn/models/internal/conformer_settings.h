@@ -4,6 +4,7 @@
 
 #include <encore/nn/linear.h>
 #include <encore/nn/models/internal/activations.h>
+#include <encore/nn/models/internal/checks.h>
 
 namespace encore::internal {
 
@@ -17,7 +18,7 @@ struct ConformerSettings {
   nn::Config config;
   int64_t width = config.integer(key("hidden_size"), 1024);
   int64_t heads = config.integer(key("num_attention_heads"), 8);
-  int64_t layers = config.integer(key("num_hidden_layers"), 24, 0);
+  int64_t layers = layer_count_in(config, key("num_hidden_layers"), 24);
   int64_t inner_width = config.integer(key("intermediate_size"), 4096);
   int64_t conv_taps = config.integer(key("conv_kernel_size"), 9);
   bool conv_bias = config.flag(key("convolution_bias"), true);

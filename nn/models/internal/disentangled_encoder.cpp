@@ -2,10 +2,10 @@
 
 #include <encore/nn/conv.h>
 #include <encore/nn/dropout.h>
+#include <encore/nn/internal/layers.h>
 #include <encore/nn/models/internal/disentangled_encoder.h>
 #include <encore/nn/models/internal/standard_layers.h>
 #include <encore/ops/arithmetic.h>
-#include <encore/ops/attention.h>
 #include <encore/ops/creation.h>
 #include <encore/ops/join.h>
 #include <encore/ops/matmul.h>
@@ -70,10 +70,7 @@ class SelfAttention : public Module {
       if (position_key_) options.position_k = (*position_key_)(positions);
       if (position_query_) options.position_q = (*position_query_)(positions);
     }
-    if (context.weights == nullptr) return attention(qkv[0], qkv[1], qkv[2], options);
-    const AttentionResult result = attention_with_weights(qkv[0], qkv[1], qkv[2], options);
-    context.weights->push_back(result.weights);
-    return result.output;
+    return attend(qkv[0], qkv[1], qkv[2], options, context.weights);
   }
 
  private:

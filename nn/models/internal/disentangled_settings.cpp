@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <utility>
 
+#include <encore/nn/models/internal/checks.h>
 #include <encore/nn/models/internal/disentangled_settings.h>
 #include <encore/nn/models/internal/standard_layers.h>
 
@@ -16,11 +16,12 @@ std::vector<std::string> words_in(const nn::Config& config, std::string_view key
   std::vector<std::string> words;
   for (const std::string& text : config.texts(key)) {
     words.emplace_back();
-    for (const unsigned char letter : text) {
+    for (const char letter : text) {
       if (letter == '|') {
         words.emplace_back();
       } else if (letter != ' ') {
-        words.back() += static_cast<char>(std::tolower(letter));
+        words.back() +=
+            letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
       }
     }
   }
@@ -67,16 +68,14 @@ DisentangledSettings::DisentangledSettings(nn::Config from, Dialect chosen)
   const int64_t larger = dialect == Dialect::deberta_v2 ? 2 : 1;
   width = config.integer("hidden_size", 768 * larger);
   heads = config.integer("num_attention_heads", 12 * larger);
-  layers = config.integer("num_hidden_layers", 12 * larger, 0);
+  layers = layer_count_in(config, "num_hidden_layers", 12 * larger);
   inner_width = config.integer("intermediate_size", 3072 * larger);
-  epsilon = config.number("layer_norm_eps", 1e-7);
+  epsilon = epsilon_in(config, "layer_norm_eps", 1e-7);
   dropout = config.probability(speech ? "activation_dropout" : "hidden_dropout_prob", 0.1);
   attention_dropout =
       config.probability(speech ? "attention_dropout" : "attention_probs_dropout_prob", 0.1);
   activation = activation_in(config, "hidden_act", "gelu");
   if (width % heads != 0) config.reject("num_attention_heads", "it must divide hidden_size");
-  if (epsilon < 0) config.reject("layer_norm_eps", "it cannot be negative");
-  if (layers > 10'000) config.reject("num_hidden_layers", "it must be at most 10000");
 
   using Words = std::vector<std::string>;
   const Words terms = words_in(config, "pos_att_type", speech ? Words{"p2c", "c2p"} : Words{});

@@ -3,6 +3,7 @@
 
 #include <encore/core/internal/kernel_args.h>
 #include <encore/nn/generate/internal/token_lists.h>
+#include <encore/nn/models/internal/checks.h>
 #include <encore/nn/models/internal/t5_settings.h>
 
 namespace encore::internal {
@@ -24,18 +25,15 @@ T5Settings::T5Settings(const nn::Config& config)
       heads(config.integer("num_heads", 8)),
       head_size(config.integer("d_kv", 64)),
       inner_width(config.integer("d_ff", 2048)),
-      encoder_layers(config.integer("num_layers", 6)),
-      decoder_layers(config.integer("num_decoder_layers", encoder_layers)),
+      encoder_layers(layer_count_in(config, "num_layers", 6, 1)),
+      decoder_layers(layer_count_in(config, "num_decoder_layers", encoder_layers, 1)),
       buckets(config.integer("relative_attention_num_buckets", 32, 4)),
       farthest(config.integer("relative_attention_max_distance", 128)),
       dropout(config.probability("dropout_rate", 0.1)),
-      epsilon(config.number("layer_norm_epsilon", 1e-6)),
+      epsilon(epsilon_in(config, "layer_norm_epsilon", 1e-6)),
       init_factor(config.number("initializer_factor", 1)) {
   if (head_size > max_head_size)
     config.reject("d_kv", message("it must be at most ", max_head_size));
-  if (encoder_layers > 10'000) config.reject("num_layers", "it must be at most 10000");
-  if (decoder_layers > 10'000) config.reject("num_decoder_layers", "it must be at most 10000");
-  if (epsilon < 0) config.reject("layer_norm_epsilon", "it cannot be negative");
   if (farthest <= buckets / 2) {
     config.reject("relative_attention_max_distance",
                   "it must be more than half of relative_attention_num_buckets");

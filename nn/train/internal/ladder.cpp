@@ -10,17 +10,11 @@ namespace {
 /// Under this budget, values are dropped only when the device itself has no more.
 constexpr int64_t unbounded = int64_t{1} << 60;
 
-int64_t limit_of(Device device) {
-  const std::optional<int64_t> limit = set_memory_limit(device, std::nullopt);
-  set_memory_limit(device, limit);
-  return limit.value_or(unbounded);
-}
-
 }  // namespace
 
 bool Ladder::descend() {
-  const int64_t room =
-      std::min({limit_of(device_), chosen_.budget_bytes().value_or(unbounded), unbounded});
+  const int64_t room = std::min({memory_limit(device_).value_or(unbounded),
+                                 chosen_.budget_bytes().value_or(unbounded), unbounded});
   const std::optional<int64_t> tried = policy_.budget_bytes();
   const auto go = [&](nn::Recovery recovery, int64_t budget) {
     recovery_ = std::max(recovery_, recovery);

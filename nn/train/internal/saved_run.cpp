@@ -1,4 +1,5 @@
-#include <fstream>
+#include <algorithm>
+#include <ostream>
 
 #include <encore/core/internal/tensor_data.h>
 #include <encore/nn/internal/files.h>
@@ -110,14 +111,29 @@ Progress read_progress(const fs::path& folder) {
   return progress;
 }
 
-void read_tensors(const nn::SaveOptions& options, const Progress& progress, nn::Module& model,
-                  const nn::Optimizer& optimizer, const std::vector<std::string>& names) {
-  if (options.read_weights) {
-    options.read_weights(options.folder);
-  } else {
-    nn::load_weights(model, options.folder / weights_file);
+void adopt_optimizer_steps(const Progress& progress, nn::Optimizer& optimizer,
+                           const std::vector<std::string>& names) {
+  std::vector<nn::Optimizer::State> states = optimizer.state();
+  const Tensors parameters = optimizer.parameters();
+  size_t moments = 0;
+  for (const nn::Optimizer::State& state : states)
+    moments = std::max(moments, state.moments.size());
+  for (size_t i = 0; i < states.size(); ++i) {
+    const auto saved = progress.optimizer_steps.find(names[i]);
+    if (saved == progress.optimizer_steps.end()) continue;
+    states[i].steps = saved->second;
+    while (states[i].moments.size() < moments) {
+      states[i].moments.push_back(empty(parameters[i].shape(), compute_type(parameters[i].dtype()),
+                                        parameters[i].device()));
+    }
   }
-  const SafetensorsFile file(options.folder / moments_file);
+  optimizer.set_state(states);
+}
+
+void read_tensors(const fs::path& folder, const Progress& progress, nn::Module& model,
+                  const nn::Optimizer& optimizer, const std::vector<std::string>& names) {
+  nn::load_weights(model, folder / weights_file);
+  const SafetensorsFile file(folder / moments_file);
   const std::vector<nn::Optimizer::State> states = optimizer.state();
   for (size_t i = 0; i < states.size(); ++i) {
     if (!progress.optimizer_steps.contains(names[i])) continue;

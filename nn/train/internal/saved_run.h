@@ -39,8 +39,12 @@ void save_run(const nn::SaveOptions& options, const Progress& progress, const nn
               const nn::Optimizer& optimizer, const std::vector<std::string>& names);
 
 Progress read_progress(const std::filesystem::path& folder);
+/// Gives the optimizer the saved counts, and room for the moments. A parameter that was trained and
+/// is frozen now keeps its own, since it may thaw again.
+void adopt_optimizer_steps(const Progress& progress, nn::Optimizer& optimizer,
+                           const std::vector<std::string>& names);
 /// Reads the weights, and the moments that the optimizer has allocated.
-void read_tensors(const nn::SaveOptions& options, const Progress& progress, nn::Module& model,
+void read_tensors(const std::filesystem::path& folder, const Progress& progress, nn::Module& model,
                   const nn::Optimizer& optimizer, const std::vector<std::string>& names);
 
 /// An error that shows the first value that differs.

@@ -3,14 +3,16 @@
 #include <encore/autograd/backward.h>
 #include <encore/autograd/grad_mode.h>
 #include <encore/nn/models/internal/generation_case.h>
-#include <encore/nn/models/reference_case.h>
+#include <encore/nn/models/internal/reference_case.h>
 #include <encore/ops/autocast.h>
 #include <encore/ops/join.h>
 #include <encore/ops/sequence.h>
 #include <encore/ops/view.h>
 
-namespace encore::nn {
+namespace encore::internal {
 namespace {
+
+using namespace nn;
 
 /// transformers pads CTC labels with negative numbers or, for Parakeet, with the blank. A
 /// decoder's ignored labels keep their places.
@@ -93,7 +95,7 @@ TensorMap run_case(const std::filesystem::path& folder, const CaseOptions& optio
   const Checkpointing policy(options.policy);
   const Autocast precision(options.autocast);
   const ModelInput input = read_input(folder / "inputs.safetensors", *model);
-  if (settings.has("generate")) return internal::run_generation_case(folder, *model, input);
+  if (settings.has("generate")) return run_generation_case(folder, *model, input);
   const ModelOutput output = (*model)(input);
   if (output.loss.defined() && output.loss.requires_grad()) backward(output.loss);
 
@@ -124,4 +126,4 @@ TensorMap run_case(const std::filesystem::path& folder, const CaseOptions& optio
   return results;
 }
 
-}  // namespace encore::nn
+}  // namespace encore::internal
