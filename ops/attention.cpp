@@ -226,7 +226,10 @@ class Attention final : public Op {
     }
     const Shape scores{q.size(0), heads, q.size(1), k.size(1)};
     if (options.bias.defined()) {
-      check_floating("attention bias", options.bias);
+      if (!is_floating(options.bias.dtype())) {
+        fail("attention: the bias is added to the scores, so it cannot be ", options.bias.dtype(),
+             ": for padding give key_lengths, and for another mask where(mask, 0, -INFINITY)");
+      }
       if (broadcast_shapes("attention bias", options.bias.shape(), scores) != scores) {
         fail("attention: bias ", options.bias.shape(), " does not fit scores ", scores);
       }

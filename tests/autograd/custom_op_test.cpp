@@ -5,7 +5,7 @@ namespace {
 
 /// Gives x * y and x + y, and can be made to go wrong in several ways.
 struct Pair : Op {
-  enum class Fault { none, wrong_gradient, wrong_shape, undeclared_read, randomness };
+  enum class Fault { none, wrong_gradient, wrong_shape, undeclared_read, third_output, randomness };
   explicit Pair(Fault planted = Fault::none) : fault(planted) {}
 
   std::string_view name() const override { return "pair"; }
@@ -23,6 +23,7 @@ struct Pair : Op {
     }
     if (fault == Fault::wrong_gradient && args.needs(1)) grads[1] *= 1.01;
     if (fault == Fault::wrong_shape) grads[0] = sum(grads[0]);
+    if (fault == Fault::third_output) grads[0] = args.grad(2);
     return grads;
   }
 
@@ -46,6 +47,7 @@ TEST_CASE("an op that breaks its contract is named") {
   const auto step = [&](Pair::Fault fault) { backward(sum(apply_op(Pair(fault), {x, x})[0])); };
   CHECK_ERROR(step(Pair::Fault::wrong_shape), "pair: a gradient of f32 []");
   CHECK_ERROR(step(Pair::Fault::undeclared_read), "pair: backward uses input 1");
+  CHECK_ERROR(step(Pair::Fault::third_output), "pair: backward asks for output 2");
   CHECK_ERROR(step(Pair::Fault::randomness), "a replay would differ");
   CHECK(grad_enabled());
 }

@@ -101,5 +101,33 @@ TEST_CASE("a large tensor on the host reuses the memory of scattered holes") {
   for (int i = 0; i < 16; ++i) CHECK(mean(kept[i]).item() == float(i));
 }
 
+TEST_CASE("the host's cache takes new pages only when it has no idle ones") {
+  const DefaultDevice here(cpu());
+  constexpr int64_t megabyte = 1 << 20;
+  release_cached_memory(cpu());
+  const MemoryStats before = memory_stats(cpu());
+  // Each round's tensors are too large for the holes that the last one left.
+  Tensors kept;
+  for (int64_t size = 5; size < 13; ++size) {
+    Tensors passing;
+    for (int i = 0; i < 4; ++i) {
+      passing.push_back(empty({size * megabyte}, DType::u8));
+      kept.push_back(empty({megabyte / 16}, DType::u8));
+    }
+    const MemoryStats now = memory_stats(cpu());
+    CHECK(now.reserved_bytes - before.reserved_bytes <=
+          (now.live_bytes - before.live_bytes) * 3 / 2);
+  }
+}
+
+TEST_CASE("a limit can be read without changing it") {
+  CHECK(!memory_limit(meta()));
+  {
+    const MemoryLimit limit(meta(), 123);
+    CHECK(memory_limit(meta()) == 123);
+  }
+  CHECK(!memory_limit(meta()));
+}
+
 }  // namespace
 }  // namespace encore::test

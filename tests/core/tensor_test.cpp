@@ -22,6 +22,17 @@ TEST_CASE("tensors copy from and to spans, converting") {
   CHECK_ERROR(zeros({2}, DType::f32, meta()).to_vector(), "meta");
 }
 
+TEST_CASE("a shape is changed only at dimensions that it has") {
+  Shape shape{2, 3};
+  shape.insert(-1, 4);
+  shape.erase(-3);
+  CHECK(shape == Shape{3, 4});
+  CHECK_ERROR(shape.with(2, 1), "dimension 2 does not exist");
+  CHECK_ERROR(Shape().erase(0), "dimension 0 does not exist");
+  CHECK_ERROR(shape.insert(3, 1), "dimension 3 does not exist");
+  CHECK_ERROR(Shape({1, 1, 1, 1, 1, 1, 1, 1}).push_back(1), "at most 8 dimensions");
+}
+
 TEST_CASE("a view shares its storage, and writes in place reach it") {
   const Tensor x = zeros({2, 3});
   const int64_t before = live_bytes();

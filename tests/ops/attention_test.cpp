@@ -56,6 +56,11 @@ TEST_CASE("keys beyond a row's length may be NaN") {
   CHECK(all(slice(padded.grad(), 1, 3) == 0).item<bool>());
 }
 
+TEST_CASE("a mask given as attention's bias is refused, with what to give instead") {
+  const Tensor x = ones({1, 2, 4});
+  CHECK_ERROR(attention(x, x, x, {.bias = eye(2, DType::boolean)}), "where(mask, 0, -INFINITY)");
+}
+
 TEST_CASE("attention holds no queries × keys tensor") {
   const DefaultDevice there(meta());
   const Tensor x = empty({1, 100'000, 64}).set_requires_grad();
