@@ -229,7 +229,8 @@ ENCORE_INLINE void find_window_grads(const Job& job, int64_t task) {
     }
     __syncthreads();
     const auto add = [&](auto& sums, const Square& grads, int offset, int strip) {
-      add_rows<Half, Work::stride>(sums, grads, Work::rows(offset, strip * square) + own.feature);
+      add_rows<Half, Work::stride, true>(sums, grads,
+                                         Work::rows(offset, strip * square) + own.feature);
     };
     ENCORE_UNROLL
     for (int side = 0; side < 2; ++side) {

@@ -16,7 +16,9 @@ constexpr int tile = warps * square, window = 2 * tile;
 /// The padding of rows spreads a column over the banks.
 template <int Head>
 constexpr int row_stride = Head + 8;
-constexpr int terms_stride = tile + 8;
+/// Four neighbouring lanes then lie 8 banks apart, and a strip's rows fill the gaps, sheared or
+/// not.
+constexpr int terms_stride = tile + 4;
 
 /// What a block keeps while it passes over tiles, and so whose sums it makes.
 enum class Role {
@@ -33,7 +35,7 @@ struct Buffers {
   int position_bias;                   // [window] floats
   int logsumexp, deltas;               // [tile] floats
   int keeps;                           // [tile, 2] words: dropout's bit for each query and key
-  int terms;                           // [tile, terms_stride] floats, the block's own side first
+  int terms;                           // [tile, terms_stride] floats, the block's own side last
 };
 
 struct Job {

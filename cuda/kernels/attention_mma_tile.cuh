@@ -9,7 +9,8 @@
 //
 // A strip of queries or keys meets 80 rows of the window. Its product with those is the position
 // term, sheared: each row is one column further along than the row before. `Buffers::terms` undoes
-// the shear, and in the backward pass it applies the same shear to the scores' gradients.
+// the shear, and in the backward pass it applies the same shear to the scores' gradients. Only the
+// other side's term meets bank conflicts there: no stride serves the own side's and that one too.
 
 namespace encore::internal::gpu::mma {
 
@@ -51,6 +52,11 @@ struct Tile {
     return (OfKeys ? strip : warps - 1 - strip) * square;
   }
 
+  /// The term of a position of the own side with one of the other.
+  ENCORE_INLINE float* term_at(int own_side, int other_side) const {
+    return buffer<float>(in.terms) + (other_side * terms_stride + own_side);
+  }
+
   struct Term {
     bool exists;
     float* place;
@@ -60,9 +66,8 @@ struct Tile {
   ENCORE_INLINE Term term(int strip, int row, int column) const {
     const int position = strip * square + row;
     const int other = OfKeys ? row + tile - column : column + row - square;
-    const int offset =
-        OfKeys == by_key ? position * terms_stride + other : other * terms_stride + position;
-    return {other >= 0 && other < tile, buffer<float>(in.terms) + offset};
+    return {other >= 0 && other < tile,
+            OfKeys == by_key ? term_at(position, other) : term_at(other, position)};
   }
 
   template <bool OfKeys>
@@ -93,13 +98,14 @@ struct Tile {
 
   ENCORE_INLINE void put_bias() const {
     const Attention& p = job.p;
+    // How many neighbouring keys a warp takes, for whole sectors and no bank conflict.
+    constexpr int run = by_key ? warp_size : 8;
     ENCORE_NO_UNROLL
     for (int cell = thread_index(); cell < tile * tile; cell += threads) {
-      const int i = cell / tile, j = cell % tile;
+      const int i = cell / run % tile, j = cell / (run * tile) * run + cell % run;
       const bool exists = at.query + i < p.queries && at.key + j < at.length;
       const int64_t from = p.bias.offset(at.row, at.head, at.query + i, at.key + j);
-      shared(buffer<float>(in.terms) + (by_key ? j * terms_stride + i : i * terms_stride + j)) =
-          exists ? p.bias.array.at<float>(from) : 0;
+      shared(by_key ? term_at(j, i) : term_at(i, j)) = exists ? p.bias.array.at<float>(from) : 0;
     }
   }
 
@@ -123,10 +129,9 @@ struct Tile {
     }
   }
 
-  /// The terms of elements `e` and `e + 1` of the square that starts at column `first`.
-  ENCORE_INLINE float2* own_terms(int first, int e) const {
-    return reinterpret_cast<float2*>(buffer<float>(in.terms) +
-                                     (own(e) * terms_stride + first + column_of(e)));
+  /// The term of an element of the square that starts at column `first`.
+  ENCORE_INLINE float& own_term(int first, int e) const {
+    return shared(term_at(own(e), first + column_of(e)));
   }
 
   /// Calls `body(n, e, the first column of square n)` for the lane's elements of a piece.
@@ -146,12 +151,7 @@ struct Tile {
                                  rows(by_key ? in.q : in.k, first));
     for_elements(first, [&](int n, int e, int) { scores[n][e] *= p.scale; });
     if (job.has_terms) {
-      for_elements(first, [&](int n, int e, int column) {
-        if (e % 2 != 0) return;
-        const float2 terms = shared(own_terms(column, e));
-        scores[n][e] += terms.x;
-        scores[n][e + 1] += terms.y;
-      });
+      for_elements(first, [&](int n, int e, int column) { scores[n][e] += own_term(column, e); });
     }
     if (p.position_bias) {
       const float* bias = buffer<float>(in.position_bias) + tile;
@@ -207,9 +207,7 @@ struct Tile {
 
   /// Puts a piece in the place of its terms.
   ENCORE_INLINE void share(int first, const Piece& dscores) const {
-    for_elements(first, [&](int n, int e, int column) {
-      if (e % 2 == 0) shared(own_terms(column, e)) = {dscores[n][e], dscores[n][e + 1]};
-    });
+    for_elements(first, [&](int n, int e, int column) { own_term(column, e) = dscores[n][e]; });
   }
 
   /// A square of the sheared gradients of a strip, from column `first` of its band.
@@ -218,7 +216,7 @@ struct Tile {
     Square values;
     ENCORE_UNROLL
     for (int e = 0; e < Square::count; ++e) {
-      const Term from = Transposed ? term<OfKeys>(strip, column_of(e), first + row_of(e))
+      const Term from = Transposed ? term<OfKeys>(strip, dealt(column_of(e)), first + row_of(e))
                                    : term<OfKeys>(strip, row_of(e), first + column_of(e));
       values[e] = shared_or_zero(from.exists, from.place);
     }
@@ -237,7 +235,7 @@ struct Tile {
   }
 
   /// Calls `body(gradients, strip)` for each strip whose band has the window's 16 rows from
-  /// `first`. The gradients have those as rows, and the strip's positions as columns.
+  /// `first`. The gradients have those as rows, and the strip's positions as `dealt` columns.
   template <bool OfKeys, class Body>
   ENCORE_INLINE void for_strips_that_meet(int first, const Body& body) const {
     ENCORE_NO_UNROLL

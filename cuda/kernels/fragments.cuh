@@ -52,9 +52,14 @@ ENCORE_INLINE Left load_left(const HalfBits* corner) {
   return {load_matrices<false>(corner + (lane_index() % 16 * Stride + lane_index() / 16 * 8))};
 }
 
-template <int Stride>
+/// Another order for the terms of a product's sums. In it, neighbouring lanes of the left factor
+/// have neighbouring columns, not every second one.
+ENCORE_INLINE int dealt(int column) { return column / 8 * 8 + column % 8 / 2 + column % 2 * 4; }
+
+template <int Stride, bool Dealt>
 ENCORE_INLINE Right load_right(const HalfBits* corner) {
-  return {load_matrices<true>(corner + (lane_index() % 16 * Stride + lane_index() / 16 * 8))};
+  const int row = Dealt ? dealt(lane_index() % 16) : lane_index() % 16;
+  return {load_matrices<true>(corner + (row * Stride + lane_index() / 16 * 8))};
 }
 
 template <int Stride>
@@ -81,13 +86,14 @@ ENCORE_INLINE void add_dots(Square (&dots)[Count], const HalfBits* left, const H
   }
 }
 
-/// `sums += weights · rows`, for 16 rows. The weights are rounded first.
-template <DType Half, int Stride, int Count>
+/// `sums += weights · rows`, for 16 rows. The weights are rounded first, and their columns may be
+/// `dealt`.
+template <DType Half, int Stride, bool Dealt = false, int Count>
 ENCORE_INLINE void add_rows(Square (&sums)[Count], const Square& weights, const HalfBits* rows) {
   const Left a = rounded<Half>(weights);
   ENCORE_UNROLL
   for (int n = 0; n < Count; ++n)
-    add_product<Half>(sums[n], a, load_right<Stride>(after(rows, n * square)));
+    add_product<Half>(sums[n], a, load_right<Stride, Dealt>(after(rows, n * square)));
 }
 
 }  // namespace encore::internal::gpu
