@@ -9,23 +9,6 @@
 namespace encore::internal::gpu {
 namespace {
 
-ConvProblem problem_of(const Context& context, const ConvArgs& args, ConvResult result) {
-  const auto axis = [&](int dim, const ConvArgs::Axis& steps) {
-    return ConvAxis{args.x.shape[dim], args.y.shape[dim], args.weight.shape[dim + 1],
-                    steps.stride,      steps.padding,     steps.dilation};
-  };
-  return {.result = result,
-          .dtype = args.x.dtype,
-          .batch = args.x.shape[0],
-          .in_channels = args.x.shape[3],
-          .out_channels = args.y.shape[3],
-          .groups = args.groups,
-          .time = axis(1, args.time),
-          .width = axis(2, args.width),
-          .alignment = std::min(alignment_of(args.x.data), alignment_of(args.y.data)),
-          .tf32 = context.allows_tf32() && args.x.dtype == DType::f32};
-}
-
 /// A weight as [out_channels, in_channels / groups, all taps].
 View with_taps_merged(const View& weight) {
   const Shape& shape = weight.shape;
@@ -86,7 +69,7 @@ Conv::Conv(Matmul& matmul) : matmul_(matmul) {}
 Conv::~Conv() = default;
 
 void Conv::operator()(Context& context, const ConvArgs& args, ConvResult result) {
-  const ConvProblem problem = problem_of(context, args, result);
+  const ConvProblem problem = problem_of(args, result, context.allows_tf32());
   const ConvAxis &time = problem.time, &width = problem.width;
   if (time.reach() <= 0 || width.reach() <= 0) {
     const std::array written{&args.y, &args.x, &args.weight};

@@ -146,6 +146,23 @@ bool is_fit(const CudnnDescriptor& config, const ConvProblem& problem) {
 
 }  // namespace
 
+ConvProblem problem_of(const ConvArgs& args, ConvResult result, bool allows_tf32) {
+  const auto axis = [&](int dim, const ConvArgs::Axis& steps) {
+    return ConvAxis{args.x.shape[dim], args.y.shape[dim], args.weight.shape[dim + 1],
+                    steps.stride,      steps.padding,     steps.dilation};
+  };
+  return {.result = result,
+          .dtype = args.x.dtype,
+          .batch = args.x.shape[0],
+          .in_channels = args.x.shape[3],
+          .out_channels = args.y.shape[3],
+          .groups = args.groups,
+          .time = axis(1, args.time),
+          .width = axis(2, args.width),
+          .alignment = std::min(alignment_of(args.x.data), alignment_of(args.y.data)),
+          .tf32 = allows_tf32 && args.x.dtype == DType::f32};
+}
+
 std::optional<ConvPlan> plan_conv(const ConvProblem& problem, const NameDevice& name_device) {
   std::vector<CudnnDescriptor> parts = graph_of(problem, name_device);
   // Mode A has nothing for some grouped or poorly aligned convolutions.

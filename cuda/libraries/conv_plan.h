@@ -42,6 +42,8 @@ struct ConvProblem {
   auto operator<=>(const ConvProblem& other) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
+ConvProblem problem_of(const ConvArgs& args, ConvResult result, bool allows_tf32);
+
 /// The operands' ids in a plan.
 constexpr int64_t conv_x_id = 1, conv_weight_id = 2, conv_y_id = 3;
 

@@ -2,7 +2,9 @@
 
 add_executable(encore-tests-cuda main.cpp cudnn_plans.cpp start.cpp ../cuda_host/attention_test.cpp
                ../cuda_host/instructions_test.cpp ../cuda_host/kernels_test.cpp
-               $<TARGET_OBJECTS:encore_cuda_probes>)
+               ../support/support.cpp $<TARGET_OBJECTS:encore_cuda_probes>)
+set_source_files_properties(../support/support.cpp PROPERTIES
+  COMPILE_DEFINITIONS ENCORE_TESTS_FOLDER="${PROJECT_SOURCE_DIR}/tests")
 target_include_directories(encore-tests-cuda SYSTEM PRIVATE ${ENCORE_CUDA_INCLUDES})
 target_link_libraries(encore-tests-cuda PRIVATE encore encore_doctest)
 
