@@ -51,8 +51,9 @@ struct Choice {
   float rank, column;
 };
 
-__global__ void choose_kernel(Array scores, Array out, int64_t rows, int64_t n, int64_t count,
-                              bool samples, Sampling sampling) {
+__global__ void __launch_bounds__(max_threads)
+    choose_kernel(Array scores, Array out, int64_t rows, int64_t n, int64_t count, bool samples,
+                  Sampling sampling) {
   for (int64_t index = blockIdx.x; index < rows; index += gridDim.x) {
     const Row row{scores, index, n};
     const float least = samples ? least_kept(row, sampling) : minus_infinity;

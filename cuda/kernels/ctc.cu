@@ -1,9 +1,8 @@
 // Connectionist temporal classification. A block takes a row through time, with its threads across
-// the states: a blank before, between and after the labels. All sums are of logarithms, in double.
+// the states: a blank before, between and after the labels. All sums are in double.
 
 #include <encore/cuda/kernels.h>
-#include <encore/cuda/kernels/array.cuh>
-#include <encore/cuda/kernels/launch.cuh>
+#include <encore/cuda/kernels/span.cuh>
 
 namespace encore::internal::gpu {
 namespace {
@@ -15,6 +14,12 @@ struct Ctc {
   double* workspace;  // [batch, steps, width]
   const int64_t *lengths, *labels, *label_offsets;
   int64_t batch, time, classes, steps, width, blank;
+
+  /// Two lines of sums take turns. Those too long for shared memory are the last two steps.
+  ENCORE_PORTABLE int line_bytes() const {
+    const int64_t bytes = 2 * width * int64_t{sizeof(double)};
+    return bytes <= unasked_shared_bytes ? static_cast<int>(bytes) : 0;
+  }
 };
 
 Ctc stage(Context& context, const CtcArgs& args) {
@@ -31,119 +36,164 @@ Ctc stage(Context& context, const CtcArgs& args) {
           args.blank};
 }
 
+struct State {
+  int64_t index, symbol;
+  /// Whether a path may skip the neighbour, for the state beyond.
+  bool skips;
+};
+
 /// One row of the batch.
 struct Lattice {
   const Ctc& ctc;
   int64_t row, frames, first_label, states;
 
-  __device__ Lattice(const Ctc& all, int64_t index)
+  ENCORE_INLINE Lattice(const Ctc& all, int64_t index)
       : ctc(all),
         row(index),
         frames(global(all.lengths + index)),
         first_label(global(all.label_offsets + index)),
         states(2 * (global(all.label_offsets + index + 1) - first_label) + 1) {}
 
-  __device__ int64_t class_of(int64_t state) const {
-    return state % 2 == 0 ? ctc.blank : global(ctc.labels + first_label + state / 2);
+  ENCORE_INLINE bool has(int64_t s) const { return s >= 0 && s < states; }
+  ENCORE_INLINE int64_t class_of(int64_t s) const {
+    return s % 2 == 0 || !has(s) ? ctc.blank : global(ctc.labels + (first_label + s / 2));
   }
-  /// The place of a class in `log_probs` and `dlogits`.
-  __device__ int64_t place(int64_t t, int64_t symbol) const {
-    return (row * ctc.time + t) * ctc.classes + symbol;
+  ENCORE_INLINE State state(int64_t s, int direction) const {
+    const int64_t symbol = class_of(s), far = s + int64_t{2} * direction;
+    return {s, symbol, has(far) && class_of(far) != symbol};
   }
-  __device__ double emission(int64_t t, int64_t state) const {
-    return ctc.log_probs[place(t, class_of(state))];
+  ENCORE_INLINE double& cell(int64_t step, int64_t s) const {
+    return global(ctc.workspace + ((row * ctc.steps + step) * ctc.width + s));
   }
-  __device__ double& cell(int64_t step, int64_t state) const {
-    return global(ctc.workspace + (row * ctc.steps + step) * ctc.width + state);
+  ENCORE_INLINE double& line(int64_t t, int64_t s) const {
+    if (ctc.line_bytes() == 0) return cell(ctc.steps - 2 + t % 2, s);
+    return shared(reinterpret_cast<double*>(dynamic_shared()) + (t % 2 * ctc.width + s));
   }
-  /// Sums the cells of `step` that a path may pass to or from `state`: itself, its neighbour in
-  /// `direction`, and the one beyond if that is another class.
-  __device__ double sum_neighbours(int64_t step, int64_t state, int64_t direction) const {
-    const int64_t near = state + direction, far = near + direction;
-    const double a = cell(step, state);
-    double b = impossible, c = impossible;
-    if (near >= 0 && near < states) b = cell(step, near);
-    if (far >= 0 && far < states && class_of(far) != class_of(state)) c = cell(step, far);
-    const double largest = fmax(a, fmax(b, c));
+
+  /// The logarithm of the sum over the states at frame `t` that a path may pass to or from this
+  /// one: itself, and one or two in `direction`.
+  ENCORE_INLINE double sum_neighbours(int64_t t, const State& own, int direction) const {
+    const int64_t near = own.index + direction, far = near + direction;
+    const double a = line(t, own.index), b = line(t, has(near) ? near : own.index),
+                 c = line(t, has(far) ? far : own.index);
+    const double terms[]{a, has(near) ? b : impossible, own.skips ? c : impossible};
+    const double largest = fmax(terms[0], fmax(terms[1], terms[2]));
     const double shift = largest == impossible ? 0 : largest;
-    return shift + log(exp(a - shift) + exp(b - shift) + exp(c - shift));
+    return shift + log(exp(terms[0] - shift) + exp(terms[1] - shift) + exp(terms[2] - shift));
+  }
+
+  /// Sums over the paths from the end that lies in `direction`. Calls `body(t, state, sum,
+  /// emission)`, where the sum lacks frame `t`'s own emission. The whole block calls it.
+  template <class Body>
+  ENCORE_INLINE void sweep(int direction, const Body& body) const {
+    const State first = state(thread_index(), direction);
+    for (int64_t step = 0; step < frames; ++step) {
+      const int64_t t = direction < 0 ? step : frames - 1 - step;
+      for (int64_t s = thread_index(); s < states; s += thread_count()) {
+        const State own = s == first.index ? first : state(s, direction);
+        const double emission =
+            ctc.log_probs.at<float>((row * ctc.time + t) * ctc.classes + own.symbol);
+        const double at_end = has(s + int64_t{2} * direction) ? impossible : 0;
+        const double sum = step == 0 ? at_end : sum_neighbours(t + direction, own, direction);
+        line(t, s) = sum + emission;
+        body(t, s, sum, emission);
+      }
+      __syncthreads();
+    }
+  }
+
+  /// If it `keeps`, frame `t`'s forward sums are left in step `t`. The whole block calls it.
+  ENCORE_INLINE double log_likelihood(bool keeps) const {
+    if (frames == 0) return impossible;
+    sweep(-1, [&](int64_t t, int64_t s, double sum, double emission) {
+      if (keeps) cell(t, s) = sum + emission;
+    });
+    const double total = sum_neighbours(frames - 1, {states - 1, ctc.blank, false}, -1);
+    __syncthreads();  // the next sweep overwrites the lines
+    return total;
   }
 };
 
-/// Leaves frame `t`'s forward sums in step `t % steps`, and returns the log-likelihood.
-__device__ inline double forward_sums(const Lattice& lattice) {
-  if (lattice.frames == 0) return impossible;
-  const int64_t steps = lattice.ctc.steps;
-  for (int64_t t = 0; t < lattice.frames; ++t) {
-    for (int64_t s = threadIdx.x; s < lattice.states; s += blockDim.x) {
-      const double start = s < 2 ? 0 : impossible;
-      const double before = t == 0 ? start : lattice.sum_neighbours((t - 1) % steps, s, -1);
-      lattice.cell(t % steps, s) = before + lattice.emission(t, s);
-    }
-    __syncthreads();
-  }
-  return lattice.sum_neighbours((lattice.frames - 1) % steps, lattice.states - 1, -1);
-}
-
-__global__ void ctc_kernel(const __grid_constant__ Ctc ctc, Array loss) {
+__global__ void __launch_bounds__(max_threads, 1)
+    ctc_kernel(const __grid_constant__ Ctc ctc, Array loss) {
   for (int64_t row = blockIdx.x; row < ctc.batch; row += gridDim.x) {
-    const double total = forward_sums(Lattice(ctc, row));
+    const double total = Lattice(ctc, row).log_likelihood(false);
     if (threadIdx.x == 0) loss.set(row, total == impossible ? 0 : static_cast<float>(-total));
   }
 }
 
 /// Leaves the probability of each state at frame `t` in step `t`, and in `counted` the frames of
-/// each row that have a gradient. The last two steps take turns to hold the backward sums.
-__global__ void ctc_occupancy_kernel(const __grid_constant__ Ctc ctc, int64_t* counted) {
+/// each row that have a gradient.
+__global__ void __launch_bounds__(max_threads, 1)
+    ctc_occupancy_kernel(const __grid_constant__ Ctc ctc, int64_t* counted) {
   for (int64_t row = blockIdx.x; row < ctc.batch; row += gridDim.x) {
     const Lattice lattice(ctc, row);
-    const double total = forward_sums(lattice);
-    const int64_t frames = total == impossible ? 0 : lattice.frames;
-    if (threadIdx.x == 0) global(counted + row) = frames;
-    for (int64_t t = frames - 1; t >= 0; --t) {
-      __syncthreads();
-      for (int64_t s = threadIdx.x; s < lattice.states; s += blockDim.x) {
-        const double end = s >= lattice.states - 2 ? 0 : impossible;
-        const double after =
-            t == frames - 1 ? end : lattice.sum_neighbours(ctc.time + (t + 1) % 2, s, 1);
-        lattice.cell(ctc.time + t % 2, s) = after + lattice.emission(t, s);
-        lattice.cell(t, s) = exp(lattice.cell(t, s) + after - total);
+    const double total = lattice.log_likelihood(true);
+    if (threadIdx.x == 0) global(counted + row) = total == impossible ? 0 : lattice.frames;
+    if (total == impossible) continue;
+    lattice.sweep(1, [&](int64_t t, int64_t s, double sum, double) {
+      const double before = lattice.cell(t, s);
+      lattice.cell(t, s) = exp(before + sum - total);
+    });
+  }
+}
+
+/// Adds each state's probability at frame `t` to the sum of its class, in the order of the states,
+/// where that is one of the pack from `first_class`. The whole block calls it.
+ENCORE_INLINE void sum_by_class(const Lattice& lattice, int64_t t, int64_t first_class,
+                                double (&sums)[pack_size]) {
+  ENCORE_SHARED(int64_t[max_threads], symbols);
+  ENCORE_SHARED(double[max_threads], shares);
+  for (int64_t first = 0; first < lattice.states; first += thread_count()) {
+    const int64_t count = smaller(thread_count(), lattice.states - first);
+    if (thread_index() < count) {
+      shared(&symbols[thread_index()]) = lattice.class_of(first + thread_index());
+      shared(&shares[thread_index()]) = lattice.cell(t, first + thread_index());
+    }
+    __syncthreads();
+    for (int i = 0; i < count; ++i) {
+      const int64_t own = shared(&symbols[i]) - first_class;
+      const double share = shared(&shares[i]);
+      if (own < 0 || own >= pack_size) continue;
+      ENCORE_UNROLL
+      for (int j = 0; j < pack_size; ++j) sums[j] += j == own ? share : 0;
+    }
+    __syncthreads();
+  }
+}
+
+/// A block takes a frame.
+__global__ void __launch_bounds__(max_threads)
+    ctc_grad_kernel(const __grid_constant__ Ctc ctc, const Spans frames, const int64_t* counted,
+                    Array dloss, Array dlogits) {
+  for (int64_t frame = blockIdx.x; frame < frames.rows; frame += gridDim.x) {
+    const Lattice lattice(ctc, frame / ctc.time);
+    const int64_t t = frame % ctc.time;
+    if (t >= global(counted + lattice.row)) {
+      frames.for_pieces(frame, [&](const Piece& piece, bool) { piece.store(dlogits, {}); });
+      continue;
+    }
+    const float scale = dloss[lattice.row];
+    for (int64_t first = 0; first < frames.pieces(); first += thread_count()) {
+      const Piece piece = frames.piece(frame, first + thread_index());
+      Pack pack = piece.load(ctc.log_probs);
+      double occupancy[pack_size]{};
+      sum_by_class(lattice, t, piece.first - frame * ctc.classes, occupancy);
+      ENCORE_UNROLL
+      for (int j = 0; j < pack_size; ++j) {
+        // In a trained model, the two nearly cancel.
+        pack[j] =
+            scale * (occupancy[j] == 0 ? expf(pack[j])
+                                       : static_cast<float>(exp(double{pack[j]}) - occupancy[j]));
       }
+      piece.store(dlogits, pack);
     }
   }
 }
 
-/// The gradient as if no class were in the target.
-__global__ void ctc_all_classes_kernel(const __grid_constant__ Ctc ctc, const int64_t* counted,
-                                       Array dloss, Array dlogits) {
-  for (int64_t i = first_item(); i < ctc.batch * ctc.time * ctc.classes; i += item_step()) {
-    const int64_t t = i / ctc.classes % ctc.time, row = i / ctc.classes / ctc.time;
-    dlogits.set(i, t < global(counted + row) ? expf(ctc.log_probs[i]) * dloss[row] : 0);
-  }
+Grid block_per_lattice(const Ctc& ctc) {
+  return {ctc.batch, threads_for(ctc.width, max_threads), ctc.line_bytes()};
 }
-
-/// The first state of each class in the target sums that class's states, and writes its gradient.
-__global__ void ctc_target_classes_kernel(const __grid_constant__ Ctc ctc, const int64_t* counted,
-                                          Array dloss, Array dlogits) {
-  for (int64_t i = first_item(); i < ctc.batch * ctc.time * ctc.width; i += item_step()) {
-    const int64_t state = i % ctc.width, t = i / ctc.width % ctc.time;
-    const Lattice lattice(ctc, i / ctc.width / ctc.time);
-    if (t >= global(counted + lattice.row) || state >= lattice.states) continue;
-    const int64_t symbol = lattice.class_of(state);
-    int64_t first = 0;
-    while (lattice.class_of(first) != symbol) ++first;
-    if (first != state) continue;
-    double occupancy = 0;
-    for (int64_t s = state; s < lattice.states; ++s) {
-      if (lattice.class_of(s) == symbol) occupancy += lattice.cell(t, s);
-    }
-    const int64_t place = lattice.place(t, symbol);
-    const double probability = exp(static_cast<double>(ctc.log_probs[place]));
-    dlogits.set(place, static_cast<float>(probability - occupancy) * dloss[lattice.row]);
-  }
-}
-
-Grid block_per_lattice(const Ctc& ctc) { return {ctc.batch, threads_for(ctc.width, max_threads)}; }
 
 }  // namespace
 
@@ -155,12 +205,10 @@ void ctc(Context& context, const CtcArgs& args) {
 void ctc_grad(Context& context, const CtcArgs& args) {
   const Ctc p = stage(context, args);
   auto* counted = context.scratch<int64_t>(p.batch);
-  const int64_t frames = p.batch * p.time;
+  const Spans frames(p.batch * p.time, p.classes, {args.log_probs, args.dlogits});
   launch(context, "ctc_grad", ctc_occupancy_kernel, block_per_lattice(p), p, counted);
-  launch(context, "ctc_grad", ctc_all_classes_kernel, thread_per_item(frames * p.classes), p,
-         counted, args.dloss, args.dlogits);
-  launch(context, "ctc_grad", ctc_target_classes_kernel, thread_per_item(frames * p.width), p,
-         counted, args.dloss, args.dlogits);
+  launch(context, "ctc_grad", ctc_grad_kernel, frames.grid(), p, frames, counted, args.dloss,
+         args.dlogits);
 }
 
 }  // namespace encore::internal::gpu

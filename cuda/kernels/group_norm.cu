@@ -84,7 +84,7 @@ __global__ void group_norm_sums_kernel(const Groups p) {
   }
 }
 
-__global__ void group_norm_statistics_kernel(const Groups p) {
+__global__ void __launch_bounds__(max_threads, 1) group_norm_statistics_kernel(const Groups p) {
   for (int64_t item = blockIdx.x; item < p.batch * p.groups; item += gridDim.x) {
     const int64_t row = item / p.groups, first_channel = item % p.groups * p.group_size;
     const int64_t length = global(p.lengths + row);
@@ -142,7 +142,8 @@ __global__ void group_norm_apply_kernel(const Groups p, Array bias, Array out) {
   }
 }
 
-__global__ void group_norm_parameter_grad_kernel(const Groups p, Array dweight, Array dbias) {
+__global__ void __launch_bounds__(max_threads)
+    group_norm_parameter_grad_kernel(const Groups p, Array dweight, Array dbias) {
   for (int64_t c = blockIdx.x; c < p.channels; c += gridDim.x) {
     float dot = 0, grad = 0;
     for (int64_t i = threadIdx.x; i < p.batch * p.parts; i += blockDim.x) {

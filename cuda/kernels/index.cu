@@ -1,8 +1,12 @@
 // Gather, and its gradient without atomics.
 
+#include <bit>
+#include <utility>
+
 #include <encore/cuda/kernels.h>
 #include <encore/cuda/kernels/array.cuh>
 #include <encore/cuda/kernels/launch.cuh>
+#include <encore/cuda/libraries/operand.h>
 
 namespace encore::internal::gpu {
 namespace {
@@ -24,7 +28,7 @@ Indexing indexing_of(const IndexArgs& args) {
           table[1],   args.picked.shape[1], table[2],    {strides[0], strides[1], strides[2]}};
 }
 
-/// `Bits` is any type as wide as the elements.
+/// `Bits` is an element, or several that share an index. `inner` counts those.
 template <class Bits>
 __global__ void gather_kernel(const Indexing p) {
   for (int64_t at = first_item(); at < p.outer * p.m * p.inner; at += item_step()) {
@@ -46,20 +50,117 @@ __global__ void scatter_add_kernel(const Indexing p, int64_t owners) {
   }
 }
 
+/// The picks of whole rows, as an embedding makes them, ordered by row and then by `j`.
+struct Picks {
+  /// `row << bits | j`. Null while they are in the order of `j`.
+  const int64_t* keys;
+  int bits;
+
+  ENCORE_INLINE int64_t key(const Indexing& p, int64_t i) const {
+    return keys != nullptr ? global(keys + i) : p.row(0, i, 0) << bits | i;
+  }
+  ENCORE_INLINE int64_t row(int64_t i) const { return global(keys + i) >> bits; }
+  ENCORE_INLINE int64_t pick(int64_t i) const {
+    return global(keys + i) & ((int64_t{1} << bits) - 1);
+  }
+};
+
+constexpr int64_t merged_runs = 8;
+
+/// Merges sorted runs of `run` keys. A key's place is the count of smaller ones.
+__global__ void merge_picks_kernel(const Indexing p, const Picks from, int64_t* to, int64_t run) {
+  for (int64_t i = first_item(); i < p.m; i += item_step()) {
+    const int64_t key = from.key(p, i), begin = i - i % (run * merged_runs);
+    const int64_t end = smaller(begin + run * merged_runs, p.m);
+    int64_t place = begin;
+    for (int64_t start = begin; start < end; start += run) {
+      int64_t low = start;
+      for (int64_t high = smaller(start + run, end); low < high;) {
+        const int64_t middle = (low + high) / 2;
+        if (from.key(p, middle) < key) {
+          low = middle + 1;
+        } else {
+          high = middle;
+        }
+      }
+      place += low - start;
+    }
+    global(to + place) = key;
+  }
+}
+
+Picks sort_picks(Context& context, const Indexing& p) {
+  Picks picks{nullptr, static_cast<int>(std::bit_width(static_cast<uint64_t>(p.m)))};
+  int64_t *to = context.scratch<int64_t>(2 * p.m), *spare = to + p.m;
+  for (int64_t run = 1; run == 1 || run < p.m; run *= merged_runs) {
+    launch(context, "scatter_add", merge_picks_kernel, thread_per_item(p.m), p, picks, to, run);
+    picks.keys = to;
+    std::swap(to, spare);
+  }
+  return picks;
+}
+
+/// The first pick of a row adds them all, with a pack to a thread. Padding may be half of a batch's
+/// tokens, so it loads several picks before it waits for one. That takes a dtype known at compile
+/// time.
+template <DType Picked>
+__global__ void add_rows_kernel(const Indexing p, const Picks picks) {
+  constexpr int together = 8;
+  Array picked = p.picked;
+  picked.dtype = Picked;
+  const int64_t packs = p.inner / pack_size;
+  for (int64_t item = first_item(); item < p.outer * p.m * packs; item += item_step()) {
+    const int64_t column = item % packs * pack_size, o = item / packs / p.m;
+    int64_t i = item / packs % p.m;
+    const int64_t row = picks.row(i), place = (o * p.n + row) * p.inner + column;
+    if (i > 0 && picks.row(i - 1) == row) continue;
+    Pack sums = p.table.load_pack(place);
+    const auto add = [&](int64_t at) {
+      const Pack pack = picked.load_pack((o * p.m + picks.pick(at)) * p.inner + column);
+      ENCORE_UNROLL
+      for (int j = 0; j < pack_size; ++j) sums[j] += pack[j];
+    };
+    for (; i + together <= p.m && picks.row(i + together - 1) == row; i += together) {
+      ENCORE_UNROLL
+      for (int k = 0; k < together; ++k) add(i + k);
+    }
+    for (; i < p.m && picks.row(i) == row; ++i) add(i);
+    p.table.set_pack(place, sums);
+  }
+}
+
+void add_rows(Context& context, const Indexing& p) {
+  auto* kernel = add_rows_kernel<DType::f32>;
+  if (p.picked.dtype == DType::bf16) kernel = add_rows_kernel<DType::bf16>;
+  if (p.picked.dtype == DType::f16) kernel = add_rows_kernel<DType::f16>;
+  launch(context, "scatter_add", kernel, thread_per_item(p.outer * p.m * p.inner / pack_size), p,
+         sort_picks(context, p));
+}
+
 }  // namespace
 
 void gather(Context& context, const IndexArgs& args) {
-  const int64_t bytes = size_of(args.table.dtype);
-  auto* kernel = gather_kernel<uint64_t>;
+  Indexing p = indexing_of(args);
+  int64_t bytes = size_of(args.table.dtype);
+  if (p.index_strides[2] == 0) {
+    const int64_t row_bytes = p.inner * bytes;
+    bytes = std::min(
+        {alignment_of(row_bytes), alignment_of(p.table.data), alignment_of(p.picked.data)});
+    p.inner = row_bytes / bytes;
+  }
+  auto* kernel = gather_kernel<uint4>;
+  if (bytes == 8) kernel = gather_kernel<uint64_t>;
   if (bytes == 4) kernel = gather_kernel<uint32_t>;
   if (bytes == 2) kernel = gather_kernel<uint16_t>;
   if (bytes == 1) kernel = gather_kernel<uint8_t>;
-  launch(context, "gather", kernel, thread_per_item(args.picked.shape.numel()), indexing_of(args));
+  launch(context, "gather", kernel, thread_per_item(p.outer * p.m * p.inner), p);
 }
 
 void scatter_add(Context& context, const IndexArgs& args) {
   constexpr int64_t wanted_threads = 1 << 17, least_additions = 8;
   const Indexing p = indexing_of(args);
+  const bool picks_rows = (p.outer == 1 || p.index_strides[0] == 0) && p.index_strides[2] == 0;
+  if (picks_rows && are_packed(p.inner, {p.table, p.picked})) return add_rows(context, p);
   const int64_t columns = p.outer * p.inner;
   const int64_t limit = std::min({p.n, p.m / least_additions, wanted_threads / columns});
   int64_t owners = 1;

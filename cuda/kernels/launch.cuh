@@ -13,8 +13,12 @@
 namespace encore::internal::gpu {
 
 constexpr int warp_size = 32;
+/// A kernel with more than 256 says so in `__launch_bounds__`. Else another compiler, or the driver
+/// of a newer GPU, may give it too many registers to start.
 constexpr int max_threads = 512;
 constexpr int64_t max_blocks = 1 << 16;
+/// What a block may have on every GPU. Beyond it, `launch` asks for more.
+constexpr int unasked_shared_bytes = 48 << 10;
 
 struct Grid {
   /// `launch` starts at most `max_blocks`.
@@ -56,8 +60,7 @@ void launch(Context& context, const char* name, void (*kernel)(Parameters...), G
             const std::type_identity_t<Parameters>&... arguments) {
   const dim3 blocks(static_cast<unsigned>(std::min(grid.blocks, max_blocks)));
   const dim3 threads(static_cast<unsigned>(grid.threads));
-  constexpr int unasked_bytes = 48 << 10;
-  if (grid.shared_bytes > unasked_bytes) {
+  if (grid.shared_bytes > unasked_shared_bytes) {
     check(cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
                                cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes),
           name);

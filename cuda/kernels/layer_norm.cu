@@ -91,7 +91,8 @@ ENCORE_INLINE Statistics statistics(const Rows& rows, const Row& x) {
   return {mean, 1 / sqrtf(across_block(squares, Sum{}) / channels + rows.epsilon)};
 }
 
-__global__ void layer_norm_kernel(const Rows rows, const Array bias, const Array y) {
+__global__ void __launch_bounds__(max_threads)
+    layer_norm_kernel(const Rows rows, const Array bias, const Array y) {
   const Row weights(rows, rows.weight, 0, 1), biases(rows, bias, 0);
   for (int64_t row = blockIdx.x; row < rows.count; row += gridDim.x) {
     const Row x(rows, rows.x, row);

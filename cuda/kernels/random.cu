@@ -67,8 +67,7 @@ void generate(Context& context, const GenerateArgs& args) {
 void dropout(Context& context, const DropoutArgs& args) {
   const Array x = args.x, residual = args.residual, out = args.out;
   const int64_t rows = args.x.shape[0], columns = args.x.shape[1];
-  const bool packed = columns % pack_size == 0 && x.holds_packs() && out.holds_packs() &&
-                      (!residual || residual.holds_packs());
+  const bool packed = are_packed(columns, {x, residual, out});
   launch(context, "dropout", dropout_kernel,
          thread_per_item(rows * ceil_div(columns, dropout_lanes)), x, residual, out, args.mask,
          rows, columns, packed);

@@ -1,8 +1,9 @@
-// Softmax and cross-entropy. A block takes a row.
+// Softmax and cross-entropy. A block takes a row, and a thread keeps its first piece in registers.
+// So softmax reads a row once. Of one wider than 4096, the rest is read twice.
 
 #include <encore/cuda/kernels.h>
-#include <encore/cuda/kernels/array.cuh>
 #include <encore/cuda/kernels/collective.cuh>
+#include <encore/cuda/kernels/span.cuh>
 
 namespace encore::internal::gpu {
 namespace {
@@ -12,61 +13,13 @@ struct Exponentials {
   float shift, sum;
 };
 
-__device__ inline Exponentials exponentials(const Array& x, int64_t begin, int64_t end) {
-  float maximum = minus_infinity;
-  for (int64_t i = begin + threadIdx.x; i < end; i += blockDim.x) maximum = fmaxf(maximum, x[i]);
-  const float shift = shift_for(across_block(maximum, Max{}));
-  float sum = 0;
-  for (int64_t i = begin + threadIdx.x; i < end; i += blockDim.x) sum += expf(x[i] - shift);
-  return {shift, across_block(sum, Sum{})};
-}
-
-__global__ void softmax_kernel(Array x, Array y, bool logarithm, int64_t rows, int64_t n) {
-  for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
-    const int64_t begin = row * n, end = begin + n;
-    const Exponentials found = exponentials(x, begin, end);
-    const float sum = found.sum == 0 ? 1 : found.sum;
-    const float log_sum = logf(sum);
-    for (int64_t i = begin + threadIdx.x; i < end; i += blockDim.x) {
-      const float shifted = x[i] - found.shift;
-      y.set(i, logarithm ? shifted - log_sum : expf(shifted) / sum);
-    }
-  }
-}
-
-__global__ void softmax_grad_kernel(Array y, Array dy, Array dx, bool logarithm, int64_t rows,
-                                    int64_t n) {
-  for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
-    const int64_t begin = row * n + threadIdx.x, end = (row + 1) * n;
-    float sum = 0;
-    for (int64_t i = begin; i < end; i += blockDim.x) sum += logarithm ? dy[i] : dy[i] * y[i];
-    sum = across_block(sum, Sum{});
-    for (int64_t i = begin; i < end; i += blockDim.x) {
-      dx.set(i, logarithm ? dy[i] - expf(y[i]) * sum : y[i] * (dy[i] - sum));
-    }
-  }
-}
-
-/// A row of logits, in the packs of the whole array: a vocabulary is seldom a multiple of 8.
-struct Span {
-  int64_t begin, end;
-  bool is_aligned;
-
-  /// Calls `body(first element, count, is_packed)` for each of the thread's pieces.
-  template <class Body>
-  ENCORE_INLINE void for_pieces(const Body& body) const {
-    const int64_t step = int64_t{thread_count()} * pack_size;
-    for (int64_t i = (begin / pack_size + thread_index()) * pack_size; i < end; i += step) {
-      const int64_t first = i < begin ? begin : i, count = smaller(i + pack_size, end) - first;
-      body(first, count, is_aligned && count == pack_size);
-    }
-  }
-};
-
-ENCORE_INLINE float log_sum_exp(const Array& x, const Span& row) {
+/// Leaves the thread's first piece in `kept`.
+ENCORE_INLINE Exponentials exponentials(const Array& x, const Spans& spans, int64_t row,
+                                        Pack& kept) {
   float maximum = minus_infinity, sum = 0;
-  row.for_pieces([&](int64_t i, int64_t count, bool is_packed) {
-    const Pack pack = x.load_some(i, count, is_packed, minus_infinity);
+  spans.for_pieces(row, [&](const Piece& piece, bool is_first) {
+    const Pack pack = piece.load(x, minus_infinity);
+    if (is_first) kept = pack;
     const float before = maximum;
     ENCORE_UNROLL
     for (const float value : pack.values) maximum = fmaxf(maximum, value);
@@ -76,63 +29,115 @@ ENCORE_INLINE float log_sum_exp(const Array& x, const Span& row) {
     for (const float value : pack.values) sum += expf(value - shift);
   });
   const float shift = shift_for(across_block(maximum, Max{}));
-  return shift + logf(across_block(sum * expf(maximum - shift), Sum{}));
+  return {shift, across_block(sum * expf(maximum - shift), Sum{})};
 }
 
-__global__ void cross_entropy_kernel(Array logits, Array labels, Array loss, Array logsumexp,
-                                     int64_t rows, int64_t n, bool is_aligned) {
-  for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
-    const int64_t label = labels.at<int64_t>(row);
-    const float total = label < 0 ? 0 : log_sum_exp(logits, {row * n, (row + 1) * n, is_aligned});
-    if (threadIdx.x != 0) continue;
-    logsumexp.set(row, total);
-    loss.set(row, label < 0 ? 0 : total - logits[row * n + label]);
-  }
-}
-
-__global__ void cross_entropy_grad_kernel(Array logits, Array labels, Array logsumexp, Array dloss,
-                                          Array dlogits, int64_t rows, int64_t n, bool is_aligned) {
-  for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
-    const int64_t label = labels.at<int64_t>(row);
-    const float total = logsumexp[row], scale = dloss[row];
-    const Span span{row * n, (row + 1) * n, is_aligned};
-    span.for_pieces([&](int64_t i, int64_t count, bool is_packed) {
-      Pack pack = logits.load_some(i, label < 0 ? 0 : count, is_packed);
+__global__ void __launch_bounds__(max_threads)
+    softmax_kernel(const Spans spans, Array x, Array y, bool logarithm) {
+  for (int64_t row = blockIdx.x; row < spans.rows; row += gridDim.x) {
+    Pack pack{};
+    const Exponentials found = exponentials(x, spans, row, pack);
+    const float sum = found.sum == 0 ? 1 : found.sum, log_sum = logf(sum);
+    spans.for_pieces(row, [&](const Piece& piece, bool is_first) {
+      if (!is_first) pack = piece.load(x);
       ENCORE_UNROLL
-      for (int j = 0; j < pack_size; ++j) {
-        const float onehot = j == span.begin + label - i ? 1 : 0;
-        pack[j] = label < 0 ? 0 : (expf(pack[j] - total) - onehot) * scale;
+      for (float& value : pack.values) {
+        const float shifted = value - found.shift;
+        value = logarithm ? shifted - log_sum : expf(shifted) / sum;
       }
-      dlogits.set_some(i, count, is_packed, pack);
+      piece.store(y, pack);
     });
   }
+}
+
+__global__ void __launch_bounds__(max_threads)
+    softmax_grad_kernel(const Spans spans, Array y, Array dy, Array dx, bool logarithm) {
+  for (int64_t row = blockIdx.x; row < spans.rows; row += gridDim.x) {
+    Pack values{}, grads{};
+    float sum = 0;
+    spans.for_pieces(row, [&](const Piece& piece, bool is_first) {
+      const Pack value = is_first || !logarithm ? piece.load(y) : Pack{}, grad = piece.load(dy);
+      ENCORE_UNROLL
+      for (int j = 0; j < pack_size; ++j) sum += logarithm ? grad[j] : grad[j] * value[j];
+      if (!is_first) return;
+      values = value;
+      grads = grad;
+    });
+    sum = across_block(sum, Sum{});
+    spans.for_pieces(row, [&](const Piece& piece, bool is_first) {
+      if (!is_first) {
+        values = piece.load(y);
+        grads = piece.load(dy);
+      }
+      ENCORE_UNROLL
+      for (int j = 0; j < pack_size; ++j)
+        grads[j] = logarithm ? grads[j] - expf(values[j]) * sum : values[j] * (grads[j] - sum);
+      piece.store(dx, grads);
+    });
+  }
+}
+
+__global__ void __launch_bounds__(max_threads)
+    cross_entropy_kernel(const Spans spans, Array logits, Array labels, Array loss,
+                         Array logsumexp) {
+  for (int64_t row = blockIdx.x; row < spans.rows; row += gridDim.x) {
+    const int64_t label = labels.at<int64_t>(row);
+    Pack unused{};
+    const Exponentials found =
+        label < 0 ? Exponentials{0, 1} : exponentials(logits, spans, row, unused);
+    if (threadIdx.x != 0) continue;
+    const float total = found.shift + logf(found.sum);
+    logsumexp.set(row, total);
+    loss.set(row, label < 0 ? 0 : total - logits[row * spans.n + label]);
+  }
+}
+
+__global__ void __launch_bounds__(max_threads)
+    cross_entropy_grad_kernel(const Spans spans, Array logits, Array labels, Array logsumexp,
+                              Array dloss, Array dlogits) {
+  for (int64_t row = blockIdx.x; row < spans.rows; row += gridDim.x) {
+    const int64_t label = labels.at<int64_t>(row);
+    const float total = logsumexp[row], scale = dloss[row];
+    spans.for_pieces(row, [&](const Piece& piece, bool) {
+      if (label < 0) return piece.store(dlogits, {});
+      Pack pack = piece.load(logits);
+      ENCORE_UNROLL
+      for (int j = 0; j < pack_size; ++j) {
+        const float onehot = j == row * spans.n + label - piece.first ? 1 : 0;
+        pack[j] = (expf(pack[j] - total) - onehot) * scale;
+      }
+      piece.store(dlogits, pack);
+    });
+  }
+}
+
+Spans spans_of(const View& x, std::initializer_list<Array> arrays) {
+  return {x.shape[0], x.shape[1], arrays};
 }
 
 }  // namespace
 
 void softmax(Context& context, const SoftmaxArgs& args) {
-  const int64_t rows = args.y.shape[0], n = args.y.shape[1];
-  launch(context, "softmax", softmax_kernel, block_per_row(rows, n), args.x, args.y, args.logarithm,
-         rows, n);
+  const Spans spans = spans_of(args.y, {args.x, args.y});
+  launch(context, "softmax", softmax_kernel, spans.grid(), spans, args.x, args.y, args.logarithm);
 }
 
 void softmax_grad(Context& context, const SoftmaxArgs& args) {
-  const int64_t rows = args.y.shape[0], n = args.y.shape[1];
-  launch(context, "softmax_grad", softmax_grad_kernel, block_per_row(rows, n), args.y, args.dy,
-         args.dx, args.logarithm, rows, n);
+  const Spans spans = spans_of(args.y, {args.y, args.dy, args.dx});
+  launch(context, "softmax_grad", softmax_grad_kernel, spans.grid(), spans, args.y, args.dy,
+         args.dx, args.logarithm);
 }
 
 void cross_entropy(Context& context, const CrossEntropyArgs& args) {
-  const int64_t rows = args.logits.shape[0], n = args.logits.shape[1];
-  launch(context, "cross_entropy", cross_entropy_kernel, block_per_row(rows, n), args.logits,
-         args.labels, args.loss, args.logsumexp, rows, n, are_packed(pack_size, {args.logits}));
+  const Spans spans = spans_of(args.logits, {args.logits});
+  launch(context, "cross_entropy", cross_entropy_kernel, spans.grid(), spans, args.logits,
+         args.labels, args.loss, args.logsumexp);
 }
 
 void cross_entropy_grad(Context& context, const CrossEntropyArgs& args) {
-  const int64_t rows = args.logits.shape[0], n = args.logits.shape[1];
-  launch(context, "cross_entropy_grad", cross_entropy_grad_kernel, block_per_row(rows, n),
-         args.logits, args.labels, args.logsumexp, args.dloss, args.dlogits, rows, n,
-         are_packed(pack_size, {args.logits, args.dlogits}));
+  const Spans spans = spans_of(args.logits, {args.logits, args.dlogits});
+  launch(context, "cross_entropy_grad", cross_entropy_grad_kernel, spans.grid(), spans, args.logits,
+         args.labels, args.logsumexp, args.dloss, args.dlogits);
 }
 
 }  // namespace encore::internal::gpu

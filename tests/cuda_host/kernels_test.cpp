@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include <encore/tests/cuda_host/parity.h>
+#include <encore/tests/cuda_host/ctc_cases.h>
 
 namespace encore::test {
 namespace {
@@ -83,6 +83,47 @@ TEST_CASE("cuda kernels: gather, and scatter_add with rows dealt out") {
   }
 }
 
+TEST_CASE("cuda kernels: gather of whole rows, in each width of access") {
+  for (const DType dtype : {DType::u8, DType::bf16, f32, DType::i64}) {
+    check_against_cpu(f32, [&](Trial& on) {
+      for (const int64_t inner : {1, 6, 12, 48}) {
+        for (const int64_t skip : {0, 1, 4}) {
+          const Shape table{2, 11, inner}, picked{2, 37, inner};
+          const View index = on.input(on.integers(37, 0, 10), {37}, DType::i64);
+          const int64_t size = skip + table.numel();
+          auto* start = static_cast<char*>(on.input(on.integers(size, 0, 255), {size}, dtype).data);
+          on->gather({{start + skip * size_of(dtype), dtype, table, dense_strides(table)},
+                      {index.data, index.dtype, picked, {0, 1, 0}},
+                      on.output(picked, dtype)});
+        }
+      }
+    });
+  }
+}
+
+TEST_CASE("cuda kernels: scatter_add of whole rows has the CPU's bits, however often they recur") {
+  for (const DType dtype : float_dtypes) {
+    const auto results_on = [&](Device device) {
+      Trial on(device);
+      // On both sides of the counts at which the sort takes another pass.
+      for (const int64_t m : {1, 8, 9, 64, 65, 700}) {
+        for (const int64_t skip : {0, 1}) {
+          const Shape table{2, 50, 24}, picked{2, m, 24};
+          std::vector<int64_t> rows = on.integers(m, 0, 49);
+          std::fill_n(rows.rbegin(), m / 3, m % 2 == 0 ? 0 : 49);
+          const View index = on.input(rows, {m}, DType::i64);
+          on->scatter_add({on.updated(on.input(table, f32)),
+                           {index.data, index.dtype, picked, {0, 1, 0}},
+                           on.strided_input(picked, dense_strides(picked), dtype, skip)});
+        }
+      }
+      return on.results();
+    };
+    const Tensors got = results_on(cuda()), expected = results_on(cpu());
+    for (size_t i = 0; i < expected.size(); ++i) CHECK((to_bytes(got[i]) == to_bytes(expected[i])));
+  }
+}
+
 TEST_CASE("cuda kernels: random values and dropout") {
   using Kind = GenerateArgs::Kind;
   for (const DType dtype : float_dtypes) {
@@ -123,6 +164,22 @@ TEST_CASE("cuda kernels: softmax and cross-entropy on rows of several warps") {
       on->cross_entropy(args);
       on->cross_entropy_grad(args);
     });
+  }
+}
+
+TEST_CASE("cuda kernels: softmax on rows that share packs, are unaligned, or outgrow a block") {
+  for (const Shape& shape : {Shape{9, 1}, {9, 7}, {3, 32}, {9, 255}, {2, 4096}, {3, 8301}}) {
+    for (const DType dtype : {f32, DType::bf16}) {
+      check_against_cpu(dtype, [&](Trial& on) {
+        for (const int64_t skip : {0, 1}) {
+          const auto input = [&] { return on.strided_input(shape, {shape[1], 1}, dtype, skip); };
+          for (const bool logarithm : {false, true}) {
+            on->softmax({logarithm, input(), on.updated(input())});
+            on->softmax_grad({logarithm, {}, input(), input(), on.updated(input())});
+          }
+        }
+      });
+    }
   }
 }
 
@@ -317,26 +374,21 @@ TEST_CASE("cuda kernels: choosing among ties, bans and NaN") {
 }
 
 TEST_CASE("cuda kernels: CTC with states across several warps") {
+  // The last three rows have no labels, no frames, and too few frames.
   check_against_cpu(f32, [](Trial& on) {
-    const Shape shape{5, 90, 6};
-    // The last three rows have no labels, no frames, and too few frames.
-    const Lengths lengths{90, 50, 20, 0, 3}, offsets{0, 40, 47, 47, 49, 54};
-    const std::vector<int64_t> labels = on.integers(offsets.back(), 0, 4);
-    const View log_probs = on.output(shape, f32);
-    on->softmax({true, on.input({450, 6}, f32), {log_probs.data, f32, {450, 6}, {6, 1}}});
-    CtcArgs args{log_probs,
-                 on.output(shape, f32),
-                 on.output({5}, f32),
-                 on.input({5}, f32),
-                 on.workspace({5, 2, 81}),
-                 lengths,
-                 labels,
-                 offsets,
-                 5};
-    on->ctc(args);
-    args.workspace = on.workspace({5, 92, 81});
-    on->ctc_grad(args);
+    run_ctc(on, {5, 90, 6}, {90, 50, 20, 0, 3}, {0, 40, 47, 47, 49, 54}, f32);
   });
+}
+
+TEST_CASE("cuda kernels: CTC with more states or classes than a block has threads for") {
+  check_against_cpu(f32, [](Trial& on) { run_ctc(on, {1, 290, 33}, {290}, {0, 260}, f32); });
+  for (const DType dtype : float_dtypes) {
+    check_against_cpu(dtype, [&](Trial& on) {
+      run_ctc(on, {2, 9, 4101}, {9, 5}, {0, 7, 9}, dtype);
+      // The last row makes the lines too long for shared memory.
+      run_ctc(on, {3, 50, 32}, {50, 1, 2}, {0, 20, 21, 1600}, dtype);
+    });
+  }
 }
 
 }  // namespace

@@ -1,6 +1,9 @@
 // The hot kernels' accesses, at the workloads' widths in bf16. `--success` prints the figures.
 
+#include <set>
+
 #include <encore/tests/cuda_host/attention_cases.h>
+#include <encore/tests/cuda_host/ctc_cases.h>
 #include <encore/tests/cuda_host/traffic.h>
 
 namespace encore::test {
@@ -46,12 +49,14 @@ TEST_CASE("cuda traffic: attention on tensor cores") {
   // A float for each query goes by itself.
   check("plain", 64, with_dropout, {.narrow_share = 0.02});
   check("wide heads", 128, with_dropout, {});
-  // Shearing a tile takes two passes. The sums of windows are floats that go alone or in pairs,
-  // which weighs much at this length.
-  check("T5", 64, like_t5, {.narrow_share = 0.05, .passes = 1.02});
-  check("DeBERTa", 64, like_deberta, {.sectors = 1.03, .narrow_share = 0.5, .passes = 1.15});
+  // A full bias's gradient is the plain kernel's, which moves single elements.
+  check("bias", 64, with_bias, {.sectors = 1.4, .narrow_share = 0.6});
+  // The sums of windows are floats that go alone or in pairs, which weighs much at this length.
+  check("T5", 64, like_t5, {.narrow_share = 0.05});
+  // Shearing the other side's term takes two passes.
+  check("DeBERTa", 64, like_deberta, {.sectors = 1.03, .narrow_share = 0.5, .passes = 1.04});
   // A head of 88 bytes goes in pieces of 8, and straddles sectors.
-  check("Conformer", 44, like_conformer, {.sectors = 1.2, .narrow_share = 1, .passes = 1.1});
+  check("Conformer", 44, like_conformer, {.sectors = 1.2, .narrow_share = 1, .passes = 1.01});
 }
 
 TEST_CASE("cuda traffic: attention of a single query") {
@@ -68,6 +73,62 @@ TEST_CASE("cuda traffic: attention of a single query") {
                           0.125});
     return 2 * cache.numel() * 2;
   });
+}
+
+TEST_CASE("cuda traffic: softmax") {
+  const auto check = [](std::string_view name, const Shape& shape, const Limits& limits) {
+    check_traffic(name, limits, [&](Trial& on) {
+      for (const bool logarithm : {false, true}) {
+        const SoftmaxArgs args{logarithm, on.input(shape, bf16), on.output(shape, f32),
+                               on.input(shape, f32), on.output(shape, bf16)};
+        on->softmax(args);
+        on->softmax_grad(args);
+      }
+      return 2 * shape.numel() * (2 * 2 + 3 * 4);
+    });
+  };
+  check("letters", {64, 32}, {});
+  check("keys", {16, 512}, {});
+  check("word pieces", {16, 1025}, {});
+  // Beyond 4096 elements, it is read twice.
+  check("a vocabulary", {2, 32128}, {.bytes = 1.45});
+}
+
+TEST_CASE("cuda traffic: CTC") {
+  const auto check = [](std::string_view name, const Shape& shape, int64_t labels,
+                        const Limits& limits) {
+    check_traffic(name, limits, [&](Trial& on) {
+      run_ctc(on, shape, {shape[1]}, {0, labels}, bf16);
+      // A double for each state is written twice and read twice.
+      return shape[1] * (shape[2] * (4 + 2) + (2 * labels + 1) * 4 * 8);
+    });
+  };
+  // The rest is the labels and their emissions, which lie scattered among the classes. A thread has
+  // one state, and an odd count of those straddles sectors.
+  check("letters", {1, 250, 32}, 60, {.bytes = 1.3, .sectors = 1.2, .narrow_share = 0.97});
+  check("word pieces", {1, 100, 1025}, 40, {.bytes = 1.12, .sectors = 1.31, .narrow_share = 0.4});
+}
+
+TEST_CASE("cuda traffic: an embedding and its gradient") {
+  const Shape table{1, 300, 768}, picked{1, 512, 768};
+  const auto ids = [&](Trial& on) {
+    std::vector<int64_t> rows = on.integers(picked[1], 0, table[1] - 1);
+    std::fill_n(rows.rbegin(), 100, 0);
+    const View index = on.input(rows, {picked[1]}, DType::i64);
+    return std::pair{View{index.data, index.dtype, picked, {0, 1, 0}},
+                     std::ssize(std::set(rows.begin(), rows.end()))};
+  };
+  // The rest is the indices, and their sorting.
+  check_traffic("embedding", {.bytes = 1.01}, [&](Trial& on) {
+    on->gather({on.input(table, f32), ids(on).first, on.output(picked, f32)});
+    return 2 * picked.numel() * 4;
+  });
+  check_traffic("its gradient", {.bytes = 1.05, .sectors = 1.03, .narrow_share = 0.05},
+                [&](Trial& on) {
+                  const auto [index, distinct] = ids(on);
+                  on->scatter_add({on.input(table, f32), index, on.input(picked, f32)});
+                  return (picked[1] + 2 * distinct) * table[2] * 4;
+                });
 }
 
 TEST_CASE("cuda traffic: memory-bound kernels") {
@@ -120,6 +181,15 @@ TEST_CASE("cuda traffic: memory-bound kernels") {
                   args.lengths = lengths;
                   on->group_norm(args);
                   return 3 * bytes;
+                });
+  check_traffic("group norm's gradient", {.bytes = 1.25, .sectors = 1.15, .narrow_share = 0.02},
+                [&](Trial& on) {
+                  const Lengths lengths{128};
+                  NormArgs args = norm(on, {1, 128, 768});
+                  args.groups = 768;
+                  args.lengths = lengths;
+                  on->group_norm_grad(args);
+                  return 5 * bytes;
                 });
   check_traffic("cross-entropy", {.bytes = 1.01, .sectors = 1.03}, [&](Trial& on) {
     const Shape logits{3, 30522}, rows{3};
