@@ -37,6 +37,10 @@ std::vector<Kernel> kernels(const Sizes& n) {
   for (int64_t d = 1 - n.long_time; d < n.long_time; ++d)
     rows.push_back(256 + std::clamp<int64_t>(d / 2, -256, 255));
   const Tensor labels = randint(0, 32128, {n.batch, n.time / 4});
+  const Tensor ids = randint(0, n.square, {n.batch, n.time});
+  Targets targets;
+  for (int64_t row = 0; row < n.batch; ++row)
+    targets.push_back(randint(1, 1025, {n.time / 4}).to_vector<int64_t>());
   const auto conv = [](ConvOptions options) {
     return [=](const Tensors& x) { return conv1d(x[0], x[1], {}, options); };
   };
@@ -83,6 +87,10 @@ std::vector<Kernel> kernels(const Sizes& n) {
       {"group norm",
        {{n.batch, 16 * n.time, 512}, {512}, {512}},
        [](const Tensors& x) { return group_norm(x[0], 512, x[1], x[2]); }},
+      {"softmax", {wide}, [](const Tensors& x) { return softmax(x[0]); }},
+      // Its limit counts a pass over the whole table.
+      {"embedding", {{n.square, width}}, [=](const Tensors& x) { return embedding(ids, x[0]); }},
+      {"CTC", {{n.batch, n.time, 1025}}, [=](const Tensors& x) { return ctc_loss(x[0], targets); }},
       {"cross-entropy",
        {{n.batch, n.time / 4, 32128}},
        [=](const Tensors& x) { return cross_entropy(x[0], labels); }},

@@ -21,6 +21,7 @@ print(":".join(folder for path in sys.path for folder in glob.glob(path + "/nvid
 export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$torch_libraries
 
 deadline=570
+steps=(--step train)
 failed=0
 # A stage runs all of its parts even if one fails.
 part() {
@@ -39,8 +40,11 @@ run_tests() {
     # With a wrong instruction, the other results would mean nothing.
     ((failed == 0)) || exit 1
     part bin/encore-tests-cuda --test-case-exclude='cuda instructions:*'
+    part bin/encore-tests --test-suite-exclude=deep
+  else
+    part bin/encore-tests-cuda --test-case='cuda libraries:*'
+    part bin/encore-tests --test-suite-exclude=deep,large
   fi
-  part bin/encore-tests --test-suite-exclude=deep
   part python3 -B -m unittest discover --start-directory tests/cli --pattern '*_test.py'
 }
 
@@ -71,7 +75,7 @@ time_workloads() {
   fi
   for name in "${names[@]}"; do
     part python3 tests/bench/beside_torch.py "$ENCORE" --device "$ENCORE_TEST_DEVICE" \
-      --workload "$name" "${flags[@]}" >table.md
+      --workload "$name" "${steps[@]}" "${flags[@]}" >table.md
     tee -a "$logs/workloads.md" <table.md
   done
 }
@@ -80,6 +84,7 @@ stage() {
   case ${1:-} in
     all)
       deadline=86400
+      steps=()
       rm -f "$logs/workloads.md"
       run_tests
       time_kernels
