@@ -74,12 +74,13 @@ struct Lattice {
   /// one: itself, and one or two in `direction`.
   ENCORE_INLINE double sum_neighbours(int64_t t, const State& own, int direction) const {
     const int64_t near = own.index + direction, far = near + direction;
-    const double a = line(t, own.index), b = line(t, has(near) ? near : own.index),
-                 c = line(t, has(far) ? far : own.index);
-    const double terms[]{a, has(near) ? b : impossible, own.skips ? c : impossible};
-    const double largest = fmax(terms[0], fmax(terms[1], terms[2]));
+    const double a = line(t, own.index);
+    double b = line(t, has(near) ? near : own.index), c = line(t, has(far) ? far : own.index);
+    if (!has(near)) b = impossible;
+    if (!own.skips) c = impossible;
+    const double largest = fmax(a, fmax(b, c));
     const double shift = largest == impossible ? 0 : largest;
-    return shift + log(exp(terms[0] - shift) + exp(terms[1] - shift) + exp(terms[2] - shift));
+    return shift + log(exp(a - shift) + exp(b - shift) + exp(c - shift));
   }
 
   /// Sums over the paths from the end that lies in `direction`. Calls `body(t, state, sum,

@@ -173,24 +173,17 @@ TEST_CASE("cuda traffic: memory-bound kernels") {
     on->layer_norm_grad(args);
     return 0;
   });
-  check_traffic("group norm", {.bytes = 1.25, .sectors = 1.15, .narrow_share = 0.02},
-                [&](Trial& on) {
-                  const Lengths lengths{128};
-                  NormArgs args = norm(on, {1, 128, 768});
-                  args.groups = 768;
-                  args.lengths = lengths;
-                  on->group_norm(args);
-                  return 3 * bytes;
-                });
-  check_traffic("group norm's gradient", {.bytes = 1.25, .sectors = 1.15, .narrow_share = 0.02},
-                [&](Trial& on) {
-                  const Lengths lengths{128};
-                  NormArgs args = norm(on, {1, 128, 768});
-                  args.groups = 768;
-                  args.lengths = lengths;
-                  on->group_norm_grad(args);
-                  return 5 * bytes;
-                });
+  for (const bool is_backward : {false, true}) {
+    check_traffic(is_backward ? "group norm's gradient" : "group norm",
+                  {.bytes = 1.25, .sectors = 1.15, .narrow_share = 0.02}, [&](Trial& on) {
+                    const Lengths lengths{128};
+                    NormArgs args = norm(on, {1, 128, 768});
+                    args.groups = 768;
+                    args.lengths = lengths;
+                    is_backward ? on->group_norm_grad(args) : on->group_norm(args);
+                    return (is_backward ? 5 : 3) * bytes;
+                  });
+  }
   check_traffic("cross-entropy", {.bytes = 1.01, .sectors = 1.03}, [&](Trial& on) {
     const Shape logits{3, 30522}, rows{3};
     const CrossEntropyArgs args{on.input(logits, bf16),
