@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include <encore/core/internal/map.h>
+#include <encore/core/internal/portable.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/tests/cuda_host/platform.h>
 #include <encore/tests/cuda_host/thread_order.h>
@@ -212,7 +213,7 @@ TEST_CASE("host-built device: host code cannot touch device memory") {
   CHECK(exit_status_of([&] { _exit(static_cast<int>(*element)); }) == SIGSEGV);
 }
 
-#ifdef __SANITIZE_ADDRESS__
+#ifdef ENCORE_ASAN
 template <int SharedSkip, int GlobalSkip>
 void overrun_kernel(float* out) {
   ENCORE_SHARED(float[threads], values);

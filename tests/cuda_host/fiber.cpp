@@ -3,6 +3,7 @@
 
 #include <new>
 
+#include <encore/core/internal/portable.h>
 #include <encore/tests/cuda_host/fiber.h>
 #include <encore/tests/cuda_host/races.h>
 
@@ -27,7 +28,7 @@ Fiber::Fiber(void (*entry)()) : entry_(entry), stack_bytes_(mapping_bytes - guar
   const size_t stagger = made++ % 64 * 320;
   context_ =
       context::make_fcontext(mapping_ + mapping_bytes - stagger, stack_bytes_ - stagger, start);
-#ifdef __SANITIZE_THREAD__
+#ifdef ENCORE_TSAN
   sanitizer_fiber_ = __tsan_create_fiber(0);
 #endif
 }
@@ -40,11 +41,11 @@ Fiber::~Fiber() {
 
 void Fiber::switch_to(Fiber& next) {
   Switch message{this, &next};
-#ifdef __SANITIZE_ADDRESS__
+#ifdef ENCORE_ASAN
   __sanitizer_start_switch_fiber(&sanitizer_state_, next.stack_, next.stack_bytes_);
 #endif
   const context::fcontext_t target = next.context_;
-#ifdef __SANITIZE_THREAD__
+#ifdef ENCORE_TSAN
   sanitizer_fiber_ = __tsan_get_current_fiber();
   __tsan_switch_to_fiber(next.sanitizer_fiber_, __tsan_switch_to_fiber_no_sync);
 #endif
@@ -59,7 +60,7 @@ void Fiber::start(context::transfer_t transfer) {
 Fiber& Fiber::arrive(context::transfer_t transfer) {
   const auto [from, to] = *static_cast<Switch*>(transfer.data);
   from->context_ = transfer.fctx;
-#ifdef __SANITIZE_ADDRESS__
+#ifdef ENCORE_ASAN
   __sanitizer_finish_switch_fiber(to->sanitizer_state_, &from->stack_, &from->stack_bytes_);
 #endif
   return *to;

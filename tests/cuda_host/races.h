@@ -3,7 +3,15 @@
 // What ThreadSanitizer is told, so that it takes a block's fibers for threads that only barriers
 // order. In other builds none of this does anything.
 
-#ifdef __SANITIZE_THREAD__
+#if defined(__SANITIZE_THREAD__)
+#define ENCORE_TSAN
+#elif defined(__has_feature)
+#if __has_feature(thread_sanitizer)
+#define ENCORE_TSAN
+#endif
+#endif
+
+#ifdef ENCORE_TSAN
 #include <sanitizer/tsan_interface.h>
 
 // NOLINTBEGIN(readability-identifier-naming)
@@ -16,7 +24,7 @@ void AnnotateIgnoreReadsEnd(const char* file, int line);
 
 namespace encore::cuda_host::races {
 
-#ifdef __SANITIZE_THREAD__
+#ifdef ENCORE_TSAN
 constexpr bool are_watched = true;
 /// What this fiber has done so far comes before what one does after a later `acquire`.
 inline void release(void* place) { __tsan_release(place); }

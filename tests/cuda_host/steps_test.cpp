@@ -3,6 +3,7 @@
 #include <map>
 #include <numeric>
 
+#include <encore/core/internal/portable.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/cuda/staging.h>
 #include <encore/tests/cuda_host/runtime.h>
@@ -34,7 +35,7 @@ Calls calls_of_a_step(const SuiteModel& entry, nn::TrainerOptions options) {
 void check_steady(const Calls& step) {
   CHECK(step.waits == 1);
   CHECK(step.pageable_uploads == 0);
-#ifndef __SANITIZE_ADDRESS__  // which turns the cache off
+#ifndef ENCORE_ASAN  // which turns the cache off
   CHECK(step.allocations == 0);
   CHECK(step.frees == 0);
 #endif

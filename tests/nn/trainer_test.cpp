@@ -5,6 +5,7 @@
 #include <set>
 #include <thread>
 
+#include <encore/core/internal/portable.h>
 #include <encore/tests/nn/toy_training.h>
 
 using namespace encore;
@@ -476,7 +477,7 @@ TEST_CASE("over 2,000 steps of varying lengths, memory stays flat" * doctest::te
   INFO("resident bytes: ", resident[500], " then ", resident[2000]);
   CHECK(ledger.at(2000).live_bytes == ledger.at(500).live_bytes);
   CHECK(ledger.at(2000).reserved_bytes == ledger.at(500).reserved_bytes);
-#ifndef __SANITIZE_ADDRESS__  // which holds on to what is freed, and finds leaks by itself
+#ifndef ENCORE_ASAN  // which holds on to what is freed, and finds leaks by itself
   CHECK(resident.at(2000) - resident.at(500) < 256 << 10);
 #endif
 }
