@@ -45,7 +45,7 @@ def flags_by_source(build: Path) -> dict[Path, list[str]]:
             ]
     # These are in another project, or compiled with flags that are not recorded.
     usual = ["-std=c++20", f"-I{build / 'include'}"]
-    flags[ROOT / "tests/link/outsider.cpp"] = flags[ROOT / "cuda/absent.cpp"] = usual
+    flags |= dict.fromkeys([*ROOT.glob("tests/link/**/*.cpp"), ROOT / "cuda/absent.cpp"], usual)
     if cuda := flags.get(ROOT / "cuda/backend.cpp"):
         folders = ['-DENCORE_TOOLKIT_FOLDER="."', '-DENCORE_CUDNN_FOLDER="."']
         flags[ROOT / "cuda/libraries/shared_library.cpp"] = cuda + folders

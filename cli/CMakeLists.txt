@@ -10,4 +10,3 @@ add_executable(encore_program $<TARGET_OBJECTS:encore_cli_objects>)
 target_link_libraries(encore_program PRIVATE encore::io encore::mpi)
 set_target_properties(encore_program PROPERTIES OUTPUT_NAME encore
                                                 RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-install(TARGETS encore_program)

@@ -27,7 +27,7 @@ target_link_libraries(encore_test_support PRIVATE encore_doctest)
 set_source_files_properties(support/support.cpp PROPERTIES
   COMPILE_DEFINITIONS ENCORE_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 
-file(GLOB suites CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp nn/*.cpp)
+file(GLOB suites CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp nn/*.cpp threads/*.cpp)
 add_library(encore_suites OBJECT ${suites})
 target_link_libraries(encore_suites PRIVATE encore_doctest)
 target_precompile_headers(encore_suites PRIVATE ${ENCORE_COMMON_HEADERS} <doctest/doctest.h>)
@@ -125,7 +125,7 @@ endif()
 if(NOT ENCORE_SANITIZE)
   encore_test(published-model COMMAND Python3::Interpreter ${scripts}/published_test.py
               ENVIRONMENT ${program})
-  encore_test(LK1.LK2.installed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/link/run.sh
+  encore_test(LK1.LK2.packaged COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/link/packaged.sh
               ${PROJECT_BINARY_DIR} ${ENCORE_HAS_CUDA} ENVIRONMENT CXX=${CMAKE_CXX_COMPILER})
   find_program(ENCORE_QEMU qemu-x86_64)
   if(ENCORE_QEMU AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")

@@ -1,5 +1,4 @@
-# Makes encore_io_objects, and sets ENCORE_IO_LIBRARIES to what an archive of them must link. Those
-# are plain library paths, so an installed export needs no find_dependency for them.
+# Makes encore_io_objects, and sets ENCORE_IO_LIBRARIES to the paths of the libraries that they need.
 add_library(encore_io_objects OBJECT)
 file(GLOB_RECURSE io_sources CONFIGURE_DEPENDS *.cpp)
 target_sources(encore_io_objects PRIVATE ${io_sources})

@@ -1,7 +1,8 @@
 # The kernels are compiled once per instruction set, and `cpu()` picks a copy at run time.
 #
 # A linker keeps one copy of each inline function, and might keep an AVX-512 one for every machine.
-# So each copy has its own namespaces, and is linked into one object in which every symbol but its factory is made local.
+# So each copy has its own namespaces, and is linked into one object in which every symbol but its
+# factory is made local.
 
 add_library(encore_cpu OBJECT device.cpp host_backend.cpp scratch.cpp)
 
@@ -22,6 +23,9 @@ foreach(variant ${variants})
   target_link_libraries(${target} PRIVATE Eigen3::Eigen)
   target_compile_options(${target} PRIVATE ${${variant}_flags} -ffp-contract=fast -fno-lto
     -Wno-ignored-attributes $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique -Wno-maybe-uninitialized -Wno-uninitialized>)
+  if(NOT PROJECT_IS_TOP_LEVEL)  # a parent's unoptimised build still needs usable kernels
+    target_compile_options(${target} PRIVATE "$<$<OR:$<CONFIG:>,$<CONFIG:Debug>>:-O3;-g1;-DNDEBUG>")
+  endif()
   target_compile_definitions(${target} PRIVATE ENCORE_CPU_FACTORY=${factory}
     cpu_kernels=cpu_${variant} Eigen=Eigen_${variant} EIGEN_FAST_MATH=0 EIGEN_DONT_PARALLELIZE
     EIGEN_MPL2_ONLY)

@@ -7,6 +7,7 @@
 
 #include <encore/encore.h>
 #include <encore/nn/io/word_errors.h>
+#include <encore/nn/mpi/world.h>
 #include <nlohmann/json.hpp>
 
 int main(int, char** argv) try {
@@ -14,6 +15,7 @@ int main(int, char** argv) try {
   const auto own = nlohmann::json::parse(R"({"samples": [900], "name": "outsider"})");
   bool ok = own.dump().size() > 9 && io::count_word_errors("a b", "a c").errors == 1;
   ok = ok && cuda_is_built() == (std::string_view(argv[2]) == "ON");
+  ok = ok && mpi::world().size() == 1;
   int models = 0;
   for (const auto& folder : std::filesystem::directory_iterator(argv[1])) {
     for (const Device device : {cpu(), meta(), parse_device("auto")}) {
