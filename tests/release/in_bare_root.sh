@@ -15,7 +15,8 @@ fi
 eval "$(apt-config shell http_proxy Acquire::http::Proxy https_proxy Acquire::https::Proxy)"
 # The test of published models is then listed as skipped.
 environment=(HOME=/root PATH=/usr/sbin:/usr/bin HF_HUB_OFFLINE=1)
-for name in http_proxy https_proxy no_proxy CI ENCORE_JOBS; do
+# ccache tells objects apart by the locale.
+for name in http_proxy https_proxy no_proxy CI ENCORE_JOBS LANG LC_ALL LC_CTYPE LC_MESSAGES; do
   [[ -z ${!name:-} ]] || environment+=("$name=${!name}")
 done
 
@@ -34,6 +35,7 @@ git clone --quiet --no-hardlinks "$here/../.." "$bare/encore"
 enter() {
   local bare=$1 ccache_folder=$2 command=$3
   mount -t proc proc "$bare/proc"
+  mount -t devpts -o newinstance devpts "$bare/dev/pts"
   mount -t sysfs -o ro sysfs "$bare/sys"
   if [[ -n $ccache_folder ]]; then
     mkdir -p "$bare/root/.cache/ccache"

@@ -16,7 +16,10 @@ choose_cuda_settings() {
 
 # build_with COMPILER CUDA_SETTING TARGET...: one folder serves both settings, which share most objects.
 build_with() {
-  configure "$build-$1" -DCMAKE_CXX_COMPILER="$1" -DENCORE_CUDA="$2" -DENCORE_TESTS=ON
+  local compiler=$1
+  # Under the name that CMake prefers, it shares ccache's objects with ./dev test.
+  [[ $(command -v "$compiler") -ef $(command -v c++) ]] && compiler=c++
+  CXX=$compiler configure "$build-$1" -DENCORE_CUDA="$2" -DENCORE_TESTS=ON
   cmake --build "$build-$1" --parallel "$jobs" --target "${@:3}"
 }
 
