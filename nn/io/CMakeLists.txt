@@ -17,6 +17,7 @@ function(encore_io_find library header package)
 endfunction()
 
 encore_io_find(sndfile sndfile.h libsndfile1-dev)
+encore_io_find(mpg123 mpg123.h libmpg123-dev)
 encore_io_find(soxr soxr.h libsoxr-dev)
 encore_io_find(curl curl/curl.h libcurl4-openssl-dev)
 encore_io_find(crypto openssl/evp.h libssl-dev)
