@@ -132,6 +132,14 @@ TEST_CASE("T5 refuses what it cannot take, and names it") {
   CHECK_ERROR(nn::as_encoder_decoder(*make(R"(architectures=["T5EncoderModel"])")), "not generate");
 }
 
+TEST_CASE("T5's encoder can be a member of a model of one's own") {
+  nn::Module owner;
+  const nn::T5EncoderModel encoder(&owner, "text",
+                                   nn::Config::read(case_folder("t5_loss") / "config.json"));
+  CHECK(parameter(owner, "text.shared.weight").size(1) == encoder.width());
+  CHECK(encoder({.values = example().values}).last_hidden_state.size(2) == encoder.width());
+}
+
 TEST_CASE("BS1 a row's beams are those that it has alone, and score as teacher forcing does") {
   const std::unique_ptr<nn::Model> model = nn::load_model(case_folder("t5_v1_1_beam"));
   const nn::ModelInput input = example();
