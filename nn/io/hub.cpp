@@ -3,6 +3,8 @@
 #include <set>
 
 #include <encore/core/error.h>
+#include <encore/nn/internal/model_folder.h>
+#include <encore/nn/internal/stand_ins.h>
 #include <encore/nn/internal/weight_files.h>
 #include <encore/nn/io/hub.h>
 #include <encore/nn/io/internal/environment.h>
@@ -106,9 +108,7 @@ fs::path cached_model(const std::string& model, const HubCache& cache, const std
   }
   if (answer.transient() || file.name != config_file) {
     fail(model, " is not a local path, and its ", file.name, " cannot be fetched from ",
-         hub.endpoint(), ": ", answer.describe(),
-         answer.status == 429 ? "; wait a while, or set HF_TOKEN for a higher rate limit"
-                              : "; check the connection and HF_ENDPOINT, or give a model folder");
+         hub.endpoint(), ": ", answer.describe(), "; ", detail::remedy_for(answer));
   }
   if (code == "EntryNotFound") {
     fail(model, " on the hub has no ", config_file, " or ", archive_name(model),
@@ -226,7 +226,8 @@ bool is_hub_name(std::string_view text) {
 
 fs::path resolve_model(const std::string& path_or_name) {
   std::error_code ignored;
-  if (fs::exists(path_or_name, ignored)) return path_or_name;
+  internal::check_link(path_or_name);
+  if (fs::exists(path_or_name, ignored)) return internal::model_at(path_or_name);
   if (!is_hub_name(path_or_name)) {
     fail('"', path_or_name, "\" is neither a local path nor the name of a hub model: give a model ",
          "folder, or a name such as facebook/wav2vec2-base-960h");

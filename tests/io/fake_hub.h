@@ -54,10 +54,11 @@ class ClosedPort {
   sockaddr_in address_{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
 };
 
-/// An HTTP server on a free loopback port, which remembers its requests.
+/// An HTTP server on a loopback address, by default at a free port. It remembers its requests.
 class LoopbackServer {
  public:
-  explicit LoopbackServer(const httplib::Server::Handler& handler) {
+  explicit LoopbackServer(const httplib::Server::Handler& handler,
+                          const std::string& host = "127.0.0.1", int port = 0) {
     server_.set_tcp_nodelay(true);
     server_.Get(".*", [this, handler](const httplib::Request& request, httplib::Response& answer) {
       const std::lock_guard lock(mutex_);
@@ -66,7 +67,11 @@ class LoopbackServer {
                              request.get_header_value("Range")));
       handler(request, answer);
     });
-    url_ = message("http://127.0.0.1:", server_.bind_to_any_port("127.0.0.1"));
+    port_ = port == 0                          ? server_.bind_to_any_port(host)
+            : server_.bind_to_port(host, port) ? port
+                                               : -1;
+    REQUIRE(port_ > 0);
+    url_ = message("http://", host, ':', port_);
     thread_ = std::thread([this] { server_.listen_after_bind(); });
     while (!server_.is_running()) std::this_thread::yield();
   }
@@ -76,6 +81,7 @@ class LoopbackServer {
   }
 
   const std::string& url() const { return url_; }
+  int port() const { return port_; }
   /// How many requests had `part` in their method, path, authorization or range.
   int64_t count(const std::string& part = "") {
     const std::lock_guard lock(mutex_);
@@ -86,6 +92,7 @@ class LoopbackServer {
  private:
   httplib::Server server_;
   std::string url_;
+  int port_;
   std::thread thread_;
   std::mutex mutex_;
   std::vector<std::string> log_;
@@ -108,6 +115,8 @@ struct FakeHub {
   int cuts = 0;  ///< how many downloads of weights break off after five bytes
   /// Sees a request to the hub first, and returns whether it has answered it.
   std::function<bool(const httplib::Request&, httplib::Response&)> intercept;
+  /// Runs before the weights' bytes are sent.
+  std::function<void()> before_weights = [] {};
   LoopbackServer storage{[this](const auto& request, auto& answer) { send(request, answer); }};
   LoopbackServer hub{[this](const auto& request, auto& answer) { resolve(request, answer); }};
 
@@ -120,7 +129,7 @@ struct FakeHub {
     environment.set("HOME", home.path());
     environment.set("HF_HOME", home.path());
     environment.set("HF_ENDPOINT", hub.url());
-    environment.set("no_proxy", "127.0.0.1");
+    environment.set("no_proxy", "*");
   }
 
   std::filesystem::path cache() const { return home / "hub/models--owner--model"; }
@@ -156,6 +165,7 @@ struct FakeHub {
 
   void send(const httplib::Request& request, httplib::Response& answer) {
     const std::string body = files.at(name_of(request));
+    if (request.method == "GET" && body == weights) before_weights();
     const bool cut = request.method == "GET" && body == weights && cuts-- > 0;
     answer.status = request.ranges.empty() ? 200 : 206;
     answer.set_content_provider(body.size(), "application/octet-stream",

@@ -1,7 +1,9 @@
+#include <atomic>
 #include <future>
 
 #include <encore/nn/internal/files.h>
 #include <encore/nn/io/hub.h>
+#include <encore/tests/io/child_process.h>
 #include <encore/tests/io/fake_hub.h>
 
 namespace encore::io {
@@ -25,6 +27,23 @@ void refuse(FakeHub& fake, const std::string& file, int status, const std::strin
   };
 }
 
+/// Makes the hub answer each download of weights with a redirect to `location`.
+void redirect_weights(FakeHub& fake, const std::string& location) {
+  fake.intercept = [=](const httplib::Request& request, httplib::Response& answer) {
+    if (request.method != "GET" || !request.path.ends_with("model.safetensors")) return false;
+    answer.set_redirect(location);
+    return true;
+  };
+}
+
+/// Returns false if `holds` is still not true after a minute or so.
+bool wait_until(const std::function<bool()>& holds) {
+  for (int i = 0; i < 12'000 && !holds(); ++i) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return holds();
+}
+
 std::string offline_result(const std::string& name) {
   test::Environment environment;
   environment.set("HF_HUB_OFFLINE", "True");
@@ -43,6 +62,7 @@ TEST_CASE("hub names are told from paths") {
 }
 
 TEST_CASE_FIXTURE(FakeHub, "paths never reach the hub") {
+  home.write("config.json", "{}");
   CHECK(resolve_model(home.path()) == home.path());
   CHECK_ERROR(resolve_model(home / "typo"), "typo\" is neither a local path nor");
   CHECK(hub.count() == 0);
@@ -99,6 +119,82 @@ TEST_CASE_FIXTURE(FakeHub, "the token goes to the hub and does not follow to ano
   CHECK(storage.count("Bearer") == 0);
 }
 
+TEST_CASE_FIXTURE(FakeHub,
+                  "the token does not follow to an address that only looks like the hub's") {
+  environment.set("HF_TOKEN", "secret");
+  test::LoopbackServer twin(
+      [](const auto&, httplib::Response& answer) { answer.set_content(weights, "text/plain"); },
+      "127.0.0.2", hub.port());
+  const std::string bare_storage = storage.url().substr(storage.url().find("127"));
+  std::string location;
+  SUBCASE("another host at the same port") { location = twin.url(); }
+  SUBCASE("the hub's address as a user's name") { location = hub.url() + "@" + bare_storage; }
+  SUBCASE("an address without a scheme") { location = "//" + bare_storage; }
+  redirect_weights(*this, location + "/model.safetensors");
+  CHECK(read_file(resolve_model(model) / "model.safetensors") == weights);
+  CHECK(hub.count("Bearer secret") == hub.count());
+  CHECK(twin.count() + storage.count() == 1);
+  CHECK(twin.count("secret") + storage.count("secret") == 0);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a renamed model is followed, with the token") {
+  environment.set("HF_TOKEN", "secret");
+  intercept = [](const httplib::Request& request, httplib::Response& answer) {
+    if (!request.path.starts_with("/old/")) return false;
+    answer.set_redirect("/owner/" + request.path.substr(5), 307);
+    return true;
+  };
+  CHECK(read_file(resolve_model("old/model") / "model.safetensors") == weights);
+  CHECK(hub.count("Bearer secret") == hub.count());
+  CHECK(storage.count("secret") == 0);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a redirect may not loop, or lead to a local file") {
+  redirect_weights(*this, "model.safetensors");
+  CHECK_ERROR(resolve_model(model), "too many redirects");
+  redirect_weights(*this, "file://" + home.write("local", weights).string());
+  CHECK_ERROR(resolve_model(model), "redirects to an address that is not HTTPS");
+  CHECK(!works_offline());
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a private model needs the right token, which no message shows") {
+  intercept = [](const httplib::Request& request, httplib::Response& answer) {
+    answer.status = 401;
+    return request.get_header_value("Authorization") != "Bearer right";
+  };
+  CHECK_ERROR(resolve_model(model),
+              "401): check the spelling; a private model needs a valid HF_TOKEN");
+  environment.set("HF_TOKEN", "expired");
+  CHECK(test::error_of([] { resolve_model(model); }).find("expired") == std::string::npos);
+  CHECK(hub.count() == 2);  // asking again would not help
+  environment.set("HF_TOKEN", "right");
+  CHECK(resolve_model(model) == snapshot());
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a refusal of the bytes themselves is explained, and not kept") {
+  int status = 0;
+  intercept = [&](const httplib::Request& request, httplib::Response& answer) {
+    if (request.method != "GET" || !request.path.ends_with("model.safetensors")) return false;
+    answer.status = status;
+    answer.set_header("Retry-After", "0");
+    answer.set_content(std::string(status == 500 ? 2'000'000 : 56, '!'), "text/plain");
+    return true;
+  };
+  const std::pair<int, const char*> refusals[]{{401, "401; set HF_TOKEN"},
+                                               {404, "HTTP status 404"},
+                                               {429, "429; wait a while"},
+                                               {500, "runs on for over 1000000 bytes"}};
+  for (const auto& [code, explanation] : refusals) {
+    status = code;
+    const char* part = explanation;
+    CHECK_ERROR(resolve_model(model), part);
+    CHECK(!works_offline());
+  }
+  intercept = nullptr;
+  CHECK(read_file(resolve_model(model) / "model.safetensors") == weights);
+  CHECK(storage.count("bytes=") == 0);
+}
+
 TEST_CASE_FIXTURE(FakeHub, "the hub's refusals are explained") {
   CHECK_ERROR(resolve_model("models/typo"), "models/typo is neither a local path nor a model on");
   refuse(*this, "", 404, "RepoNotFound");
@@ -149,10 +245,13 @@ TEST_CASE_FIXTURE(FakeHub, "a body of the wrong size is refused") {
   CHECK(!fs::exists(snapshot() / "config.json"));
 }
 
-TEST_CASE_FIXTURE(FakeHub, "an ETag cannot name a file outside the cache") {
+TEST_CASE_FIXTURE(FakeHub, "an ETag or a commit cannot name a file outside the cache") {
+  std::string etag = "plain";
+  SUBCASE("an ETag") { etag = "../../../escaped"; }
+  SUBCASE("a commit") { commit = "../../../" + std::string(31, 'a'); }
   intercept = [&](const httplib::Request&, httplib::Response& answer) {
     answer.set_header("X-Repo-Commit", commit);
-    answer.set_header("ETag", "../../../escaped");
+    answer.set_header("ETag", etag);
     answer.set_content("{}", "text/plain");
     return true;
   };
@@ -172,8 +271,11 @@ TEST_CASE_FIXTURE(FakeHub, "shards are fetched by their index") {
     CHECK(!works_offline());
   }
   SUBCASE("but none outside the folder") {
-    index = R"({"weight_map": {"a": "../1.safetensors"}})";
-    CHECK_ERROR(resolve_model(model), "is not a plain file name");
+    for (const std::string name : {"../1.safetensors", "..", "%2e%2e%2f1", "a?b", "a/b", ""}) {
+      index = R"({"weight_map": {"a": ")" + name + R"("}})";
+      commit[0] = static_cast<char>(commit[0] == 'a' ? '0' : commit[0] + 1);
+      CHECK_ERROR(resolve_model(model), '"' + name + "\" is not a plain file name");
+    }
     CHECK(storage.count() == 0);
   }
 }
@@ -267,7 +369,64 @@ TEST_CASE_FIXTURE(FakeHub, "a cache that Python filled works offline, unless lef
   CHECK(storage.count() == 0);
 }
 
-TEST_CASE_FIXTURE(FakeHub, "two fetches at once download each file once") {
+// The layout is that which huggingface_hub's snapshot_download leaves.
+TEST_CASE_FIXTURE(FakeHub,
+                  "Python's links and blobs serve offline, moved, and without a download") {
+  files["tokenizer_config.json"] = "{ }";
+  fs::create_directories(snapshot());
+  for (const auto& [name, content] : files) {
+    const std::string etag =
+        content == weights ? checksum : to_string(std::hash<std::string>()(content));
+    home.write(cache() / "blobs" / etag, content);
+    home.write("hub/.locks/models--owner--model/" + etag + ".lock", "");
+    fs::create_symlink("../../blobs/" + etag, snapshot() / name);
+  }
+  home.write(cache() / "refs/main", commit);
+  const test::Warnings warnings;
+  CHECK(works_offline());
+  CHECK(hub.count() == 0);
+  CHECK(resolve_model(model) == snapshot());
+  CHECK(hub.count("GET") + storage.count() == 0);
+
+  fs::rename(home / "hub", home / "moved");
+  environment.set("HF_HUB_CACHE", home / "moved");
+  environment.set("HF_HUB_OFFLINE", "1");
+  CHECK(read_file(resolve_model(model) / "model.safetensors") == weights);
+  CHECK(test::Warnings::all().empty());
+  fs::remove(home / "moved/models--owner--model/blobs" / checksum);
+  CHECK(!works_offline());
+}
+
+TEST_CASE("two processes share one download, and either may be killed") {
+  if (test::ChildProcess::is_this_one()) {
+    CHECK(read_file(resolve_model(model) / "model.safetensors") == FakeHub::weights);
+    return;
+  }
+  for (const bool kills : {false, true}) {
+    std::atomic<bool> asked = false, may_send = false;
+    FakeHub fake;
+    fake.environment.set("HF_HUB_DOWNLOAD_TIMEOUT", "600");
+    fake.before_weights = [&] {
+      asked = true;
+      wait_until([&] { return may_send.load(); });
+    };
+    test::ChildProcess first;
+    REQUIRE(wait_until([&] { return asked.load(); }));
+    test::ChildProcess second;
+    CHECK(wait_until(
+        [&] { return second.output().find("waiting for another download") != std::string::npos; }));
+    CHECK(!works_offline());
+    if (kills) first.kill();
+    may_send = true;
+    if (!kills) first.check_passes();
+    second.check_passes();
+    CHECK(fake.storage.count("GET") == (kills ? 2 : 1));
+    CHECK(fake.hub.count("GET /small/config.json") == 1);
+    CHECK(works_offline());
+  }
+}
+
+TEST_CASE_FIXTURE(FakeHub, "two threads at once download each file once") {
   auto other = std::async(std::launch::async, resolve_model, model);
   CHECK(read_file(resolve_model(model) / "model.safetensors") == weights);
   CHECK(other.get() == snapshot());

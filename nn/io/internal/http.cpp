@@ -3,6 +3,7 @@
 
 #include <curl/curl.h>
 #include <encore/core/error.h>
+#include <encore/nn/internal/limits.h>
 #include <encore/nn/io/internal/environment.h>
 #include <encore/nn/io/internal/http.h>
 #include <encore/nn/io/internal/text.h>
@@ -10,7 +11,7 @@
 namespace encore::io::detail {
 namespace {
 
-constexpr int most_redirects = 10;
+namespace limits = internal::limits;
 
 /// What libcurl's callbacks work on. An exception must not unwind through libcurl.
 struct Transfer {
@@ -18,6 +19,13 @@ struct Transfer {
   const Request& request;
   Response response;
   std::exception_ptr exception;
+  int64_t overhead = 0;
+
+  /// Counts bytes that are not the file's. Returns 0, which stops libcurl, if they have no end.
+  size_t pass_over(size_t count) {
+    overhead += static_cast<int64_t>(count);
+    return overhead > limits::http_overhead_bytes ? 0 : count;
+  }
 };
 
 size_t on_header(char* data, size_t /*size*/, size_t count, Transfer* transfer) {
@@ -27,13 +35,14 @@ size_t on_header(char* data, size_t /*size*/, size_t count, Transfer* transfer) 
   } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
     transfer->response.headers[fold_case(line.substr(0, colon))] = strip(line.substr(colon + 1));
   }
-  return count;
+  return transfer->pass_over(count);
 }
 
 size_t on_body(char* data, size_t /*size*/, size_t count, Transfer* transfer) {
   try {
     curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &transfer->response.status);
-    if (transfer->response.ok()) transfer->request.receive(transfer->response, {data, count});
+    if (!transfer->response.ok()) return transfer->pass_over(count);
+    transfer->request.receive(transfer->response, {data, count});
     return count;
   } catch (...) {
     transfer->exception = std::current_exception();
@@ -75,7 +84,7 @@ HttpClient::HttpClient(const std::string& trusted_url, std::string token)
       token_(std::move(token)) {}
 
 Response HttpClient::send(Request request) {
-  for (int hop = 0; hop <= most_redirects; ++hop) {
+  for (int hop = 0; hop <= limits::redirects; ++hop) {
     Response response = exchange(request);
     const char* location = nullptr;
     curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &location);
@@ -117,7 +126,11 @@ Response HttpClient::exchange(const Request& request) {
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, nullptr);
   if (transfer.exception) std::rethrow_exception(transfer.exception);
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer.response.status);
-  if (code != CURLE_OK) {
+  if (transfer.overhead > limits::http_overhead_bytes) {
+    transfer.response.failure =
+        message("an answer with ", transfer.response.describe(), " runs on for over ",
+                limits::http_overhead_bytes, " bytes");
+  } else if (code != CURLE_OK) {
     transfer.response.failure = reason[0] != '\0' ? reason.data() : curl_easy_strerror(code);
   }
   return transfer.response;

@@ -84,6 +84,12 @@ int64_t size_on_disk(const fs::path& path) {
 
 }  // namespace
 
+const char* remedy_for(const Response& answer) {
+  if (answer.status == 429) return "wait a while, or set HF_TOKEN for a higher rate limit";
+  if (answer.status == 401 || answer.status == 403) return "set HF_TOKEN to one that may read it";
+  return "check the connection and HF_ENDPOINT and run again, or give a model folder";
+}
+
 HubClient::HubClient(std::string model)
     : model_(std::move(model)), endpoint_(read_endpoint()), http_(endpoint_, read_token()) {}
 
@@ -172,7 +178,7 @@ void HubClient::download(const RemoteFile& file, const fs::path& blob) {
     }
     if (!response.transient() || attempt == most_attempts) {
       fail("cannot download ", file.name, " of ", model_, " from ", endpoint_, ": ",
-           response.describe(), "; check the connection and run again");
+           response.describe(), "; ", remedy_for(response));
     }
     wait_to_retry(response, attempt);
   }

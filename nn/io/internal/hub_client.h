@@ -16,6 +16,9 @@ struct RemoteFile {
   bool found() const { return !etag.empty(); }
 };
 
+/// What the user can do about a failed request for a model that exists.
+const char* remedy_for(const Response& answer);
+
 /// Talks to `HF_ENDPOINT` about one model.
 class HubClient {
  public:
