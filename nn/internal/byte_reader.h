@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <fstream>
 #include <string>
-#include <string_view>
 
 #include <encore/core/error.h>
 #include <encore/nn/internal/files.h>
@@ -18,13 +17,6 @@ static_assert(std::endian::native == std::endian::little);
 template <class... Parts>
 [[noreturn]] void fail_damaged(const Parts&... cause) {
   fail("it is damaged or cut short (", cause..., "): fetch it again");
-}
-
-/// Text from a file, made short and harmless enough to show on a terminal.
-inline std::string printable(std::string_view text) {
-  std::string shown(text.substr(0, 200));
-  for (char& c : shown) c = c >= ' ' && c <= '~' ? c : '?';
-  return shown;
 }
 
 /// Reads a binary file. Every size is checked against what is left before it is used.
@@ -48,7 +40,13 @@ class ByteReader {
   }
   /// Allows only `count` more bytes to be read, until the next `seek`.
   void limit(int64_t count) { end_ = position_ + checked(count); }
-  void skip(int64_t count) { stream_.seekg(position_ += checked(count)); }
+  void skip(int64_t count) {
+    if (count < 4096) {
+      text(count);  // a seek would drop the stream's buffer
+    } else {
+      stream_.seekg(position_ += checked(count));
+    }
+  }
 
   void read(char* bytes, int64_t count) {
     position_ += checked(count);

@@ -1,14 +1,16 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <fstream>
-#include <iterator>
 #include <system_error>
 
 #include <encore/core/error.h>
 #include <encore/nn/internal/files.h>
+#include <encore/nn/internal/limits.h>
+#include <encore/nn/internal/stand_ins.h>
 
 namespace encore::internal {
 namespace {
@@ -35,19 +37,49 @@ void write_stream(const fs::path& path, const fs::path& shown,
   }
 }
 
+std::string read_at_most(const fs::path& path, size_t most) {
+  const auto check_size = [&](size_t bytes) {
+    if (bytes <= most) return;
+    fail(path.string(), " is over ", most, " bytes, far more than such a file holds: replace it");
+  };
+  std::ifstream stream = open_file(path);
+  std::string text;
+  std::error_code no_size;  // as of a pipe
+  if (const size_t size = fs::file_size(path, no_size); !no_size) {
+    check_size(size);
+    text.reserve(size);
+  }
+  std::array<char, 1 << 14> block{};
+  while (stream.read(block.data(), block.size()).gcount() > 0) {
+    check_size(text.size() + stream.gcount());
+    text.append(block.data(), stream.gcount());
+  }
+  if (stream.bad()) fail("cannot read ", path.string(), ": ", last_system_error());
+  check_content(path, text);
+  return text;
+}
+
 }  // namespace
 
 std::ifstream open_file(const fs::path& path) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) fail("cannot read ", path.string(), ": it is a folder");
+  check_link(path);
   std::ifstream stream(path, std::ios::binary);
   if (!stream) fail("cannot read ", path.string(), ": ", last_system_error());
   return stream;
 }
 
-std::string read_file(const fs::path& path) {
-  std::ifstream stream = open_file(path);
-  return {std::istreambuf_iterator<char>(stream), {}};
+std::string read_file(const fs::path& path) { return read_at_most(path, SIZE_MAX); }
+
+std::string read_model_file(const fs::path& path) {
+  return read_at_most(path, limits::header_bytes);
+}
+
+std::string printable(std::string_view text) {
+  std::string shown(text.substr(0, 200));
+  for (char& c : shown) c = c >= ' ' && c <= '~' ? c : '?';
+  return shown;
 }
 
 void write_file(const fs::path& path, const std::function<void(std::ostream&)>& write) {

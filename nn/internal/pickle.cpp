@@ -3,6 +3,7 @@
 #include <map>
 #include <utility>
 
+#include <encore/nn/internal/limits.h>
 #include <encore/nn/internal/pickle.h>
 
 namespace encore::internal {
@@ -11,9 +12,6 @@ namespace {
 using Kind = PickleValue::Kind;
 using Items = std::vector<const PickleValue*>;
 
-constexpr int64_t most_steps = 4'000'000;  // a tensor takes about 30
-constexpr int64_t largest_pickle = 100'000'000;
-constexpr size_t longest_name = 1024;
 constexpr std::string_view ordered_dict = "collections.OrderedDict";
 
 // clang-format off
@@ -30,7 +28,7 @@ enum class Op : uint8_t {
 // clang-format on
 
 [[noreturn]] void fail_too_large() {
-  fail("its pickle is over ", largest_pickle, " bytes or ", most_steps,
+  fail("its pickle is over ", limits::header_bytes, " bytes or ", limits::pickle_steps,
        " instructions: save the state_dict alone, or in shards");
 }
 
@@ -51,7 +49,8 @@ class Machine {
   }
 
   void count_step() {
-    if (++steps_ > most_steps || file_.position() - start_ > largest_pickle) fail_too_large();
+    if (++steps_ > limits::pickle_steps || file_.position() - start_ > limits::header_bytes)
+      fail_too_large();
   }
 
   void step(Op op) {
@@ -128,7 +127,7 @@ class Machine {
   }
 
   void push_text(int64_t bytes) {
-    const int64_t allowed = largest_pickle - (file_.position() - start_);
+    const int64_t allowed = limits::header_bytes - (file_.position() - start_);
     if (bytes <= file_.left() && bytes > allowed) fail_too_large();
     push({.kind = Kind::text, .text = file_.text(bytes)});
   }
@@ -180,7 +179,7 @@ class Machine {
   std::string line() {
     std::string text;
     for (int64_t c = file_.number(1); c != '\n'; c = file_.number(1)) {
-      if (text.size() == longest_name) fail_damaged("a global's name does not end");
+      if (std::ssize(text) == limits::name_bytes) fail_damaged("a global's name does not end");
       text += static_cast<char>(c);
     }
     return text;
@@ -243,8 +242,9 @@ int64_t PickleValue::as_count() const {
 
 const std::string& PickleValue::as_name() const {
   if (kind != Kind::text) fail_damaged("a name is not text");
-  if (text.size() > longest_name) {
-    fail("the name ", printable(text), "... is over ", longest_name, " bytes long: shorten it");
+  if (std::ssize(text) > limits::name_bytes) {
+    fail("the name ", printable(text), "... is over ", limits::name_bytes,
+         " bytes long: shorten it");
   }
   return text;
 }

@@ -97,9 +97,6 @@ TorchContents read_torch_contents(ByteReader& file) {
   const std::string head = head_of(file);
   if (is_zip(head)) return read_zip_form(file);
   if (is_old_form(head)) return read_old_form(file);
-  if (head.starts_with("version ")) {
-    fail("it is a Git LFS pointer, not the weights: run `git lfs pull` in its folder");
-  }
   fail("it is not a checkpoint that torch.save wrote, or is cut short: fetch it again");
 }
 

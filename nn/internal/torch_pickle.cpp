@@ -1,14 +1,13 @@
 #include <algorithm>
 #include <array>
 
+#include <encore/nn/internal/limits.h>
 #include <encore/nn/internal/torch_pickle.h>
 
 namespace encore::internal {
 namespace {
 
 using Kind = PickleValue::Kind;
-
-constexpr int64_t most_tensors = 100'000;
 
 constexpr std::string_view rebuild_v2 = "torch._utils._rebuild_tensor_v2";
 constexpr std::string_view rebuild_v3 = "torch._utils._rebuild_tensor_v3";
@@ -107,7 +106,8 @@ std::map<std::string, TorchView> state_dict_of(const PickleValue& root) {
     const PickleValue &key = *dict.items[i], &value = *dict.items[i + 1];
     if (value.kind != Kind::call) continue;
     if (key.kind != Kind::text) fail("a tensor's key is not a string: save the tensors by name");
-    if (++count > most_tensors) fail("it has over ", most_tensors, " tensors: save it in shards");
+    if (++count > limits::tensors)
+      fail("it has over ", limits::tensors, " tensors: save it in shards");
     const std::string& name = key.as_name();
     try {
       views.insert_or_assign(name, view_of_call(value));

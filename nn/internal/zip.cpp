@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include <encore/nn/internal/limits.h>
 #include <encore/nn/internal/zip.h>
 
 namespace encore::internal {
@@ -12,7 +13,6 @@ constexpr std::string_view header_mark = "PK\3\4", entry_mark = "PK\1\2", end_ma
                            zip64_end_mark = "PK\6\6", zip64_locator_mark = "PK\6\7";
 constexpr int64_t end_bytes = 22, locator_bytes = 20, longest_comment = 0xffff;
 constexpr int64_t in_zip64_field = 0xffffffff, zip64_field_id = 1;
-constexpr int64_t largest_directory = 100'000'000;
 
 void expect(ByteReader& file, std::string_view mark) {
   if (file.text(4) != mark) fail_damaged("a zip record is not where it should be");
@@ -44,7 +44,9 @@ void open_directory(ByteReader& file) {
   }
   file.seek(offset);
   file.limit(bytes);
-  if (bytes > largest_directory) fail("its zip directory is over 100 MB: save it in shards");
+  if (bytes > limits::header_bytes) {
+    fail("its zip directory is over ", limits::header_bytes, " bytes: save it in shards");
+  }
 }
 
 }  // namespace
@@ -56,13 +58,13 @@ ZipDirectory::ZipDirectory(ByteReader& file) {
 
 void ZipDirectory::read_entry(ByteReader& file) {
   expect(file, entry_mark);
-  file.number(4);  // versions
+  file.skip(4);  // versions
   const bool is_encrypted = (file.number(2) & 1) != 0, is_compressed = file.number(2) != 0;
-  file.number(8);  // time and checksum
+  file.skip(8);  // time and checksum
   int64_t packed_bytes = file.number(4), bytes = file.number(4);
   const int64_t name_bytes = file.number(2), extra_bytes = file.number(2);
   const int64_t comment_bytes = file.number(2);
-  file.number(8);  // disk and attributes
+  file.skip(8);  // disk and attributes
   int64_t header = file.number(4);
   const std::string name = file.text(name_bytes);
 
@@ -73,10 +75,10 @@ void ZipDirectory::read_entry(ByteReader& file) {
     for (int64_t* value : {&bytes, &packed_bytes, &header}) {
       if (id == zip64_field_id && *value == in_zip64_field) *value = file.number(8);
     }
-    file.text(field_end - file.position());
+    file.skip(field_end - file.position());
   }
-  file.text(extra_end - file.position());
-  file.text(comment_bytes);
+  file.skip(extra_end - file.position());
+  file.skip(comment_bytes);
   if (!entries_.emplace(name, Entry{header, bytes, !is_encrypted && !is_compressed}).second) {
     fail_damaged("two entries are named ", printable(name));
   }

@@ -21,7 +21,12 @@ std::vector<Token> tokenize(const TokenizerParts& parts, std::string_view text) 
   if (const uint8_t* bad = text.empty() ? nullptr : u8_check(bytes, text.size())) {
     fail("byte ", bad - bytes + 1, " of the text is not UTF-8: convert the text to UTF-8");
   }
-  return parts.tokenize(text);
+  try {
+    return parts.tokenize(text);
+  } catch (const Error& error) {
+    fail("the tokenizer in ", parts.folder.string(), " cannot take this text: ", error.what(),
+         "; shorten the text, or use another model");
+  }
 }
 
 const std::vector<Slot>& slots_for(const TokenizerParts& parts, const Texts& texts) {

@@ -6,6 +6,7 @@
 
 #include <encore/nn/internal/files.h>
 #include <encore/nn/internal/json.h>
+#include <encore/nn/internal/limits.h>
 #include <encore/nn/weights/config.h>
 
 namespace encore::nn {
@@ -43,7 +44,7 @@ struct Config::State {
 
 namespace {
 
-constexpr int64_t most_labels = 1'000'000;
+namespace limits = internal::limits;
 
 bool is_whole(const Json& value, int64_t least) {
   if (!value.is_number()) return false;
@@ -74,7 +75,7 @@ Config Config::parse(std::string_view json, std::string source) {
 }
 
 Config Config::read(const std::filesystem::path& file) {
-  return parse(internal::read_file(file), file.string());
+  return parse(internal::read_model_file(file), file.string());
 }
 
 Config Config::with(std::string_view assignment) const {
@@ -142,6 +143,9 @@ int64_t Config::integer(std::string_view key, int64_t fallback, int64_t least) c
 std::vector<int64_t> Config::integers(std::string_view key, std::vector<int64_t> fallback) const {
   const Json* list = state_->find(key);
   if (list == nullptr) return fallback;
+  if (std::ssize(*list) > limits::layers) {
+    fail(state_->source, ": ", key, " has ", list->size(), " items: it may have ", limits::layers);
+  }
   if (!list->is_array() ||
       !std::all_of(list->begin(), list->end(), [](const Json& x) { return is_whole(x, 1); })) {
     reject(key, "it must be a list of positive whole numbers");
@@ -171,7 +175,7 @@ std::vector<std::string> Config::labels() const {
   if (names != nullptr && !names->is_object()) reject("id2label", "it must be an object");
   const int64_t named = names != nullptr ? std::ssize(*names) : 0;
   const int64_t count = integer("num_labels", named > 0 ? named : 2);
-  if (count > most_labels) reject("num_labels", message("it must be at most ", most_labels));
+  if (count > limits::labels) reject("num_labels", message("it must be at most ", limits::labels));
   std::vector<std::string> labels;
   for (int64_t id = 0; id < count; ++id) {
     const Json* name = count == named ? state_->find(message("id2label.", id)) : nullptr;

@@ -7,19 +7,20 @@
 #include <utility>
 
 #include <encore/core/internal/tensor_data.h>
-#include <encore/nn/internal/files.h>
+#include <encore/nn/internal/byte_reader.h>
 #include <encore/nn/internal/json.h>
+#include <encore/nn/internal/limits.h>
+#include <encore/nn/internal/stand_ins.h>
 #include <encore/nn/weights/safetensors.h>
 
 namespace encore {
 namespace {
 
 using internal::Json;
-
-static_assert(std::endian::native == std::endian::little);
+using internal::printable;
+namespace limits = internal::limits;
 
 constexpr int64_t prefix_bytes = 8;
-constexpr uint64_t largest_header = 100'000'000;  // the format's own limit
 constexpr std::string_view metadata_key = "__metadata__";
 /// In the order of `DType`.
 constexpr std::array<std::string_view, 8> type_names{"BOOL", "U8",   "I32", "I64",
@@ -30,7 +31,7 @@ std::vector<int64_t> counts_in(const Json& entry, const char* key) {
   if (!entry.at(key).is_array()) fail("its ", key, " is not a list");
   for (const Json& count : entry.at(key)) {
     if (!count.is_number_unsigned() || count.get<uint64_t>() > INT64_MAX)
-      fail("its ", key, " holds ", count.dump());
+      fail("its ", key, " holds ", printable(count.dump()));
     counts.push_back(count.get<int64_t>());
   }
   return counts;
@@ -47,9 +48,10 @@ SafetensorsFile::Entry parse_entry(const Json& json, int64_t data_start, int64_t
     fail("it ends past the end of the file, which may be cut short: fetch it again");
   SafetensorsFile::Entry entry{json["dtype"].get<std::string>(), Shape(counts_in(json, "shape")),
                                data_start + range[0], range[1] - range[0]};
+  const int64_t count = entry.shape.numel();
   if (const auto* known = std::ranges::find(type_names, entry.dtype); known != type_names.end()) {
     const int64_t size = size_of(static_cast<DType>(known - type_names.begin()));
-    if (entry.bytes % size != 0 || entry.bytes / size != entry.shape.numel()) {
+    if (entry.bytes % size != 0 || entry.bytes / size != count) {
       fail(entry.bytes, " bytes do not hold ", entry.dtype, " ", entry.shape);
     }
   }
@@ -73,30 +75,27 @@ void check_no_overlap(const std::string& file,
 
 SafetensorsFile::SafetensorsFile(std::filesystem::path path) : path_(std::move(path)) {
   const std::string file = path_.string();
-  std::ifstream stream = internal::open_file(path_);
-  const int64_t size = stream.seekg(0, std::ios::end).tellg();
-  std::array<char, prefix_bytes> prefix{};
-  stream.seekg(0).read(prefix.data(), prefix_bytes);
-  if (std::string_view(prefix.data(), prefix_bytes) == "version ") {
-    fail(file, " is a Git LFS pointer, not the weights: run `git lfs pull` in its folder");
-  }
-  const auto header_bytes = std::bit_cast<uint64_t>(prefix);
-  if (!stream || header_bytes > largest_header ||
-      static_cast<int64_t>(header_bytes) > size - prefix_bytes) {
+  internal::check_download(path_);
+  internal::ByteReader reader(path_);
+  const int64_t header_bytes = reader.left() >= prefix_bytes ? reader.number(prefix_bytes) : -1;
+  if (header_bytes < 0 || header_bytes > reader.left()) {
     fail(file, " is not a safetensors file, or is cut short: fetch it again");
   }
-  std::string text(header_bytes, ' ');
-  stream.read(text.data(), std::ssize(text));
-  const Json header = internal::parse_json(text, "the header of " + file);
+  if (header_bytes > limits::header_bytes) {
+    fail(file, " has a header of over ", limits::header_bytes, " bytes: save it in shards");
+  }
+  const Json header = internal::parse_json(reader.text(header_bytes), "the header of " + file);
   if (!header.is_object()) fail(file, " is not a safetensors file: its header is not an object");
+  if (std::ssize(header) - int64_t{header.contains(metadata_key)} > limits::tensors) {
+    fail(file, " has over ", limits::tensors, " tensors: save it in shards");
+  }
 
-  const int64_t data_start = prefix_bytes + std::ssize(text);
   for (const auto& item : header.items()) {
     try {
       if (item.key() != metadata_key)
-        entries_.emplace(item.key(), parse_entry(item.value(), data_start, size - data_start));
+        entries_.emplace(item.key(), parse_entry(item.value(), reader.position(), reader.left()));
     } catch (const Error& error) {
-      fail(file, ": tensor '", item.key(), "': ", error.what());
+      fail(file, ": tensor '", printable(item.key()), "': ", error.what());
     }
   }
   check_no_overlap(file, entries_);
@@ -107,7 +106,7 @@ DType SafetensorsFile::dtype(const std::string& name) const {
   if (entry == entries_.end()) fail(path_.string(), " has no tensor '", name, "'");
   const auto* known = std::ranges::find(type_names, entry->second.dtype);
   if (known == type_names.end()) {
-    fail(path_.string(), ": tensor '", name, "' is ", entry->second.dtype,
+    fail(path_.string(), ": tensor '", printable(name), "' is ", printable(entry->second.dtype),
          ", which encore lacks: save it as F32");
   }
   return static_cast<DType>(known - type_names.begin());
@@ -137,6 +136,10 @@ TensorMap load_safetensors(const std::filesystem::path& path, Device device) {
 }
 
 void save_safetensors(const std::filesystem::path& path, const TensorMap& tensors) {
+  if (std::ssize(tensors) > limits::tensors) {
+    fail("cannot write ", path.string(), ": a file may hold ", limits::tensors, " tensors, not ",
+         tensors.size(), "; save them in several");
+  }
   // Widest first, so that each tensor is aligned for readers that map the file.
   std::vector<std::pair<std::string, Tensor>> ordered(tensors.begin(), tensors.end());
   std::ranges::stable_sort(ordered, std::greater(),

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include <encore/core/internal/tensor_data.h>
+#include <encore/nn/internal/limits.h>
+#include <encore/nn/internal/stand_ins.h>
 #include <encore/nn/internal/torch_container.h>
 #include <encore/nn/weights/torch_file.h>
 
@@ -13,9 +15,7 @@ namespace {
 using internal::ByteReader;
 using internal::printable;
 using Entry = TorchFile::Entry;
-
-// Views may overlap and repeat elements, so a small file could describe any amount of memory.
-constexpr int64_t largest_expansion = 16, free_bytes = 16 << 20;
+namespace limits = internal::limits;
 
 /// `a * b + c` for counts, or the largest count if that overflows.
 int64_t multiply_add(int64_t a, int64_t b, int64_t c = 0) {
@@ -48,11 +48,32 @@ Entry locate(const std::string& name, const internal::TorchView& view,
   return entry;
 }
 
+/// Views may overlap and repeat elements, so a small file could describe any amount of memory.
+class Allowance {
+ public:
+  Allowance(const ByteReader& file, int64_t times, const char* remedy)
+      : left_(multiply_add(file.size(), times, limits::free_bytes)),
+        times_(times),
+        remedy_(remedy) {}
+
+  void spend(const std::string& name, int64_t bytes) {
+    if ((left_ -= bytes) >= 0) return;
+    fail("its tensors, such as '", printable(name), "', span over ", times_,
+         " times the file's size: if you trust it, save them again ", remedy_);
+  }
+
+ private:
+  int64_t left_, times_;
+  const char* remedy_;
+};
+
 std::map<std::string, Entry> read_entries(ByteReader& file) {
   const internal::TorchContents contents = internal::read_torch_contents(file);
   std::map<std::string, Entry> entries;
   std::map<std::tuple<std::string, std::string_view, std::vector<int64_t>>, std::string> seen;
-  int64_t allowance = multiply_add(file.size(), largest_expansion, free_bytes);
+  Allowance distinct(file, limits::expansion, "after contiguous()");
+  // A model that does not tie them gets a copy for each name.
+  Allowance named(file, limits::tied_expansion, "with one name for each");
   for (const auto& [name, view] : contents.views) {
     Entry entry = locate(name, view, contents.storages.at(view.storage));
     std::vector<int64_t> layout{view.offset};
@@ -61,13 +82,9 @@ std::map<std::string, Entry> read_entries(ByteReader& file) {
     }
     entry.first_name =
         seen.try_emplace({view.storage, view.type->name, layout}, name).first->second;
-    if (entry.first_name == name) {
-      allowance -= std::max(entry.bytes, multiply_add(view.shape.numel(), view.type->bytes));
-    }
-    if (allowance < 0) {
-      fail("its tensors, such as '", printable(name), "', span over ", largest_expansion,
-           " times the file's size: if you trust it, save them again after contiguous()");
-    }
+    const int64_t bytes = std::max(entry.bytes, multiply_add(view.shape.numel(), view.type->bytes));
+    if (entry.first_name == name) distinct.spend(name, bytes);
+    named.spend(name, bytes);
     entries.emplace(name, std::move(entry));
   }
   return entries;
@@ -98,6 +115,7 @@ void gather_elements(const Entry& entry, const char* source, char* target) {
 }  // namespace
 
 TorchFile::TorchFile(std::filesystem::path path) : path_(std::move(path)) {
+  internal::check_download(path_);
   ByteReader file(path_);
   try {
     entries_ = read_entries(file);

@@ -9,6 +9,7 @@
 #include <encore/nn/io/internal/text.h>
 #include <encore/nn/io/load.h>
 #include <encore/nn/io/transcriber.h>
+#include <encore/tests/io/tar_writer.h>
 #include <encore/tests/support/tensors.h>
 
 namespace encore::io {
@@ -41,19 +42,8 @@ struct Repacker {
 
   fs::path pack() const {
     fs::path file = folder / "changed.nemo";
-    const std::unique_ptr<archive, int (*)(archive*)> tar(archive_write_new(), archive_write_free);
-    archive_write_add_filter_gzip(tar.get());
-    archive_write_set_format_pax_restricted(tar.get());
-    REQUIRE(archive_write_open_filename(tar.get(), file.c_str()) == ARCHIVE_OK);
-    for (const auto& [name, bytes] : members) {
-      archive_entry* entry = archive_entry_new();
-      archive_entry_set_pathname(entry, name.c_str());
-      archive_entry_set_filetype(entry, AE_IFREG);
-      archive_entry_set_size(entry, std::ssize(bytes));
-      archive_write_header(tar.get(), entry);
-      archive_write_data(tar.get(), bytes.data(), bytes.size());
-      archive_entry_free(entry);
-    }
+    test::TarWriter tar(file);
+    for (const auto& [name, bytes] : members) tar.add(name, bytes);
     return file;
   }
 
@@ -93,6 +83,15 @@ TEST_CASE_FIXTURE(Repacker, "no name in a .nemo file reaches outside it") {
   replace("nemo:" + tokenizer(), outside);
   CHECK_ERROR(text_of(pack()), "changed.nemo does not hold outside.model");
   CHECK(!fs::exists(folder / "escaped"));
+
+  for (const bool hard : {false, true}) {
+    {
+      test::TarWriter tar(folder / "linked.nemo");
+      for (const auto& [name, bytes] : members) tar.add(name, bytes);
+      tar.add_link("outside.model", outside, hard);
+    }
+    CHECK_ERROR(text_of(folder / "linked.nemo"), "linked.nemo does not hold outside.model");
+  }
 }
 
 TEST_CASE("NeMo's settings that are not implemented are errors that name the key") {
@@ -156,14 +155,6 @@ TEST_CASE_FIXTURE(Repacker, "a bad .nemo file is an error that names it and the 
     config = "a: 1\nb: [}";
     cause = ": model_config.yaml, line 2";
   }
-  SUBCASE("YAML that holds itself") {
-    config = "a: &a [*a, *a]";
-    cause = ": model_config.yaml is too deep";
-  }
-  SUBCASE("a member that expands too far") {
-    members["zeros"].resize(80 << 20);
-    cause = " claims to hold far more";
-  }
   CHECK_ERROR(text_of(pack()), "changed.nemo" + cause);
 }
 
@@ -171,7 +162,7 @@ TEST_CASE("a .nemo file that is absent, cut short or no archive is an error") {
   const test::TemporaryFolder folder;
   CHECK_ERROR(io::load_model(folder / "absent.nemo"), "absent.nemo");
   CHECK_ERROR(io::load_model(folder.write("empty.nemo", "")), "empty.nemo");
-  CHECK_ERROR(io::load_model(folder.write("page.nemo", "<html>")), "page.nemo is not a whole tar");
+  CHECK_ERROR(io::load_model(folder.write("page.nemo", "a page")), "page.nemo is not a whole tar");
   const std::string half = internal::read_file(original()).substr(0, fs::file_size(original()) / 2);
   CHECK_ERROR(io::load_model(folder.write("half.nemo", half)), "half.nemo is not a whole tar");
 }

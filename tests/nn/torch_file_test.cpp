@@ -93,7 +93,7 @@ TEST_CASE_FIXTURE(Files, "what cannot be read as a PyTorch state_dict is explain
   CHECK_ERROR(load_torch_file(fixture("old_negated.bin")), "resolve_neg");
   CHECK_ERROR(load_torch_file(fixture("old_nested.bin")), "is not a dict of tensors");
   CHECK_ERROR(load("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull");
-  CHECK_ERROR(load("<html>"), "is not a checkpoint");
+  CHECK_ERROR(load("some text"), "is not a checkpoint");
 
   std::string bytes = read_file(fixture("old_views.bin"));
   bytes[bytes.find("QK\0"s) + 2] = 1;  // the first tensor's offset

@@ -45,7 +45,8 @@ TEST_CASE("a damaged safetensors file is an error that names it") {
   };
   const std::string good = entry("F32", "[2]", "[0, 8]");
   const std::pair<std::string, const char*> files[]{
-      {"", "cut short"},
+      {"", "is empty"},
+      {"short", "cut short"},
       {std::string(16, '\xff'), "not a safetensors file"},
       {"version https://git-lfs.github.com/spec/v1", "git lfs pull"},
       {safetensors_bytes("{", 0), "not valid JSON"},
@@ -94,6 +95,10 @@ TEST_CASE("a config gives defaults, and names a key of the wrong type") {
   CHECK_ERROR(config.integer("p", 1), "c.json: p is 1.5");
   CHECK_ERROR(config.probability("p", 0), "from 0 to 1");
   CHECK_ERROR(config.flag("n", false), "true or false");
+  CHECK_ERROR(nn::Config::parse("\xFF\xFE{", "c.json"), "c.json is in UTF-16");
+  const auto python = nn::Config::parse(R"({"a": NaN, "b": -Infinity, "c": "\"NaN", "d": -1})");
+  CHECK((python.is_null("a") && python.is_null("b") && python.number("d", 0) == -1));
+  CHECK(python.text("c", "") == "\"NaN");
   CHECK_ERROR(nn::Config::parse("{,}", "c.json"), "c.json is not valid JSON");
 
   const nn::Config changed = config.with("inner.on=False").with("act=gelu").with("sizes=[1,2]");

@@ -5,11 +5,13 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 #include <optional>
 #include <vector>
 
-#include <encore/nn/internal/files.h>
+#include <encore/nn/internal/byte_reader.h>
+#include <encore/nn/internal/limits.h>
+#include <encore/nn/internal/stand_ins.h>
+#include <encore/nn/io/internal/environment.h>
 #include <encore/nn/io/internal/nemo_archive.h>
 #include <encore/nn/io/internal/text.h>
 
@@ -17,13 +19,21 @@ namespace encore::io::detail {
 namespace {
 
 namespace fs = std::filesystem;
+namespace limits = internal::limits;
 
 constexpr const char* checkpoint_name = "model_weights.ckpt";
 constexpr size_t block_bytes = 1 << 20;
-constexpr int64_t most_small_bytes = 64 << 20, most_members = 10'000;
-/// Weights hardly compress, so no model expands by anything near this.
-constexpr int64_t most_expansion = 16;
 
+using Archive = std::unique_ptr<archive, int (*)(archive*)>;
+
+Archive new_archive() {
+  Archive made(archive_read_new(), archive_read_free);
+  if (!made) throw std::bad_alloc();
+  return made;
+}
+
+/// Unzipping is a stage of its own, so that every byte that the tar reader sees is counted: those
+/// of headers too, which it would gather without limit.
 class TarReader {
  public:
   struct Member {
@@ -33,29 +43,36 @@ class TarReader {
   };
 
   explicit TarReader(const fs::path& path) : name_(path.string()) {
-    internal::open_file(path);  // for its account of why a file cannot be opened
-    std::error_code error;
-    const auto size = static_cast<int64_t>(fs::file_size(path, error));
-    if (error) fail("cannot read ", name_, ": ", error.message());
-    bytes_left_ = most_small_bytes + most_expansion * size;
-    if (!tar_) throw std::bad_alloc();
-    archive_read_support_filter_gzip(tar_.get());
+    internal::check_download(path);
+    internal::ByteReader file(path);
+    most_bytes_ = limits::free_bytes + limits::expansion * file.size();
+    archive_read_support_format_raw(unzipped_.get());
+    // Left to choose, libarchive would undo gzip within gzip, whose inner bytes nobody counts.
+    if (file.size() >= 2 && file.text(2) == "\x1f\x8b") {
+      archive_read_append_filter(unzipped_.get(), ARCHIVE_FILTER_GZIP);
+    }
     archive_read_support_format_tar(tar_.get());
-    if (archive_read_open_filename(tar_.get(), path.c_str(), block_bytes) != ARCHIVE_OK) broken();
+    archive_entry* whole = nullptr;
+    if (archive_read_open_filename(unzipped_.get(), path.c_str(), block_bytes) != ARCHIVE_OK ||
+        archive_read_next_header(unzipped_.get(), &whole) != ARCHIVE_OK ||
+        archive_read_open(tar_.get(), this, nullptr, unzip, nullptr) != ARCHIVE_OK) {
+      broken();
+    }
   }
+  TarReader(const TarReader&) = delete;
+  TarReader& operator=(const TarReader&) = delete;
 
   std::optional<Member> next() {
     archive_entry* entry = nullptr;
     const int status = archive_read_next_header(tar_.get(), &entry);
     if (status == ARCHIVE_EOF) return std::nullopt;
     if (status != ARCHIVE_OK && status != ARCHIVE_WARN) broken();
+    // A sparse member is larger than its bytes in the archive.
     const int64_t bytes = archive_entry_size(entry);
-    if (bytes < 0 || bytes > bytes_left_ || ++members_ > most_members) {
-      fail(name_,
-           " claims to hold far more than a model of its size can: it is cut short or damaged, so "
-           "download it again");
+    if (bytes < 0 || bytes > most_bytes_ - claimed_bytes_ || ++members_ > limits::archive_members) {
+      too_large();
     }
-    bytes_left_ -= bytes;
+    claimed_bytes_ += bytes;
     const char* path = archive_entry_pathname(entry);
     const bool is_file =
         archive_entry_filetype(entry) == AE_IFREG && archive_entry_hardlink(entry) == nullptr;
@@ -72,21 +89,38 @@ class TarReader {
   }
 
  private:
+  static la_ssize_t unzip(archive* /*tar*/, void* reader, const void** block) {
+    auto& self = *static_cast<TarReader*>(reader);
+    size_t count = 0;
+    la_int64_t offset = 0;
+    const int status = archive_read_data_block(self.unzipped_.get(), block, &count, &offset);
+    if (status == ARCHIVE_EOF) return 0;
+    self.unzipped_bytes_ += static_cast<int64_t>(count);
+    const bool may_go_on = status == ARCHIVE_OK && self.unzipped_bytes_ <= self.most_bytes_;
+    return may_go_on ? static_cast<la_ssize_t>(count) : -1;
+  }
+
+  [[noreturn]] void too_large() const {
+    fail(name_, " claims to hold far more than a model of its size can: it is cut short or ",
+         "damaged, so download it again");
+  }
+
   [[noreturn]] void broken() const {
-    const char* cause = archive_error_string(tar_.get());
+    if (unzipped_bytes_ > most_bytes_) too_large();
+    const char* cause = archive_error_string(unzipped_.get());
+    if (cause == nullptr) cause = archive_error_string(tar_.get());
     fail(name_, " is not a whole tar archive (", cause != nullptr ? cause : "it is cut short",
          "): download it again, or save it with NeMo's save_to");
   }
 
   std::string name_;
-  std::unique_ptr<archive, int (*)(archive*)> tar_{archive_read_new(), archive_read_free};
+  Archive unzipped_ = new_archive(), tar_ = new_archive();
   std::vector<char> block_ = std::vector<char>(block_bytes);
-  int64_t bytes_left_ = 0, members_ = 0;
+  int64_t most_bytes_ = 0, unzipped_bytes_ = 0, claimed_bytes_ = 0, members_ = 0;
 };
 
 std::shared_ptr<std::FILE> unpack(TarReader& tar, const std::string& source) {
-  const char* chosen = std::getenv("TMPDIR");
-  const std::string folder = chosen != nullptr && *chosen != 0 ? chosen : "/tmp";
+  const std::string folder = environment("TMPDIR", "/tmp");
   const auto check = [&](bool done) {
     if (done) return;
     const char* cause = std::strerror(errno);
@@ -133,8 +167,8 @@ NemoArchive::NemoArchive(const fs::path& path) : name_(path.string()) {
     if (member->name == checkpoint_name) {
       checkpoint_ = unpack(tar, source(checkpoint_name));
     } else if (member->name.ends_with(".yaml") || member->name.ends_with(".model")) {
-      if ((small_bytes += member->bytes) > most_small_bytes) {
-        fail(source(member->name),
+      if ((small_bytes += member->bytes) > limits::header_bytes) {
+        fail(source(internal::printable(member->name)),
              " is too large for a config or a tokenizer: save the model again");
       }
       std::string& bytes = small_members_[member->name] = {};

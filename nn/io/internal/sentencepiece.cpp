@@ -1,16 +1,19 @@
 #include <unistr.h>
 
 #include <charconv>
+#include <cmath>
 #include <optional>
 #include <protozero/pbf_reader.hpp>
 
 #include <encore/core/error.h>
+#include <encore/nn/internal/limits.h>
 #include <encore/nn/io/internal/sentencepiece.h>
 #include <encore/nn/io/internal/text.h>
 
 namespace encore::io::detail {
 namespace {
 
+namespace limits = internal::limits;
 using protozero::pbf_reader;
 using protozero::pbf_wire_type;
 
@@ -34,6 +37,11 @@ int32_t number_in(pbf_reader part, uint32_t field, int32_t value) {
 
 float score_in(pbf_reader piece) {
   return piece.next(piece_score, pbf_wire_type::fixed32) ? piece.get_float() : 0;
+}
+
+bool is_piece(std::string_view text) {
+  return !text.empty() && std::ssize(text) <= limits::token_bytes &&
+         u8_check(reinterpret_cast<const uint8_t*>(text.data()), text.size()) == nullptr;
 }
 
 /// Of a piece such as `<0xE2>`.
@@ -79,8 +87,13 @@ void SentencePiece::parse(const std::string& model, const std::string& source) {
     if (field == model_piece) {
       const std::string& piece = pieces_.emplace_back(text_in(part, piece_text));
       const Kind kind = kinds_.emplace_back(static_cast<Kind>(number_in(part, piece_kind, 1)));
-      if (piece.empty() || (kind == Kind::byte && !byte_of(piece))) reject(source);
-      scores_.push_back(score_in(part));
+      const float score = scores_.emplace_back(score_in(part));
+      if (!is_piece(piece) || (kind == Kind::byte && !byte_of(piece)) || std::isnan(score)) {
+        reject(source);
+      }
+      if (std::ssize(pieces_) > limits::tokens) {
+        fail(source, " has over ", limits::tokens, " tokens: use another model");
+      }
     } else if (field == model_trainer) {
       has_merges_ = number_in(part, trainer_model_type, 1) == byte_pair_type;
       unknown_text_ = text_in(part, trainer_unknown_text, unknown_text_);

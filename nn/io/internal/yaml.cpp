@@ -1,9 +1,11 @@
+#include <yaml-cpp/depthguard.h>
 #include <yaml-cpp/yaml.h>
 
 #include <charconv>
 #include <cmath>
 
 #include <encore/core/error.h>
+#include <encore/nn/internal/limits.h>
 #include <encore/nn/io/internal/yaml.h>
 
 namespace encore::io::detail {
@@ -11,9 +13,14 @@ namespace {
 
 using internal::Json;
 
-constexpr int most_depth = 64;
-/// Aliases can make a short text expand without end, so each value costs its bytes and a fee.
-constexpr int64_t most_cost = 64 << 20, cost_of_value = 64;
+namespace limits = internal::limits;
+
+/// Aliases can make a short text expand without end, so each value costs its bytes and this fee.
+constexpr int64_t cost_of_value = 64;
+
+[[noreturn]] void fail_too_large(const std::string& source) {
+  fail(source, " is too deep or too large for a model's config: save the model again");
+}
 
 template <class Number>
 bool parses(const std::string& text, Number& value) {
@@ -33,9 +40,7 @@ Json scalar(const YAML::Node& node) {
 
 Json convert(const YAML::Node& node, int depth, int64_t& cost, const std::string& source) {
   cost += cost_of_value + std::ssize(node.Scalar());
-  if (depth > most_depth || cost > most_cost) {
-    fail(source, " is too deep or too large for a model's config: save the model again");
-  }
+  if (depth > limits::nesting || cost > limits::expanded_yaml_bytes) fail_too_large(source);
   if (node.IsScalar()) return scalar(node);
   if (node.IsNull()) return nullptr;
   Json result = node.IsMap() ? Json::object() : Json::array();
@@ -53,11 +58,14 @@ Json convert(const YAML::Node& node, int depth, int64_t& cost, const std::string
 }  // namespace
 
 Json parse_yaml(const std::string& text, const std::string& source) {
+  if (std::ssize(text) > limits::yaml_bytes) fail_too_large(source);
   try {
     const YAML::Node root = YAML::Load(text);
     if (!root.IsMap()) fail(source, " must hold a YAML mapping: save the model again");
     int64_t cost = 0;
-    return convert(root, 0, cost, source);
+    return convert(root, 1, cost, source);
+  } catch (const YAML::DeepRecursion&) {
+    fail_too_large(source);
   } catch (const YAML::Exception& error) {
     fail(source, ", line ", error.mark.line + 1, " is not valid YAML (", error.msg,
          "): correct it");

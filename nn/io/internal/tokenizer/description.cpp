@@ -1,10 +1,14 @@
 #include <openssl/evp.h>
 
 #include <encore/core/error.h>
+#include <encore/nn/internal/files.h>
+#include <encore/nn/internal/limits.h>
 #include <encore/nn/io/internal/tokenizer/description.h>
 
 namespace encore::io::detail {
 namespace {
+
+namespace limits = internal::limits;
 
 /// Null if it is absent.
 Json member(const Json& object, const char* key) { return object.value(key, Json()); }
@@ -12,7 +16,11 @@ Json member(const Json& object, const char* key) { return object.value(key, Json
 std::string type_of(const Json& stage) { return stage.at("type"); }
 
 [[noreturn]] void not_implemented(const char* stage, const std::string& which) {
-  fail("the ", stage, " ", which, " is not implemented");
+  fail("the ", stage, " ", internal::printable(which), " is not implemented");
+}
+
+void check_steps(size_t count, const char* what) {
+  if (count > limits::tokenizer_steps) fail("it has over ", limits::tokenizer_steps, " ", what);
 }
 
 /// The stages in a stage that may be null or a `Sequence`.
@@ -22,13 +30,9 @@ std::vector<Json> steps_of(const Json& stage, const char* list) {
   std::vector<Json> steps;
   for (const Json& inner : stage.at(list)) {
     for (Json& step : steps_of(inner, list)) steps.push_back(std::move(step));
+    check_steps(steps.size(), list);
   }
   return steps;
-}
-
-int64_t read_id(const Json& id) {
-  if (!id.is_number_unsigned() || id > INT32_MAX) fail(id.dump(), " is not a token's id");
-  return id;
 }
 
 std::string character_map_of(const Json& step) {
@@ -132,11 +136,12 @@ std::vector<Slot> read_template(const Json& processor, const char* which) {
     const int64_t type = read_id(slot.at("type_id"));
     if (is_text) {
       slots.push_back({.text = name == "A" ? 0 : 1, .type = type});
-      continue;
+    } else {
+      for (const Json& id : processor.at("special_tokens").at(name).at("ids")) {
+        slots.push_back({.id = read_id(id), .type = type});
+      }
     }
-    for (const Json& id : processor.at("special_tokens").at(name).at("ids")) {
-      slots.push_back({.id = read_id(id), .type = type});
-    }
+    check_steps(slots.size(), "places in a template");
   }
   return slots;
 }
@@ -158,6 +163,25 @@ void read_templates(const Json& processor, TokenizerParts& parts) {
 }
 
 }  // namespace
+
+void reading(const std::filesystem::path& source, const std::function<void()>& read) {
+  constexpr const char* remedy = "; download the tokenizer's files again, or use another model";
+  try {
+    read();
+  } catch (const Json::exception& error) {
+    fail(source.string(), ": ", internal::reason_of(error), remedy);
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).starts_with(source.string())) throw;
+    fail(source.string(), ": ", error.what(), remedy);
+  }
+}
+
+int64_t read_id(const Json& id) {
+  if (!id.is_number_unsigned() || id.get<uint64_t>() >= limits::tokens) {
+    fail(internal::printable(id.dump()), " is not a token's id, from 0 to ", limits::tokens - 1);
+  }
+  return id;
+}
 
 AddedToken read_added_token(const Json& token, bool special) {
   if (!token.is_object()) return {.content = token, .special = special, .normalized = !special};
@@ -192,6 +216,7 @@ std::vector<double> read_scored_vocabulary(const Json& tokens, Vocabulary& vocab
 segmenters::Merges read_merges(const Json& merges) {
   segmenters::Merges result;
   for (const Json& merge : merges) {
+    if (std::ssize(result) == limits::tokens) fail("it has over ", limits::tokens, " merges");
     if (merge.is_array()) {
       result.emplace_back(merge.at(0), merge.at(1));
       continue;

@@ -1,13 +1,20 @@
 #pragma once
 
+#include <filesystem>
+#include <functional>
+
 #include <encore/nn/internal/json.h>
 #include <encore/nn/io/internal/tokenizer/parts.h>
 
-/// Reads the pieces of a `tokenizer.json`. Errors do not name the file: the caller adds that.
+/// Reads the pieces of a `tokenizer.json`. Errors do not name the file: `reading` adds that.
 namespace encore::io::detail {
 
 using internal::Json;
 
+/// Runs `read`, and names `source` in its errors.
+void reading(const std::filesystem::path& source, const std::function<void()>& read);
+
+int64_t read_id(const Json& id);
 /// A token's text, or an object with `content` and its flags.
 AddedToken read_added_token(const Json& token, bool special);
 

@@ -5,6 +5,8 @@
 #include <array>
 #include <numeric>
 
+#include <encore/core/error.h>
+#include <encore/nn/internal/limits.h>
 #include <encore/nn/io/internal/tokenizer/letters.h>
 
 namespace encore::io::detail {
@@ -35,7 +37,15 @@ void Letters::prepend(std::u32string_view prefix) {
   origins.insert(origins.begin(), prefix.size(), int64_t{origins.front()});
 }
 
+void check_growth(const Letters& old, size_t size) {
+  const int64_t typed = old.origins.empty() ? 0 : old.origins.back() - old.origins.front() + 1;
+  if (static_cast<int64_t>(size) > internal::limits::text_growth * typed) {
+    fail("its rules make a text over ", internal::limits::text_growth, " times as long");
+  }
+}
+
 Letters rewrite(const Letters& old, std::span<const Edit> edits) {
+  check_growth(old, edits.size());
   Letters text;
   size_t at = 0;
   for (const Edit& edit : edits) {

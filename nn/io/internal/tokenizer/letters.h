@@ -24,6 +24,10 @@ struct Letters {
   void prepend(std::u32string_view prefix);
 };
 
+/// Fails if `size` letters are far more than the part of the user's text that `old` stands for.
+/// Each stage of a tokenizer may lengthen a text, so a few could make it any length.
+void check_growth(const Letters& old, size_t size);
+
 /// A letter of a rewritten text, and how many of the old text's it stands for. It takes the origin
 /// of the first of those or, if it stands for none, of the old letter before it.
 struct Edit {

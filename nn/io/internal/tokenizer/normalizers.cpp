@@ -74,11 +74,13 @@ class CharacterMap {
     u32_grapheme_breaks(codes.data(), codes.size(), starts_grapheme.data());
     std::vector<Edit> edits;
     for (size_t begin = 0, end = 0; begin < codes.size(); begin = end) {
+      check_growth(text, edits.size());
       end = std::min(starts_grapheme.find_first_not_of('\0', begin + 1), codes.size());
       const auto grapheme = std::u32string_view(text.codes).substr(begin, end - begin);
       if (to_utf8(grapheme).size() <= longest_whole && replace(grapheme, edits)) continue;
       for (const char32_t& code : grapheme) {
         if (!replace({&code, 1}, edits)) edits.push_back({code, 1});
+        check_growth(text, edits.size());
       }
     }
     return rewrite(text, edits);
@@ -146,6 +148,7 @@ Normalizer replace(const Pattern& pattern, std::string_view content) {
     for (const Range match : pattern.find_all(text.codes)) {
       result.append(text, done, match.begin);
       result.append(codes, text.origins[match.end - 1]);
+      check_growth(text, result.size());
       done = match.end;
     }
     result.append(text, done, text.size());

@@ -1,5 +1,7 @@
 #include <unictype.h>
 
+#include <utility>
+
 #include <encore/nn/io/internal/tokenizer/parts.h>
 
 namespace encore::io::detail {
@@ -53,11 +55,13 @@ Letters normalize(const TokenizerParts& parts, Letters text) {
   return text;
 }
 
-std::vector<Letters> split(const TokenizerParts& parts, Letters text) {
-  std::vector<Letters> words;
-  words.push_back(std::move(text));
+std::vector<Letters> split(const TokenizerParts& parts, const Letters& text) {
+  std::vector<Letters> words{text};
   for (const Splitter& splitter : parts.splitters) {
     for (Letters& word : std::exchange(words, {})) splitter(std::move(word), words);
+    size_t size = 0;
+    for (const Letters& word : words) size += word.size();
+    check_growth(text, size);
   }
   return words;
 }
@@ -92,12 +96,12 @@ std::vector<Token> TokenizerParts::tokenize(std::string_view utf8) const {
       continue;
     }
     const Letters normalized = normalize(*this, std::move(typed.text));
-    for (Stretch& rest : find_added(*this, added_normalized, normalized)) {
+    for (const Stretch& rest : find_added(*this, added_normalized, normalized)) {
       if (rest.id) {
         add_word(rest.text, {{*rest.id, 0, rest.text.size()}});
         continue;
       }
-      for (const Letters& word : split(*this, std::move(rest.text))) {
+      for (const Letters& word : split(*this, rest.text)) {
         add_word(word, segmenter(word.codes));
       }
     }

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <filesystem>
 #include <unordered_map>
-#include <unordered_set>
 
 #include <encore/nn/io/internal/tokenizer/normalizers.h>
 #include <encore/nn/io/internal/tokenizer/segmenters.h>
@@ -51,6 +50,7 @@ struct TokenizerParts {
   SpecialIds special_ids;
   bool splits_special_tokens = false, cleans_up_spaces = false, cuts_from_left = false;
   std::optional<int64_t> model_max_length;
+  std::filesystem::path folder;
   std::vector<std::filesystem::path> files;
   mutable std::atomic<bool> has_warned = false;
 

@@ -4,6 +4,8 @@
 #include <array>
 
 #include <encore/core/error.h>
+#include <encore/nn/internal/files.h>
+#include <encore/nn/internal/limits.h>
 #include <encore/nn/io/internal/tokenizer/letters.h>
 #include <encore/nn/io/internal/tokenizer/pattern.h>
 
@@ -54,22 +56,26 @@ Pattern::Pattern(std::u32string_view expression, bool is_literal) {
   code_.reset(pcre2_compile(units(expression), expression.size(), PCRE2_UTF | syntax, &error,
                             &place, nullptr),
               pcre2_code_free);
-  if (!code_) fail("the regular expression ", to_utf8(expression), " is wrong: ", describe(error));
+  if (!code_) {
+    fail("the regular expression ", internal::printable(to_utf8(expression)),
+         " is wrong: ", describe(error));
+  }
 }
 
 std::vector<Range> Pattern::find_all(std::u32string_view text) const {
   const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  if (!match) throw std::bad_alloc();
+  const std::unique_ptr<pcre2_match_context, void (*)(pcre2_match_context*)> context(
+      pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  if (!match || !context) throw std::bad_alloc();
+  pcre2_set_heap_limit(context.get(), internal::limits::regex_bytes >> 10);
   std::vector<Range> found;
   for (size_t at = 0; at < text.size(); at = found.back().end) {
     // Checking the whole text again for each match would take quadratic time.
     const int status = pcre2_match(code_.get(), units(text), text.size(), at,
-                                   PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), nullptr);
+                                   PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), context.get());
     if (status == PCRE2_ERROR_NOMATCH) break;
-    if (status < 0) {
-      fail("the tokenizer's regular expression failed (", describe(status), "): shorten the text");
-    }
+    if (status < 0) fail("its regular expression failed (", describe(status), ")");
     const PCRE2_SIZE* ends = pcre2_get_ovector_pointer(match.get());
     found.push_back({ends[0], ends[1]});
   }

@@ -8,12 +8,20 @@
 #include <unordered_map>
 #include <vector>
 
+#include <encore/core/error.h>
+#include <encore/nn/internal/limits.h>
+
 namespace encore::io::detail {
 
 /// Tokens and their ids. Of two equal tokens, the later one's id is used.
 class Vocabulary {
  public:
   void add(const std::string& token, int64_t id) {
+    namespace limits = internal::limits;
+    if (id >= limits::tokens) fail("it has over ", limits::tokens, " tokens");
+    if (std::ssize(token) > limits::token_bytes) {
+      fail("token ", id, " is over ", limits::token_bytes, " bytes long");
+    }
     ids_[token] = id;
     tokens_[id] = token;
     size_ = std::max(size_, id + 1);
