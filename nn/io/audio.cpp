@@ -1,42 +1,28 @@
-#include <sndfile.h>
 #include <soxr.h>
 
 #include <cmath>
-#include <fstream>
 #include <memory>
 #include <mutex>
 #include <numeric>
 #include <utility>
 
 #include <encore/core/error.h>
-#include <encore/nn/internal/files.h>
 #include <encore/nn/io/audio.h>
+#include <encore/nn/io/internal/sound/decoder.h>
 
 namespace encore::io {
 namespace {
 
 namespace fs = std::filesystem;
 
-using SoundFile = std::unique_ptr<SNDFILE, int (*)(SNDFILE*)>;
-
 /// The bounds keep a damaged header from multiplying a file's size without limit.
 int64_t checked_rate(int64_t rate, const std::string& source) {
   if (rate < 1'000 || rate > 768'000) {
-    fail(source, ": a sample rate of ", rate, " Hz is outside the supported 1000 to 768000");
+    fail(source, ": a sample rate of ", rate,
+         " Hz is outside the supported 1000 to 768000; convert it with `ffmpeg -i FILE -ar 16000 "
+         "out.flac`");
   }
   return rate;
-}
-
-SoundFile open_sound(const fs::path& path, SF_INFO& info) {
-  static std::mutex mutex;  // libsndfile keeps the reason for a failed open in a global
-  const std::lock_guard lock(mutex);
-  SoundFile file(sf_open(path.c_str(), SFM_READ, &info), sf_close);
-  if (file) return file;
-  const std::string reason = sf_strerror(nullptr);
-  std::error_code ignored;
-  if (!fs::is_fifo(path, ignored)) encore::internal::open_file(path);  // names the plain causes
-  fail("cannot read ", path.string(), " as audio: ", reason,
-       " Convert it to WAV, FLAC, Ogg or MP3, for example with ffmpeg");
 }
 
 std::mutex& soxr_mutex() {
@@ -81,48 +67,49 @@ class Resampler {
 
 }  // namespace
 
-/// It never asks for the header's frame count, which may be anything.
 struct AudioReader::Stream {
-  Stream(fs::path name, int64_t sample_rate)
-      : path(std::move(name)),
-        file(open_sound(path, info)),
-        resampler(checked_rate(info.samplerate, path.string()),
-                  checked_rate(sample_rate, "read_audio")) {}
+  Stream(const fs::path& path, int64_t sample_rate, Incomplete policy)
+      : name(path.string()),
+        incomplete(policy),
+        decoder(detail::open_sound(path)),
+        resampler(checked_rate(decoder->sample_rate, name),
+                  checked_rate(sample_rate, "read_audio")),
+        block((1 + 65'536 / decoder->channels) * decoder->channels) {}
 
   void decode_block() {
-    const int block_frames = 1 + 65'536 / info.channels;
-    std::vector<float> block(static_cast<size_t>(block_frames) * info.channels);
-    const sf_count_t frames =
-        std::max<sf_count_t>(sf_readf_float(file.get(), block.data(), block_frames), 0);
-    if (sf_error(file.get()) != SF_ERR_NO_ERROR) {
-      fail(path.string(), " is damaged or cut short (", sf_strerror(file.get()),
-           "): copy it again");
-    }
-    for (sf_count_t frame = 0; frame < frames; ++frame, ++decoded) {
-      const float* first = block.data() + frame * info.channels;
-      const double sum = std::accumulate(first, first + info.channels, 0.0);
+    const int64_t frames = decoder->read(block), channels = decoder->channels;
+    for (int64_t frame = 0; frame < frames; ++frame, ++decoded) {
+      const float* first = block.data() + frame * channels;
+      const double sum = std::accumulate(first, first + channels, 0.0);
       if (!std::isfinite(sum))
-        fail(path.string(), ": sample ", decoded, " is not finite; export the audio again");
-      block[frame] = static_cast<float>(sum / info.channels);
+        fail(name, ": sample ", decoded, " is not finite; export the audio again");
+      block[frame] = static_cast<float>(sum / static_cast<double>(channels));
     }
     resampler.add(std::span(block).first(frames), ready);
     has_ended = frames == 0;
     has_samples = has_samples || !ready.empty();
-    if (has_ended && !has_samples)
-      fail(path.string(), " holds no samples: record or copy it again");
+    if (has_ended) check_end();
   }
 
-  fs::path path;
-  SF_INFO info{};
-  SoundFile file;
+  void check_end() const {
+    if (!has_samples) fail(name, " holds no samples: record or copy it again");
+    const std::string shortfall = decoder->shortfall();
+    if (shortfall.empty()) return;
+    if (incomplete == Incomplete::fail) fail(name, shortfall);
+    warn(name + shortfall);
+  }
+
+  std::string name;
+  Incomplete incomplete;
+  std::unique_ptr<detail::SoundDecoder> decoder;
   Resampler resampler;
-  std::vector<float> ready;
+  std::vector<float> block, ready;
   int64_t decoded = 0;
   bool has_ended = false, has_samples = false;
 };
 
-AudioReader::AudioReader(const fs::path& path, int64_t sample_rate)
-    : stream_(std::make_unique<Stream>(path, sample_rate)) {}
+AudioReader::AudioReader(const fs::path& path, int64_t sample_rate, Incomplete incomplete)
+    : stream_(std::make_unique<Stream>(path, sample_rate, incomplete)) {}
 AudioReader::~AudioReader() = default;
 
 std::vector<float> AudioReader::read(int64_t count) {

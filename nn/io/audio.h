@@ -12,7 +12,11 @@ namespace encore::io {
 /// `sample_rate`. Channels are averaged, and full scale is 1. A file without samples is an error.
 class AudioReader {
  public:
-  AudioReader(const std::filesystem::path& path, int64_t sample_rate);
+  /// What happens at the end of a file that decodes, but is plainly not the whole recording.
+  enum class Incomplete { warn, fail };
+
+  AudioReader(const std::filesystem::path& path, int64_t sample_rate,
+              Incomplete incomplete = Incomplete::warn);
   ~AudioReader();
   AudioReader(const AudioReader&) = delete;
   AudioReader& operator=(const AudioReader&) = delete;

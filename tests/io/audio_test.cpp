@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <random>
 
 #include <encore/nn/internal/files.h>
 #include <encore/nn/io/audio.h>
@@ -68,12 +69,35 @@ float largest_difference(const Samples& a, const Samples& b) {
   return largest;
 }
 
-void write_tone(const std::filesystem::path& path, int container_and_codec) {
-  SF_INFO info{.samplerate = 48'000, .channels = 1, .format = container_and_codec};
-  SNDFILE* file = sf_open(path.c_str(), SFM_WRITE, &info);
+/// The file's bytes, with the same samples in each channel.
+std::string encoded(const Samples& samples, int container_and_codec, int rate = 48'000,
+                    int channels = 1) {
+  const test::TemporaryFolder folder;
+  SF_INFO info{.samplerate = rate, .channels = channels, .format = container_and_codec};
+  SNDFILE* file = sf_open((folder / "clip").c_str(), SFM_WRITE, &info);
   REQUIRE(file != nullptr);
-  sf_writef_float(file, tone(1000, 48'000).data(), 48'000);
+  for (const float sample : samples) sf_writef_float(file, Samples(channels, sample).data(), 1);
   sf_close(file);
+  return internal::read_file(folder / "clip");
+}
+
+constexpr int flac = SF_FORMAT_FLAC | SF_FORMAT_PCM_16, vorbis = SF_FORMAT_OGG | SF_FORMAT_VORBIS,
+              opus = SF_FORMAT_OGG | SF_FORMAT_OPUS,
+              mp3 = SF_FORMAT_MPEG | SF_FORMAT_MPEG_LAYER_III,
+              wav = SF_FORMAT_WAV | SF_FORMAT_PCM_16, rf64 = SF_FORMAT_RF64 | SF_FORMAT_PCM_16;
+
+Samples read_bytes(const std::string& bytes, const char* name = "clip",
+                   AudioReader::Incomplete incomplete = AudioReader::Incomplete::fail) {
+  const test::TemporaryFolder folder;
+  return AudioReader(folder.write(name, bytes), 16'000, incomplete).read(INT64_MAX);
+}
+
+/// It hardly compresses, so a second of it fills several of Ogg's pages.
+Samples noise(int count) {
+  Samples samples(count);
+  std::minstd_rand random;
+  for (float& sample : samples) sample = static_cast<float>(random() % 1000) / 1000 - 0.5F;
+  return samples;
 }
 
 TEST_CASE("AU1 channels are averaged") {
@@ -105,15 +129,94 @@ TEST_CASE("AU3 every WAV layout gives the same samples") {
   CHECK(read_wav(format(pcm, 16) + data + chunk("LIST", "INFO" + chunk("INAM", "ab"))) == expected);
 }
 
-TEST_CASE("compressed audio is read, and a FLAC file cut short is an error") {
-  const test::TemporaryFolder folder;
-  write_tone(folder / "a.flac", SF_FORMAT_FLAC | SF_FORMAT_PCM_16);
-  write_tone(folder / "a.ogg", SF_FORMAT_OGG | SF_FORMAT_VORBIS);
-  CHECK(largest_difference(read_audio(folder / "a.flac", 16'000), tone(1000, 16'000)) < 1e-3);
-  CHECK(largest_difference(read_audio(folder / "a.ogg", 16'000), tone(1000, 16'000)) < 0.05);
-  const std::string whole = internal::read_file(folder / "a.flac");
-  CHECK_ERROR(read_audio(folder.write("cut.flac", whole.substr(0, whole.size() / 2)), 16'000),
-              "cut.flac is damaged or cut short");
+TEST_CASE("every container gives the tone, at any rate and channel count, whatever its name") {
+  struct Kind {
+    int format, rate, channels;
+    float tolerance;
+  };
+  for (const Kind kind : {Kind{flac, 96'000, 6, 1e-3F},
+                          {flac, 11'025, 1, 1e-3F},
+                          {rf64, 22'050, 3, 1e-3F},
+                          {SF_FORMAT_WAV | SF_FORMAT_ULAW, 8'000, 1, 0.02F},
+                          {vorbis, 44'100, 2, 0.05F},
+                          {opus, 48'000, 2, 0.05F},
+                          {mp3, 44'100, 2, 0.05F},
+                          {mp3, 22'050, 1, 0.05F}}) {
+    CAPTURE(kind.format);
+    const std::string bytes = encoded(tone(1000, kind.rate), kind.format, kind.rate, kind.channels);
+    const Samples samples = read_bytes(bytes, "clip.wav");
+    CHECK(largest_difference(samples, tone(1000, 16'000)) < kind.tolerance);
+    CHECK(read_bytes(bytes, "clip.mp3") == samples);
+  }
+}
+
+TEST_CASE("tags and padding leave the samples unchanged") {
+  const std::string front = std::string("ID3\3\0\0\0\x10\0\0", 10) + std::string(1 << 18, '\0');
+  const std::string back = "TAG" + std::string(125, '\0');
+  for (const int kind : {mp3, flac}) {
+    const std::string bytes = encoded(tone(1000, 48'000), kind);
+    CHECK(read_bytes(message(front, bytes, back)) == read_bytes(bytes));
+  }
+  const std::string bytes = encoded(tone(1000, 48'000), mp3), padding(5000, '\0');
+  CHECK(read_bytes(padding + bytes + padding, "clip.MP3") == read_bytes(bytes));
+}
+
+TEST_CASE("an MP3 is read to its end, whatever its first frame suggests") {
+  Samples fading = noise(9'600);
+  fading.resize(96'000);
+  const std::string bytes = encoded(fading, mp3);
+  const std::string without_xing = bytes.substr(bytes.find("\xFF\xFB", 4));
+  REQUIRE(without_xing.find("Xing") == std::string::npos);
+  CHECK(read_bytes(without_xing).size() >= 32'000);
+  CHECK(read_bytes(bytes + bytes).size() >= 64'000);
+  CHECK_ERROR(read_bytes(bytes + encoded(fading, mp3, 22'050)), "changes its sample rate");
+}
+
+TEST_CASE("a WAV file whose writer could not go back to its header is read whole") {
+  const std::string body = little_endian({0, 0, 0, 0, 0x4000, -0x8000}, 2);
+  const Samples expected{0, 0, 0, 0, 0.5, -1};
+  for (const int64_t size : {0L, 0x7FFF0000L, 0x7FFFF000L, 0x80000000L, 0xFFFFFFFFL}) {
+    const std::string unknown = little_endian({size}, 4);
+    CHECK(read_bytes(message("RIFF", unknown, "WAVE", format(pcm, 16), "data", unknown, body)) ==
+          expected);
+  }
+  const std::string unknown = little_endian({-1}, 4);
+  CHECK(read_bytes(message("RF64", unknown, "WAVE", chunk("ds64", std::string(28, '\0')),
+                           format(pcm, 16), "data", unknown, body)) == expected);
+  CHECK_ERROR(read_wav(format(pcm, 16) + chunk("data", "") + chunk("LIST", "INFO")), "no samples");
+}
+
+TEST_CASE("a file that is cut short never passes for a whole one") {
+  for (const int kind : {wav, rf64, flac, vorbis, opus, mp3}) {
+    CAPTURE(kind);
+    const std::string whole = encoded(noise(144'000), kind);
+    const std::string cut = whole.substr(0, whole.size() * 2 / 3);
+    CHECK_ERROR(read_bytes(cut), "clip is damaged or cut short: copy it again");
+    if (kind == flac) continue;  // its decoder fails
+    const test::Warnings warnings;
+    const Samples part = read_bytes(cut, "clip", AudioReader::Incomplete::warn);
+    CHECK(test::Warnings::all().size() == 1);
+    REQUIRE(part.size() > 8000);
+    CHECK(std::equal(part.begin(), part.begin() + 8000, read_bytes(whole).begin()));
+  }
+}
+
+TEST_CASE("a file that holds more than is read never passes for a whole one") {
+  const std::string link = encoded(noise(48'000), vorbis);
+  CHECK_ERROR(read_bytes(link + encoded(noise(48'000), vorbis)), "clip is a chain of recordings");
+  const std::string start = encoded(noise(100), wav);
+  CHECK_ERROR(read_bytes(start + std::string(1000, '\xF0')), "clip goes on past the length");
+  CHECK(read_bytes(start + chunk("LIST", std::string(1000, ' '))) == read_bytes(start));
+}
+
+TEST_CASE("what is not audio, or not in a format that is read, is named with its remedy") {
+  using namespace std::string_literals;
+  CHECK_ERROR(read_bytes("\0\0\0\x1C"s + "ftypM4A isom", "clip.mp3"), "M4A or MP4. Convert it");
+  CHECK_ERROR(read_bytes("\x1A\x45\xDF\xA3 and so on", "clip.wav"), "WebM");
+  CHECK_ERROR(read_bytes("\0\5\26\7 and so on"s, "._clip.wav"), "macOS's note");
+  CHECK_ERROR(read_bytes("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull");
+  CHECK_ERROR(read_bytes("these are words", "clip.mp3"), "clip.mp3 as audio");
+  CHECK_ERROR(read_bytes(""), "clip is empty");
 }
 
 TEST_CASE("sizes in an audio header are not trusted") {
@@ -136,7 +239,7 @@ TEST_CASE("bad audio is an error that names the file") {
 TEST_CASE("a processor reads at its own rate and normalizes") {
   const test::TemporaryFolder folder;
   folder.write("preprocessor_config.json", R"({"sampling_rate": 8000})");
-  write_tone(folder / "a.wav", SF_FORMAT_WAV | SF_FORMAT_FLOAT);
+  folder.write("a.wav", encoded(tone(1000, 48'000), SF_FORMAT_WAV | SF_FORMAT_FLOAT));
   Samples expected = tone(1000, 8'000);
   for (float& sample : expected) sample *= 2 * std::numbers::sqrt2_v<float>;
   CHECK(largest_difference(SpeechProcessor(folder.path()).read(folder / "a.wav"), expected) < 0.01);
