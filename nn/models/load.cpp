@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ostream>
 
+#include <encore/core/memory.h>
 #include <encore/nn/internal/files.h>
 #include <encore/nn/internal/json.h>
 #include <encore/nn/internal/model_folder.h>
@@ -127,6 +128,21 @@ Variant variant_of(const Config& config, std::optional<Head> head) {
   config.reject("architectures", "encore does not implement that head; choose another, or none");
 }
 
+/// On `meta()`, where without a limit only sizes that no memory could hold fail.
+std::unique_ptr<Model> make_outline(const Config& config, const LoadOptions& options,
+                                    const std::string& source) {
+  try {
+    return make_model(config,
+                      {.head = options.head, .device = meta(), .overrides = options.overrides});
+  } catch (const Error& error) {
+    const bool overflows = std::string_view(error.what()).find("64 bits") != std::string_view::npos;
+    const bool is_vast =
+        dynamic_cast<const OutOfMemory*>(&error) != nullptr && !memory_limit(meta());
+    if (!overflows && !is_vast) throw;
+    fail(source, ": the sizes in its config are beyond any memory: correct them");
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<Model> make_model(const Config& config, const LoadOptions& options) {
@@ -174,8 +190,7 @@ namespace encore::internal {
 std::unique_ptr<nn::Model> load_model_from(const nn::Config& config, const WeightSource& source,
                                            const nn::LoadOptions& options) {
   using namespace nn;
-  std::unique_ptr<Model> model =
-      make_model(config, {.head = options.head, .device = meta(), .overrides = options.overrides});
+  std::unique_ptr<Model> model = make_outline(config, options, source.name);
   const Family family = family_of(model->config());
   StoredTensors stored = source.open();
   if (family.fit_to_weights != nullptr) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include <encore/autograd/grad_mode.h>
+#include <encore/nn/internal/limits.h>
 #include <encore/nn/internal/replace.h>
 #include <encore/nn/internal/weight_source.h>
 #include <encore/nn/weights/safetensors.h>
@@ -93,6 +94,21 @@ std::vector<Match> match_names(const Module& module, const StoredTensors& stored
   return matches;
 }
 
+/// A config must not make a small file allocate without bound, as by a vast new head.
+void check_growth(const std::vector<Match>& matches, const std::string& source,
+                  const LoadReport& report) {
+  double held = 0, added = 0;
+  for (const Match& match : matches) {
+    const Tensor& target = match.entry.tensor;
+    if (target.device() == meta())
+      (match.stored.empty() ? added : held) += static_cast<double>(target.numel());
+  }
+  if (added <= held + internal::limits::new_elements) return;
+  fail(source, " lacks ", some_of(report.missing), ", to which its config gives over ",
+       internal::limits::new_elements,
+       " more elements than the weights have: correct the config's sizes");
+}
+
 void load_one(const Match& match, const StoredTensors& stored, std::optional<Device> device) {
   const Tensor& target = match.entry.tensor;
   const bool replaces = device && target.device() == meta();
@@ -161,8 +177,10 @@ nn::LoadReport load_weights_from(nn::Module& module, const WeightSource& source,
   std::vector<std::string> required = report.missing;
   if (options.may_be_missing) std::erase_if(required, options.may_be_missing);
   if (!required.empty()) {
-    fail(source.name, " lacks weights that the model needs: ", nn::some_of(required));
+    fail(source.name, " lacks weights that the model needs: ", nn::some_of(required),
+         "; use the config that was saved with them");
   }
+  if (options.device && *options.device != meta()) nn::check_growth(matches, source.name, report);
 
   const NoGrad no_grad;
   for (const nn::Match& match : matches) nn::load_one(match, stored, options.device);
