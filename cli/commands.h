@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include <encore/autograd/profiler_ranges.h>
 #include <encore/core/device.h>
 #include <encore/core/dtype.h>
 
@@ -22,14 +22,21 @@ struct CommonFlags {
   std::optional<int> threads;
   std::optional<DType> autocast;
   uint64_t seed = 0;
-  bool json = false;
+  bool json = false, tf32 = false, nvtx = false;
   std::vector<std::string> overrides, freeze;
 };
 
-/// Applies the thread count, seed and memory limit, and returns the device.
-Device set_up(const CommonFlags& flags, bool dry_run = false);
-/// From each `--column KEY=NAME`.
-std::map<std::string, std::string> column_names(const std::vector<std::string>& assignments);
+/// Picks the device, and applies the flags that concern it, the threads and the seed. It must live
+/// as long as the command's work.
+class SetUp {
+ public:
+  explicit SetUp(const CommonFlags& flags, bool dry_run = false);
+  Device device() const { return device_; }
+
+ private:
+  Device device_;
+  std::optional<ProfilerRanges> ranges_;
+};
 
 constexpr int64_t largest_batch = 1 << 20;
 

@@ -4,9 +4,10 @@
 #include <encore/autograd/tape_stats.h>
 #include <encore/cli/commands.h>
 #include <encore/cli/output.h>
+#include <encore/cli/rows.h>
 #include <encore/core/memory.h>
 #include <encore/nn/io/hub.h>
-#include <encore/nn/io/table.h>
+#include <encore/nn/io/internal/row_warnings.h>
 #include <encore/nn/io/text_generator.h>
 #include <encore/ops/autocast.h>
 
@@ -68,14 +69,14 @@ void run_batch(const io::TextGenerator& generator, std::span<const io::Encoding>
 }  // namespace
 
 Status generate(const CommonFlags& common, const GenerateFlags& flags) {
-  const Device device = set_up(common);
-  std::vector<io::TableRow> rows;
-  for (const std::string& text : flags.texts) rows.push_back({{text}, std::ssize(rows) + 1});
-  if (!flags.table.empty()) {
-    rows = io::read_table(flags.table, {{.names = {"text"}, .required = true, .is_prose = true}},
-                          column_names(flags.columns));
-  }
-  const io::TextGenerator generator = open_generator(common, flags, device);
+  const SetUp set_up(common);
+  const io::Column text{.names = {"text", "sentence"}, .required = true, .is_prose = true};
+  const std::vector<io::TableRow> rows =
+      flags.table.empty() ? rows_of_arguments(flags.texts)
+                          : io::read_table(flags.table, {text}, column_names(flags.columns));
+  const io::TextGenerator generator = open_generator(common, flags, set_up.device());
+  if (!flags.table.empty())
+    io::detail::warn_of_no_break_spaces(flags.table, rows, 1, generator.tokenizer());
   const Autocast precision(common.autocast);
   std::vector<io::Encoding> prompts;
   Status status = success;

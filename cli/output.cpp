@@ -97,10 +97,6 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
-std::string place_of(const std::string& table, int64_t line) {
-  return table.empty() ? message("text ", line) : message(table, ", line ", line);
-}
-
 std::string fixed(double number, int decimals) {
   std::array<char, 400> text{};
   return {text.data(), std::to_chars(text.data(), text.data() + text.size(), number,

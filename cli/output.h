@@ -45,9 +45,6 @@ void print_message(std::string_view label, std::string_view text);
 /// table nor steer the terminal.
 std::string printable(std::string_view text);
 
-/// Where a row is: its line in a table or, without a table, its number on the command line.
-std::string place_of(const std::string& table, int64_t line);
-
 std::string fixed(double number, int decimals);
 /// With one decimal, and no unit.
 std::string megabytes(int64_t bytes);

@@ -1,8 +1,9 @@
 #include <encore/cli/commands.h>
 #include <encore/cli/output.h>
+#include <encore/cli/rows.h>
 #include <encore/nn/io/hub.h>
+#include <encore/nn/io/internal/row_warnings.h>
 #include <encore/nn/io/predictor.h>
-#include <encore/nn/io/table.h>
 #include <encore/ops/autocast.h>
 
 namespace encore::cli {
@@ -10,16 +11,15 @@ namespace {
 
 using nn::Head;
 
-/// The cells are the text and its pair. Texts from the command line have their number as `line`.
+/// The cells are the text and its pair.
 std::vector<io::TableRow> rows_to_predict(const PredictFlags& flags, Head head) {
-  std::vector<io::TableRow> rows;
-  for (const std::string& text : flags.texts)
-    rows.push_back({{text, flags.pair}, std::ssize(rows) + 1});
+  std::vector<io::TableRow> rows = rows_of_arguments(flags.texts);
+  for (io::TableRow& row : rows) row.cells.push_back(flags.pair);
   if (flags.table.empty()) return rows;
-  io::Column text{.names = {"text"}, .required = true, .is_prose = true};
+  io::Column text{.names = {"text", "sentence"}, .required = true, .is_prose = true};
   io::Column pair{.names = {"text_pair"}, .is_prose = true};
   if (head == Head::question_answering) {
-    text.names.emplace_back("question");
+    text.names = {"text", "question"};
     pair.names.emplace_back("context");
     pair.required = true;
   }
@@ -137,9 +137,9 @@ class Batcher {
 }  // namespace
 
 Status predict(const CommonFlags& common, const PredictFlags& flags) {
-  const Device device = set_up(common);
+  const SetUp set_up(common);
   const io::Predictor predictor(io::resolve_model(flags.model),
-                                {.device = device, .overrides = common.overrides},
+                                {.device = set_up.device(), .overrides = common.overrides},
                                 {.max_length = flags.max_length,
                                  .batch = flags.batch,
                                  .candidates = flags.candidates,
@@ -151,9 +151,12 @@ Status predict(const CommonFlags& common, const PredictFlags& flags) {
     fail(flags.model, " answers questions about a context: give one with --pair, or use --data");
   }
   const Autocast precision(common.autocast);
+  const std::vector<io::TableRow> rows = rows_to_predict(flags, head);
+  if (!flags.table.empty())
+    io::detail::warn_of_no_break_spaces(flags.table, rows, 2, predictor.tokenizer());
   Batcher batch(predictor, common.json);
   Status status = success;
-  for (const io::TableRow& row : rows_to_predict(flags, head)) {
+  for (const io::TableRow& row : rows) {
     try {
       batch.add(row);
     } catch (const Error& error) {

@@ -18,7 +18,8 @@ std::string scientific(double number) {
 }  // namespace
 
 Status selftest(const CommonFlags& common) {
-  const Device device = set_up(common);
+  const SetUp set_up(common);
+  const Device device = set_up.device();
   int64_t checks = 0;
   int64_t failures = 0;
   encore::selftest(device, [&](const KernelCheck& check) {

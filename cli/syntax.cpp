@@ -115,6 +115,8 @@ void add_model_flags(CLI::App& command, CommonFlags& flags) {
   };
   command.add_option_function<std::string>("--autocast", choose, "Mixed precision; default: off")
       ->check(CLI::IsMember({"off", "bf16", "fp16"}));
+  command.add_flag("--tf32", flags.tf32, "On a GPU, let f32 products round their factors to TF32");
+  command.add_flag("--nvtx", flags.nvtx, "On a GPU, give each op an NVTX range, for Nsight");
   add_repeatable(command, "--set", flags.overrides, "KEY=VALUE", "Override a config value")
       ->check(accepted_by(check_assignment));
 }
@@ -333,6 +335,9 @@ Status run(int argc, char** argv) {
   CLI::App app("Trains and runs speech and text encoders, with checkpoints by tape replay.",
                "encore");
   app.set_version_flag("--version", "encore " ENCORE_VERSION);
+  app.footer(
+      "Example:\n  encore transcribe facebook/wav2vec2-base-960h clip.wav\n\nEach command has its "
+      "own --help.");
   app.require_subcommand(0, 1);
   CommonFlags common;
   StudyFlags study_flags;

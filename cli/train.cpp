@@ -4,6 +4,7 @@
 
 #include <encore/cli/commands.h>
 #include <encore/cli/output.h>
+#include <encore/cli/rows.h>
 #include <encore/nn/io/fine_tuning.h>
 #include <encore/nn/io/hub.h>
 #include <encore/nn/mpi/world.h>
@@ -127,13 +128,14 @@ nn::ParameterGroups groups_of(const nn::Model& model, const nn::LoadReport& repo
 }
 
 Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator& replicas) {
+  std::optional<SetUp> set_up;
   std::optional<io::FineTuning> job;
   nn::TrainerOptions options;
   std::optional<nn::AdamW> optimizer;
   nn::together(replicas, [&] {
     common.device = to_string(nn::replica_device(common.device, replicas));
     nn::LoadReport report;
-    const nn::LoadOptions load{.device = set_up(common),
+    const nn::LoadOptions load{.device = set_up.emplace(common).device(),
                                .overrides = common.overrides,
                                .report = &report,
                                .new_head = flags.new_head};

@@ -1,5 +1,6 @@
 #include <encore/cli/commands.h>
 #include <encore/cli/output.h>
+#include <encore/cli/rows.h>
 #include <encore/nn/io/hub.h>
 #include <encore/nn/io/manifest.h>
 #include <encore/nn/io/transcriber.h>
@@ -11,7 +12,11 @@ namespace {
 
 std::vector<io::SpeechRow> rows_to_transcribe(const TranscribeFlags& flags) {
   std::vector<io::SpeechRow> rows;
-  for (const std::string& file : flags.files) rows.push_back({file, file});
+  for (const std::string& file : flags.files) {
+    if (flags.files.size() == 1 && is_table(file))
+      fail(file, " is not audio: give a manifest with --data");
+    rows.push_back({file});
+  }
   if (flags.manifest.empty()) return rows;
   return io::read_speech_manifest(flags.manifest, column_names(flags.columns));
 }
@@ -28,12 +33,13 @@ class Batcher {
 
   /// A clip that is longer than the window runs at once, by itself.
   void add(const io::SpeechRow& row) {
+    const std::filesystem::path file = row.file();
     std::optional<std::vector<float>> clip;
     if (std::error_code ignored;
-        std::filesystem::is_regular_file(row.file, ignored))  // a pipe can be read only once
-      clip = transcriber_.read_at_most(row.file, window_);
+        std::filesystem::is_regular_file(file, ignored))  // a pipe can be read only once
+      clip = transcriber_.read_at_most(file, window_);
     if (!clip) {
-      const std::string text = transcriber_.transcribe(row.file, window_);
+      const std::string text = transcriber_.transcribe(file, window_);
       flush();
       return print(row, text);
     }
@@ -50,10 +56,10 @@ class Batcher {
   }
 
   void print_error_rate() const {
-    if (!errors_) return;
-    if (json_) return JsonLine().add("wer", errors_->rate()).print();
-    print_line(message("word error rate: ", fixed(100 * errors_->rate(), 1), "% (", errors_->errors,
-                       " errors in ", errors_->words, " words)"));
+    if (errors_.words == 0) return;
+    if (json_) return JsonLine().add("wer", errors_.rate()).print();
+    print_line(message("word error rate: ", fixed(100 * errors_.rate(), 1), "% (", errors_.errors,
+                       " errors in ", errors_.words, " words)"));
   }
 
  private:
@@ -63,8 +69,7 @@ class Batcher {
     } else {
       print_line((show_paths_ ? printable(row.path) + "\t" : "") + printable(text));
     }
-    if (row.text)
-      errors_ = errors_.value_or(io::WordErrors()) += io::count_word_errors(*row.text, text);
+    if (row.text) errors_ += io::count_word_errors(*row.text, text);
   }
 
   const io::Transcriber& transcriber_;
@@ -72,16 +77,16 @@ class Batcher {
   double window_;
   std::vector<std::vector<float>> clips_;
   std::vector<const io::SpeechRow*> rows_;
-  std::optional<io::WordErrors> errors_;
+  io::WordErrors errors_;
 };
 
 }  // namespace
 
 Status transcribe(const CommonFlags& common, const TranscribeFlags& flags) {
-  const Device device = set_up(common);
+  const SetUp set_up(common);
   const std::vector<io::SpeechRow> rows = rows_to_transcribe(flags);
   const io::Transcriber transcriber(io::resolve_model(flags.model),
-                                    {.device = device, .overrides = common.overrides});
+                                    {.device = set_up.device(), .overrides = common.overrides});
   Batcher batch(transcriber, common.json, flags);
   const Autocast precision(common.autocast);
   Status status = success;
@@ -92,10 +97,9 @@ Status transcribe(const CommonFlags& common, const TranscribeFlags& flags) {
       throw;
     } catch (const Error& error) {
       // One bad clip does not cost the others their results.
-      print_message(
-          "error",
-          message(flags.manifest.empty() ? "" : message(flags.manifest, ", line ", row.line, ": "),
-                  error.what()));
+      const std::string place =
+          flags.manifest.empty() ? "" : place_of(flags.manifest, row.line) + ": ";
+      print_message("error", place + error.what());
       status = bad_input;
     }
     if (batch.size() == flags.batch) batch.flush();

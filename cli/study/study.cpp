@@ -52,7 +52,7 @@ void write_text(const std::string& file, const std::string& text) {
 class Study {
  public:
   Study(const CommonFlags& common, const StudyFlags& flags)
-      : common_(common), flags_(flags), device_(set_up(common, flags.dry_run)) {
+      : common_(common), flags_(flags), set_up_(common, flags.dry_run) {
     if (policies_.empty()) policies_ = {"none", "cheap", "layers"};
     for (const std::string& policy : policies_)
       policy_width_ = std::max(policy_width_, policy.size());
@@ -172,7 +172,8 @@ class Study {
 
   const CommonFlags& common_;
   const StudyFlags& flags_;
-  Device device_;
+  SetUp set_up_;
+  Device device_ = set_up_.device();
   std::vector<std::string> policies_ = flags_.policies;
   size_t policy_width_ = 8;
   std::optional<Subject> subject_;

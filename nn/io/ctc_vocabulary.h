@@ -19,7 +19,6 @@ class CtcVocabulary {
   /// Reads Wav2Vec2's `vocab.json` or Parakeet's `tokenizer.json`, with the settings beside it, or
   /// a `.nemo` file's SentencePiece model or labels.
   explicit CtcVocabulary(const std::filesystem::path& folder_or_nemo);
-  explicit CtcVocabulary(const detail::NemoFile& file);
 
   /// The number of tokens, the blank and added ones included. A model may have fewer outputs.
   int64_t size() const;
@@ -29,6 +28,9 @@ class CtcVocabulary {
   std::string decode(std::span<const int64_t> frame_ids) const;
 
  private:
+  friend class Transcriber;
+  explicit CtcVocabulary(const detail::NemoFile& file);
+
   std::shared_ptr<const detail::CtcDecoder> decoder_;
 };
 

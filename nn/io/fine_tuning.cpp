@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <encore/nn/internal/digest.h>
 #include <encore/nn/io/fine_tuning.h>
 #include <encore/nn/io/internal/nemo_file.h>
 #include <encore/nn/io/internal/tuning/task.h>
@@ -27,18 +28,15 @@ nn::Dataset<Example> dataset_of(const detail::TuningTask& task, const std::vecto
   return data;
 }
 
-/// FNV-1a of what the rows ask of the model, so that a resumed run notices other data.
+/// Of what the rows ask of the model, so that a resumed run notices other data.
 std::string digest_of(const std::vector<Example>& rows) {
-  uint64_t hash = 0xcbf29ce484222325;
-  const auto add = [&](int64_t value) {
-    hash = (hash ^ static_cast<uint64_t>(value)) * 0x100000001b3;
-  };
+  internal::Digest digest;
   for (const Example& row : rows) {
-    for (const int64_t id : row.tokens.ids) add(id);
-    for (const int64_t id : row.target) add(id);
-    for (const char letter : row.wanted) add(static_cast<uint8_t>(letter));
+    for (const int64_t id : row.tokens.ids) digest.add(id);
+    for (const int64_t id : row.target) digest.add(id);
+    digest.add(row.wanted);
   }
-  return message(hash);
+  return digest.text();
 }
 
 }  // namespace

@@ -20,7 +20,6 @@ class SpeechProcessor {
   /// A folder's settings are nested in `processor_config.json`, or else are in
   /// `preprocessor_config.json`. What is absent takes transformers' or NeMo's defaults.
   explicit SpeechProcessor(const std::filesystem::path& folder_or_nemo);
-  explicit SpeechProcessor(const detail::NemoFile& file);
 
   int64_t sample_rate() const { return sample_rate_; }
   /// Gives one unpadded clip zero mean and unit variance, if the model has `do_normalize`.
@@ -39,6 +38,9 @@ class SpeechProcessor {
   }
 
  private:
+  friend class Transcriber;
+  explicit SpeechProcessor(const detail::NemoFile& file);
+
   std::optional<LogMel> log_mel_;
   int64_t sample_rate_ = 0;
   bool do_normalize_ = false;

@@ -1,8 +1,12 @@
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include <encore/core/error.h>
 #include <encore/nn/internal/json.h>
 #include <encore/nn/io/internal/records.h>
+#include <encore/nn/io/internal/row_warnings.h>
+#include <encore/nn/io/internal/table_file.h>
 #include <encore/nn/io/internal/text.h>
 #include <encore/nn/io/table.h>
 
@@ -15,6 +19,8 @@ using Positions = std::vector<std::optional<size_t>>;
 
 /// Titles and notes may stand above the header, up to this line.
 constexpr int64_t last_header_line = 30;
+/// In bytes. No more of a line is searched for the columns' names.
+constexpr size_t longest_header = 1 << 18;
 
 std::string join(const Names& names) {
   std::string text;
@@ -31,10 +37,32 @@ std::string_view take_line(std::string_view& text) {
 /// `Audio Filepath` and `audio_filepath` are the same name.
 Names comparable(Names names) {
   for (std::string& name : names) {
-    name = detail::fold_case(detail::strip(name));
+    name = detail::fold_case(detail::tidied(name));
     std::replace(name.begin(), name.end(), ' ', '_');
   }
   return names;
+}
+
+/// Spreadsheets pad rows with empty fields, which do not count.
+size_t width(const Names& fields) {
+  size_t count = fields.size();
+  while (count > 0 && detail::strip(fields[count - 1]).empty()) --count;
+  return count;
+}
+
+/// A word such as `Total`, and after it only numbers.
+bool is_summary(Names fields) {
+  constexpr std::array words{"total",  "totals", "grand_total", "sum",      "average",
+                             "mean",   "summe",  "gesamt",      "ergebnis", "totale",
+                             "totaal", "suma",   "итого",       "合計",     "合计"};
+  fields = comparable(fields);
+  std::erase(fields, "");
+  if (fields.size() < 2) return false;
+  if (fields[0].ends_with(':')) fields[0].pop_back();
+  return std::find(words.begin(), words.end(), fields[0]) != words.end() &&
+         std::all_of(fields.begin() + 1, fields.end(), [](const std::string& field) {
+           return field.find_first_not_of("0123456789+-.,_%") == std::string::npos;
+         });
 }
 
 /// Where each column is among a header's names or a JSON object's keys.
@@ -80,9 +108,10 @@ class TableReader {
     Positions positions;
     for (int64_t line = 1; !text.empty(); ++line) {
       const std::string_view content = take_line(text);
-      if (content.find_first_not_of(" \t") == std::string_view::npos) continue;
-      const Json object = internal::parse_json(content, place(line));
-      if (!object.is_object()) fail(place(line), ": write one JSON object a line");
+      if (detail::strip(content).empty()) continue;
+      const Json object =
+          detail::strip(content) == "{" ? Json() : internal::parse_json(content, place(line));
+      if (!object.is_object()) fail(place(line), ": write one JSON object a line, as `jq -c` does");
       Names row_keys;
       for (const auto& item : object.items()) row_keys.push_back(item.key());
       if (positions.empty() || row_keys != keys) {
@@ -92,7 +121,8 @@ class TableReader {
       rows.push_back(make_row(positions, line, [&](size_t at, bool) -> std::optional<std::string> {
         const Json& value = object[keys[at]];
         if (value.is_structured()) {
-          fail(place(line), ": \"", keys[at], "\" must be a string, not an ", value.type_name());
+          fail(place(line), ": \"", keys[at], "\" must be a string, not an ", value.type_name(),
+               "; flatten the rows, or pick another key with --column");
         }
         if (value.is_null()) return std::nullopt;
         return value.is_string() ? value.get<std::string>() : value.dump();
@@ -103,56 +133,68 @@ class TableReader {
 
   /// The first of `delimiters` is taken unless another finds more of the columns.
   std::vector<TableRow> read_delimited(std::string_view text, std::string_view delimiters) const {
+    if (text.starts_with("sep=") && text.find('\n') == 5)
+      delimiters = text.substr(4, 1);  // Excel's
     detail::Records records = find_header(text, delimiters);
     if (!records.next()) return {};
+    records.settle_quoting();
     const Names header = records.fields();
+    const size_t header_width = width(header);
     const Positions positions = locate_all(header, records.line());
     std::vector<TableRow> rows;
+    std::vector<int64_t> short_lines;
+    Names fields;
     while (records.next()) {
-      const Names& fields = records.fields();
-      if (header.size() > 1 && fields == header) continue;  // files that were joined end to end
+      if (header.size() > 1 && records.fields() == header) continue;  // files joined end to end
+      fields = records.fields();
       const auto wrong_width = [&](const char* remedy) {
         fail(place(records.line()), " has ", width(fields), " fields, but the header has ",
-             width(header), ": ", remedy);
+             header_width, ": ", remedy);
       };
-      if (width(fields) > width(header)) wrong_width("quote any field that holds the separator");
+      if (width(fields) > header_width) wrong_width("quote any field that holds the separator");
+      if (fields.size() < header_width) short_lines.push_back(records.line());
       rows.push_back(make_row(positions, records.line(), [&](size_t at, bool is_prose) {
         if (at >= fields.size()) wrong_width("complete the row or remove it");
-        return is_prose ? records.exact_fields()[at] : fields[at];
+        return std::string(is_prose ? fields[at] : detail::strip(fields[at]));
       }));
     }
+    if (rows.size() > 1 && is_summary(fields)) {
+      fail(place(rows.back().line), " looks like a spreadsheet's row of totals: remove it or, if ",
+           "it is an example, move it up from the last line");
+    }
+    detail::warn_of_lines(source_, short_lines,
+                          "the row has fewer fields than the header; check that it is a whole row");
     return rows;
   }
 
  private:
   std::string place(int64_t line) const { return message(source_, ", line ", line); }
 
-  /// Spreadsheets pad rows with empty fields, which do not count.
-  static size_t width(const Names& fields) {
-    size_t count = fields.size();
-    while (count > 0 && fields[count - 1].empty()) --count;
-    return count;
+  int64_t columns_named(const Names& fields) const {
+    const Names names = comparable(fields);
+    return std::ranges::count_if(columns_, [&](const Column& column) {
+      return std::ranges::find_first_of(names, comparable(column.names)) != names.end();
+    });
   }
 
   /// Starts at the line, and takes the delimiter, that name the most columns.
   detail::Records find_header(std::string_view text, std::string_view delimiters) const {
     detail::Records best(text, delimiters[0], source_);
     int64_t most = 0;
-    for (int64_t line = 1; line <= last_header_line && !text.empty(); ++line) {
-      const std::string_view from_here = text;
-      const std::string unquoted = detail::replace_all(take_line(text), "\"", "");
+    bool may_be_title = false;  // as `Text` is, just above `id,text`
+    for (int64_t line = 1; line <= last_header_line && !text.empty(); ++line, take_line(text)) {
+      bool follows_title = false;
       for (const char delimiter : delimiters) {
-        detail::Records candidate(unquoted, delimiter, source_);
-        if (!candidate.next()) continue;
-        const Names names = comparable(candidate.fields());
-        const int64_t found = std::count_if(columns_.begin(), columns_.end(), [&](const Column& c) {
-          const Names wanted = comparable(c.names);
-          return std::find_first_of(names.begin(), names.end(), wanted.begin(), wanted.end()) !=
-                 names.end();
-        });
-        if (found <= most) continue;
+        detail::Records candidate(text.substr(0, longest_header), delimiter, source_, line);
+        if (!candidate.next() || candidate.line() != line) break;
+        if (delimiter == delimiters[0]) follows_title = std::exchange(may_be_title, false);
+        const int64_t found = columns_named(candidate.fields());
+        const bool is_wide = width(candidate.fields()) > 1;
+        if (found < most || (found == most && !(follows_title && is_wide))) continue;
         most = found;
-        best = detail::Records(from_here, delimiter, source_, line);
+        may_be_title = !is_wide;
+        follows_title = false;
+        best = detail::Records(text, delimiter, source_, line);
       }
     }
     return best;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include <encore/core/error.h>
 #include <encore/nn/io/internal/records.h>
@@ -9,19 +10,18 @@ namespace encore::io::detail {
 constexpr size_t nowhere = std::string_view::npos;
 
 Records::Records(std::string_view text, char delimiter, std::string source, int64_t first_line)
-    : rest_(text), delimiter_(delimiter), source_(std::move(source)), next_line_(first_line) {}
+    : text_(text), delimiter_(delimiter), source_(std::move(source)), next_line_(first_line) {}
 
 bool Records::next() {
-  while (!rest_.empty()) {
+  while (at_ < text_.size()) {
     fields_.clear();
-    exact_fields_.clear();
     line_ = next_line_;
-    bool blank = rest_.substr(0, 3) != "\"\"\n" && rest_ != "\"\"";
-    for (bool more = true; more;) {
-      fields_.emplace_back(strip(exact_fields_.emplace_back(take_field())));
-      blank = blank && fields_.back().empty();
-      more = rest_.starts_with(delimiter_);
-      if (!rest_.empty()) rest_.remove_prefix(1);
+    const std::string_view start = text_.substr(at_, 3);
+    bool blank = start != "\"\"\n" && start != "\"\"";
+    for (bool more = true; more; ++at_) {
+      fields_.push_back(take_field());
+      blank = blank && strip(fields_.back()).empty();
+      more = at_ < text_.size() && text_[at_] == delimiter_;
     }
     ++next_line_;
     if (!blank) return true;
@@ -29,40 +29,71 @@ bool Records::next() {
   return false;
 }
 
+void Records::settle_quoting() {
+  header_delimiters_ = std::ssize(fields_) - 1;
+  if (delimiter_ == ',' || delimiter_ == ';' || met_quoted_field_) {
+    quoting_ = Quoting::strict;
+  } else if (text_.find('"', at_) != nowhere) {
+    Records ahead = *this;
+    while (!ahead.met_bare_quote_ && ahead.next()) continue;
+    if (ahead.met_bare_quote_) quoting_ = Quoting::bare;
+  }
+}
+
 size_t Records::skip_spaces(size_t at) const {
-  return std::min(rest_.find_first_not_of(' ', at), rest_.size());
+  return std::min(text_.find_first_not_of(' ', at), text_.size());
 }
 
 bool Records::ends_field(size_t at) const {
-  return at == rest_.size() || rest_[at] == delimiter_ || rest_[at] == '\n';
+  return at == text_.size() || text_[at] == delimiter_ || text_[at] == '\n';
+}
+
+/// Whether two stray quotes would swallow rows: the lines that they stand on are rows themselves.
+bool Records::joins_rows(size_t open, size_t close) const {
+  const std::string_view inside = text_.substr(open, close - open);
+  int64_t least = std::max<int64_t>(*header_delimiters_, quoting_ == Quoting::bare ? 0 : 1);
+  if (inside.find(delimiter_) != nowhere) least = 1;
+  const auto is_row = [&](size_t at) {
+    const size_t start = text_.rfind('\n', at) + 1;
+    return std::ranges::count(text_.substr(start, text_.find('\n', at) - start), delimiter_) >=
+           least;
+  };
+  return is_row(open) && is_row(close);
+}
+
+/// Nowhere, if the quote at `open` does not start a quoted field.
+size_t Records::closing_quote(size_t open) const {
+  const size_t first = text_.find('"', open + 1);
+  size_t close = first;
+  while (close != nowhere && text_.substr(close).starts_with("\"\""))
+    close = text_.find('"', close + 2);
+  if (close == nowhere || !ends_field(skip_spaces(close + 1))) return nowhere;
+  if (quoting_ == Quoting::strict) return close;
+  if (text_.substr(open, close - open).find('\n') != nowhere)
+    return header_delimiters_ && joins_rows(open, close) ? nowhere : close;
+  // Doubled quotes come from a spreadsheet, even among bare ones.
+  return quoting_ == Quoting::bare && close == first ? nowhere : close;
 }
 
 std::string Records::take_field() {
-  const size_t open = skip_spaces(0);
-  if (rest_.substr(open).starts_with('"')) {
-    size_t close = rest_.find('"', open + 1);
-    while (close != nowhere && rest_.substr(close).starts_with("\"\"")) {
-      close = rest_.find('"', close + 2);
+  const size_t open = skip_spaces(at_);
+  if (text_.substr(open).starts_with('"')) {
+    if (const size_t close = closing_quote(open); close != nowhere) {
+      const std::string_view inside = text_.substr(open + 1, close - open - 1);
+      next_line_ += std::ranges::count(inside, '\n');
+      at_ = skip_spaces(close + 1);
+      met_quoted_field_ = true;
+      return replace_all(inside, "\"\"", "\"");
     }
-    if (close != nowhere && ends_field(skip_spaces(close + 1))) {
-      const std::string_view inside = rest_.substr(open + 1, close - open - 1);
-      const auto breaks = std::count(inside.begin(), inside.end(), '\n');
-      // Two stray quotes in an unquoted TSV must not swallow the rows between them.
-      if (delimiter_ != '\t' || breaks == 0 || inside.find('\t') == nowhere) {
-        next_line_ += breaks;
-        rest_.remove_prefix(skip_spaces(close + 1));
-        return replace_all(inside, "\"\"", "\"");
-      }
-    }
-    if (delimiter_ != '\t') {
+    if (quoting_ == Quoting::strict) {
       fail(source_, ", line ", next_line_, ": a field starts with a quote but does not end with ",
            "one; put the whole field in quotes, and write each quote inside it twice");
     }
   }
-  size_t end = open;
-  while (!ends_field(end)) ++end;
-  const std::string_view field = rest_.substr(0, end);
-  rest_.remove_prefix(end);
+  at_ = open;
+  while (!ends_field(at_)) ++at_;
+  const std::string_view field = text_.substr(open, at_ - open);
+  met_bare_quote_ = met_bare_quote_ || field.find('"') != nowhere;
   return std::string(strip(field));
 }
 

@@ -1,17 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace encore::io::detail {
 
-/// Splits delimited text, whose lines end in `\n`, into records of fields.
-///
-/// Quoting follows RFC 4180, and white space around a field is dropped. Many TSV files (Common
-/// Voice's among them) quote nothing, so between tabs a quote that does not enclose the whole field
-/// is text. With other delimiters it is an error.
+/// Splits delimited text, whose lines end in `\n`, into records of fields. White space around a
+/// field is dropped, unless it is inside quotes.
 class Records {
  public:
   Records(std::string_view text, char delimiter, std::string source, int64_t first_line = 1);
@@ -19,22 +17,34 @@ class Records {
   /// Moves to the next record that is not blank. Returns false at the end. A line of only `""` is
   /// not blank: it is how a table of one column holds an empty value.
   bool next();
+  /// Takes the current record for the header, and settles what quotes mean below it. After commas,
+  /// semicolons or a quoted header they follow RFC 4180, and a broken one is an error. Corpora such
+  /// as Common Voice and GLUE quote nothing between their tabs or bars, so there one quote that no
+  /// spreadsheet would write makes text of them all.
+  void settle_quoting();
+
   const std::vector<std::string>& fields() const { return fields_; }
-  /// With the white space that stands inside quotes.
-  const std::vector<std::string>& exact_fields() const { return exact_fields_; }
   /// Where the record starts.
   int64_t line() const { return line_; }
 
  private:
+  enum class Quoting { where_it_fits, strict, bare };
+
   std::string take_field();
+  size_t closing_quote(size_t open) const;
+  bool joins_rows(size_t open, size_t close) const;
   size_t skip_spaces(size_t at) const;
   bool ends_field(size_t at) const;
 
-  std::string_view rest_;
+  std::string_view text_;
+  size_t at_ = 0;
   char delimiter_;
   std::string source_;
-  std::vector<std::string> fields_, exact_fields_;
+  std::vector<std::string> fields_;
   int64_t line_ = 0, next_line_;
+  Quoting quoting_ = Quoting::where_it_fits;
+  std::optional<int64_t> header_delimiters_;
+  bool met_quoted_field_ = false, met_bare_quote_ = false;
 };
 
 }  // namespace encore::io::detail

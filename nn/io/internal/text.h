@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,6 +19,8 @@ std::string composed(std::string_view text);
 /// Each code point's bytes.
 std::vector<std::string_view> split_letters(std::string_view text);
 
+/// As it looks: NFC, without zero-width spaces, and with one plain space between its words.
+std::string tidied(std::string_view text);
 /// Equal for texts that differ only in letter case or in how accents are composed.
 std::string fold_case(std::string_view text);
 
@@ -27,9 +28,5 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
 
 /// The value of a text that is all decimal digits.
 std::optional<int64_t> parse_count(std::string_view text);
-
-/// A file in UTF-8, UTF-16 or (with a warning) Windows-1252, as UTF-8 without a byte-order mark
-/// and with `\n` for every kind of line end.
-std::string read_text_file(const std::filesystem::path& path);
 
 }  // namespace encore::io::detail

@@ -28,6 +28,7 @@ class Labels {
 
   /// By id. Empty for numbers.
   std::vector<std::string> names_;
+  /// By `tidied` name.
   std::map<std::string, int64_t> ids_;
   bool is_head_new_;
 };

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <ostream>
 #include <utility>
 
@@ -18,21 +17,10 @@ void Problems::throw_if_any() {
   if (!problems_.empty()) throw BadRows(std::exchange(problems_, {}));
 }
 
-void warn_of_lines(const fs::path& table, const std::vector<int64_t>& lines,
-                   std::string_view text) {
-  constexpr size_t shown = 20;
-  if (lines.empty()) return;
-  std::string place = message(table.string(), ", line ", lines[0]);
-  for (size_t i = 1; i < std::min(lines.size(), shown); ++i) place += message(", line ", lines[i]);
-  if (lines.size() > shown) place += message(" and ", lines.size() - shown, " more");
-  warn(message(place, ": ", text));
-}
-
 Files read_files(const fs::path& folder, const std::vector<std::string>& names) {
   Files files;
   for (const std::string& name : names) {
-    if (std::error_code ignored; fs::exists(folder / name, ignored))
-      files[name] = internal::read_file(folder / name);
+    if (internal::is_there(folder / name)) files[name] = internal::read_model_file(folder / name);
   }
   return files;
 }

@@ -58,10 +58,6 @@ class Problems {
   std::vector<std::string> problems_;
 };
 
-/// One warning for several rows of a table.
-void warn_of_lines(const std::filesystem::path& table, const std::vector<int64_t>& lines,
-                   std::string_view text);
-
 /// Those of the named files that the folder has.
 Files read_files(const std::filesystem::path& folder, const std::vector<std::string>& names);
 void write_files(const Files& files, const std::filesystem::path& folder);

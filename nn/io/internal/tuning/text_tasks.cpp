@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <encore/nn/io/internal/row_length.h>
+#include <encore/nn/io/internal/row_warnings.h>
 #include <encore/nn/io/internal/text.h>
 #include <encore/nn/io/internal/tuning/labels.h>
 #include <encore/nn/io/internal/tuning/task.h>
@@ -70,13 +71,16 @@ class TextTask : public TuningTask {
       fail(table.string(), " has no column named ", name, ": add one, or pick one with --column ",
            name, "=NAME");
     }
+    warn_of_no_break_spaces(table, listed, wanted.is_prose ? 3 : 2, tokenizer);
     std::vector<Example> examples;
+    std::vector<int64_t> empty;
     for (const TableRow& row : listed) {
       if (strip(row.cells[2].value_or("")).empty()) {
         problems_.add(table, row.line,
                       message("the ", name, " is empty; fill it in or remove the row"));
         continue;
       }
+      if (strip(*row.cells[0]).empty()) empty.push_back(row.line);
       Encoding tokens = row.cells[1].value_or("").empty()
                             ? tokenizer.encode(*row.cells[0], limit)
                             : tokenizer.encode_pair(*row.cells[0], *row.cells[1], limit);
@@ -88,6 +92,7 @@ class TextTask : public TuningTask {
                           .wanted = *row.cells[2]});
     }
     if (examples.empty()) problems_.throw_if_any();
+    warn_of_lines(table, empty, "the text is empty, and is used as it is");
     return examples;
   }
 

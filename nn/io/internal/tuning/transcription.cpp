@@ -8,6 +8,7 @@
 #include <encore/nn/io/ctc_vocabulary.h>
 #include <encore/nn/io/internal/clips.h>
 #include <encore/nn/io/internal/nemo_file.h>
+#include <encore/nn/io/internal/row_warnings.h>
 #include <encore/nn/io/internal/text.h>
 #include <encore/nn/io/internal/tuning/task.h>
 #include <encore/nn/io/manifest.h>
@@ -195,7 +196,7 @@ class Transcription final : public TuningTask {
 
   /// Decodes the whole clip, since a header does not show that a file is cut short.
   int64_t count_samples(const fs::path& clip) const {
-    AudioReader reader(clip, processor_->sample_rate());
+    AudioReader reader(clip, processor_->sample_rate(), AudioReader::Incomplete::fail);
     int64_t count = 0;
     while (const int64_t more = std::ssize(reader.read(1 << 20))) count += more;
     check_long_enough(clip, count, *processor_, *model);
@@ -207,7 +208,7 @@ class Transcription final : public TuningTask {
     std::vector<std::string> faults(listed.size());
     parallel_for(std::ssize(listed), [&](int64_t i) {
       try {
-        samples[i] = count_samples(listed[i].file);
+        samples[i] = count_samples(listed[i].file());
       } catch (const Error& error) {
         faults[i] = error.what();
       }
@@ -231,7 +232,7 @@ class Transcription final : public TuningTask {
           crowded.push_back(row.line);
         usable.push_back({.line = row.line,
                           .length = samples[i],
-                          .clip = row.file,
+                          .clip = row.file(),
                           .wanted = *row.text,
                           .target = encoded.ids});
       }
