@@ -1,11 +1,12 @@
 """The program as scripts see it: its output, messages and exit status."""
 
+import re
 import shutil
 import struct
 import unittest
 
 import tiny_jobs
-from harness_test import CASES, POLICIES, STUDY, TINY, ProgramCase, read_safetensors, run
+from harness_test import CASES, DEVICE, POLICIES, STUDY, TINY, ProgramCase, read_safetensors, run
 
 
 class ProgramTest(ProgramCase):
@@ -123,9 +124,24 @@ class ProgramTest(ProgramCase):
         whole = self.lines("transcribe", model, clips[1])[0]["text"]
         self.assertAlmostEqual(len(lines[1]["text"]) / len(whole), 1, delta=0.25)
 
-    def test_every_help_has_an_example(self):
-        for command in ["study", "transcribe", "predict", "generate", "train", "dump", "selftest"]:
-            self.assertIn(f"Example:\n  encore {command} ", run(command, "--help").stdout)
+    def test_every_help_has_an_example_whose_flags_exist(self):
+        overview = run("--help").stdout
+        self.assertIn("Example:\n  encore ", overview)
+        commands = re.findall(r"^  (\w+)  ", overview.split("Subcommands:")[1], re.MULTILINE)
+        self.assertIn("selftest", commands)
+        for command in commands:
+            options, example = run(command, "--help").stdout.split(f"Example:\n  encore {command} ")
+            for flag in re.findall(r"--[a-z-]+", example):
+                self.assertIn(f"  {flag} ", options)
+
+    def test_flags_for_a_gpu_warn_on_the_cpu(self):
+        plain = self.lines(*STUDY)[0]["gradient_digest"]
+        for flag in ("--tf32", "--nvtx"):
+            result = run(*STUDY, flag, "--json")
+            self.assertEqual(result.returncode, 0, result.stderr)
+            self.assertEqual(f"{flag} has no effect" in result.stderr, DEVICE == "cpu")
+            if DEVICE == "cpu" or flag == "--nvtx":
+                self.assertIn(plain, result.stdout)
 
     def test_selftest_prints_a_line_for_each_kernel_and_dtype(self):
         lines = self.lines("selftest")

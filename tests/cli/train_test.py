@@ -186,8 +186,30 @@ class TrainTest(ProgramCase):
         for labels, part in [
             ([1.5, "N/A", 2, 3, 4], "line 3"),
             ([1, "1,250", 2, 3, 4], "thousands"),
+            (["0,5", "1.250", 2, 3, 4], "thousands"),
+            ([1, "12.5%", 2, 3, 4], "not a plain number"),
         ]:
             self.fails(1, part, *self.flags(*tiny_jobs.classes(self.folder, labels), "--new-head"))
+
+    def test_labels_are_read_as_they_look_and_slips_are_reported(self):
+        def train(labels, *more):
+            return self.train(*tiny_jobs.classes(self.folder, labels), *more)
+
+        for typed, clean, *more in [
+            (
+                ["a\u00a0b", "a  b", "e\u0301", "é\u200b", "c"],
+                ["a b", "a b", "é", "é", "c"],
+                "--new-head",
+            ),
+            (["1\u202f234,5", 2, 3, 4, 5], [1234.5, 2, 3, 4, 5], "--new-head"),
+            ([0.0, 1.0, 2.0, 1.0, 0.0], [0, 1, 2, 1, 0]),
+        ]:
+            self.assertEqual(train(typed, *more), train(clean, *more))
+        for labels, part in [
+            (["yes", "no", "Yes", "no", "no"], "line 4: the label is an earlier one"),
+            ([1, 2, 3, "n/a", 2], "line 5: the label is not a number"),
+        ]:
+            self.fails(0, part, *self.flags(*tiny_jobs.classes(self.folder, labels), "--new-head"))
 
     def test_a_trained_t5_generates(self):
         self.train(*tiny_jobs.rewriting(self.folder))

@@ -1,5 +1,6 @@
 #include <array>
 
+#include <encore/core/internal/portable.h>
 #include <encore/nn/io/manifest.h>
 #include <encore/tests/support/support.h>
 
@@ -65,6 +66,70 @@ TEST_CASE("quotes follow each format's habits") {
   CHECK_ERROR(rows_of("m.csv", "path,text\na,ok\nb,\"open\nc,x\n"), "line 3: a field starts");
 }
 
+TEST_CASE("one bare quote shows that a TSV quotes nothing") {
+  const std::string quoted = "path\ttext\na\t\"Go.\"\nb\t\"\"\"Hi\"\" to all\"\n";
+  CHECK(rows_of("m.tsv", quoted) == "2:a=Go. 3:b=\"Hi\" to all");
+  CHECK(rows_of("m.tsv", quoted + "c\tsay \"x\"\n") ==
+        "2:a=\"Go.\" 3:b=\"Hi\" to all 4:c=say \"x\"");
+  CHECK(rows_of("m.txt", "path|text\na|\"Go,\" he said\n") == "2:a=\"Go,\" he said");
+  CHECK_ERROR(rows_of("m.tsv", "\"path\"\t\"text\"\n\"a\"\t\"R's \\\"x\\\"\"\n"),
+              "line 2: a field");
+}
+
+TEST_CASE("in a TSV, quotes span lines only where the lines are not rows") {
+  CHECK(rows_of("m.tsv", "path\ttext\na\t\"x\nb\ty\"\n") == "2:a=\"x 3:b=y\"");
+  CHECK(rows_of("m.tsv", "text\tpath\nx\t\"a\ny\"\tb\n") == "2:\"a=x 3:b=y\"");
+  CHECK(rows_of("m.tsv", "path\ttext\tn\na\t\"x\ny\"\t1\n") == "2:a=x\ny");
+  CHECK(rows_of("m.tsv", "path\ttext\na\t\"x\ty\nz\"\n") == "2:a=x\ty\nz");
+  CHECK(rows_of("m.tsv", "path\n\"a\nb\"\n") == "2:a\nb=?");
+  CHECK(rows_of("m.tsv", "path\n\"a\nb\"\nc\"\n") == "2:\"a=? 3:b\"=? 4:c\"=?");
+}
+
+TEST_CASE("the header is found under titles, and whatever its other names hold") {
+  CHECK(rows_of("m.csv", "Audio\n\nid;audio\n1;a\n") == "4:a=?");
+  CHECK(rows_of("m.csv", "\"My clips\nof May\"\nid,\"length\n(s)\",path\n1,2,a\n") == "5:a=?");
+  CHECK(rows_of("m.csv", "AUDIO\u00A0FILEPATH,Text\u00A0\na,x\n") == "2:a=x");
+  CHECK(rows_of("m.csv", "sep=;\r\npath\r\na, b\r\n") == "3:a, b=?");
+}
+
+TEST_CASE("a row of totals is an error, and a short row a warning") {
+  CHECK_ERROR(rows_of("m.csv", "path,text,s\na,x,1\nTOTAL:,,\"1,5\"\n,,\n"), "line 3 looks like");
+  CHECK(rows_of("m.csv", "path,text\na,x\ntotal,y\n") == "2:a=x 3:total=y");
+  CHECK(rows_of("m.csv", "path,text\ntotal,1\na,x\n") == "2:total=1 3:a=x");
+  const test::Warnings warnings;
+  CHECK(rows_of("m.csv", "path,text,s\na,x,1\nb,y\n") == "2:a=x 3:b=y");
+  REQUIRE(test::Warnings::all().size() == 1);
+  CHECK(test::Warnings::all()[0].find("m.csv, line 3: the row has fewer") != std::string::npos);
+}
+
+TEST_CASE("NeMo's manifests are read, unless they name parts of files") {
+  const std::string row =
+      R"({"audio_filepath": "a", "duration": 1.5, "text": "\u00e9", "offset": )";
+  CHECK(rows_of("m.json", row + "0.0}\n" + row + "null}") == "1:a=é 2:a=é");
+  CHECK_ERROR(rows_of("m.json", row + "0}\n" + row + "1.5}"), "line 2 has an offset");
+  CHECK_ERROR(rows_of("m.json", "{\n  \"path\": \"a\"\n}\n"), "one JSON object a line");
+}
+
+TEST_CASE("a manifest may have a million rows") {
+#ifdef ENCORE_ASAN
+  constexpr int64_t count = 50'000;
+#else
+  constexpr int64_t count = 1'000'000;
+#endif
+  const std::vector<std::array<std::string, 3>> files = {
+      {"m.csv", "path,text\n", "a,\"x, y\"\n"},
+      {"m.tsv", "path\ttext\n", "a\t\"x, y\"\n"},
+      {"m.jsonl", "\n", "{\"path\":\"a\",\"text\":\"x, y\"}\n"}};
+  const test::TemporaryFolder folder;
+  for (auto [name, content, row] : files) {
+    for (int64_t i = 0; i < count; ++i) content += row;
+    const std::vector<SpeechRow> rows = read_speech_manifest(folder.write(name, content));
+    REQUIRE(std::ssize(rows) == count);
+    CHECK(rows.back().line == count + 1);
+    CHECK(rows.back().text == "x, y");
+  }
+}
+
 TEST_CASE("tables are read as spreadsheets save them") {
   CHECK(rows_of("m.csv", "sep=;\nAudio\n;;\npath;text;\na;x, y;\n;;\n") == "5:a=x, y");
   CHECK(rows_of("m.txt", "path|text\na|one\npath|text\nb|two\n") == "2:a=one 4:b=two");
@@ -101,12 +166,12 @@ TEST_CASE("clips are looked for beside the manifest, then in clips/") {
   const auto rows = read_speech_manifest(
       folder.write("set/m.csv", message("path\na\nb\nsub\\c\n", (folder / "d").string(), "\ne\n")));
   REQUIRE(rows.size() == 5);
-  CHECK(rows[0].file == folder / "set/a");
-  CHECK(rows[1].file == folder / "set/clips/b");
-  CHECK(rows[2].file == folder / "set/sub/c");
+  CHECK(rows[0].file() == folder / "set/a");
+  CHECK(rows[1].file() == folder / "set/clips/b");
+  CHECK(rows[2].file() == folder / "set/sub/c");
   CHECK(rows[2].path == "sub\\c");
-  CHECK(rows[3].file == folder / "d");
-  CHECK(rows[4].file == folder / "set/e");
+  CHECK(rows[3].file() == folder / "d");
+  CHECK(rows[4].file() == folder / "set/e");
 }
 
 }  // namespace
