@@ -4,6 +4,7 @@
 #include <encore/autograd/grad_mode.h>
 #include <encore/autograd/internal/node.h>
 #include <encore/ops/arithmetic.h>
+#include <encore/ops/autocast.h>
 #include <encore/ops/internal/elementwise.h>
 
 namespace encore {
@@ -118,7 +119,11 @@ Tensor floor(const Tensor& x) {
   return is_floating(x.dtype()) ? apply({"floor", F::floor, Gives::floats}, {x}) : x;
 }
 
-Tensor square(const Tensor& x) { return x * x; }
+Tensor square(const Tensor& x) {
+  // It is a power, which autocast runs in f32: 256 squared is beyond f16.
+  const Tensor wide = is_half(x.dtype()) && autocast_dtype() ? x.to(DType::f32) : x;
+  return wide * wide;
+}
 
 Tensor sqrt(const Tensor& x) {
   return apply({"sqrt", F::sqrt, Gives::floats, {{{F::sqrt_grad, upstream, result}}}}, {x});

@@ -171,5 +171,13 @@ TEST_CASE("anomaly mode names the first op whose output or gradient is not finit
   CHECK_ERROR(matmul(full({2}, 300), full({2}, 300)), "matmul gave an infinity");
 }
 
+TEST_CASE("a square under autocast is f32, like any other power") {
+  const Tensor x = tensor({300}).to(DType::f16);
+  CHECK(square(x).dtype() == DType::f16);
+  const Autocast low(DType::f16);
+  CHECK_VALUES(square(x), 90'000);
+  CHECK_VALUES(pow(x, 2), 90'000);
+}
+
 }  // namespace
 }  // namespace encore::test
