@@ -132,4 +132,10 @@ if(NOT ENCORE_SANITIZE)
     encore_test(cpu.without-avx COMMAND ${ENCORE_QEMU} -cpu Nehalem $<TARGET_FILE:encore_program>
                 selftest --device cpu)
   endif()
+  if(ENCORE_MPIRUN)  # some of the cases need replicas
+    get_directory_property(names TESTS)
+    encore_test(failure-cases COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/failure_cases.py
+                --names ${names} --programs $<TARGET_FILE:encore-tests> $<TARGET_FILE:encore-tests-io>
+                                            $<TARGET_FILE:encore-tests-mpi>)
+  endif()
 endif()
