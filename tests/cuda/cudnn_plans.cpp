@@ -90,7 +90,7 @@ std::vector<std::string> plan_all(ConvProblem problem, bool is_aligned = true) {
 std::set<ConvProblem> convolutions_of(const nlohmann::json& workload) {
   static auto* const backend = new ConvRecorder;
   backend->problems.clear();
-  const DefaultDevice there{Device(*backend)};
+  const DefaultDevice there(backend->device());
   const auto model = nn::make_model(nn::Config::read(
       data_path("bench/workloads") / workload.at("model").get<std::string>() / "config.json"));
   (*model)(model->random_input(workload.at("batch"), workload.at("length"), 0));
