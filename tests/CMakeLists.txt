@@ -98,6 +98,7 @@ target_precompile_headers(encore_io_suites PRIVATE ${ENCORE_COMMON_HEADERS} <doc
 encore_test_program(encore-tests-io)
 target_link_libraries(encore-tests-io PRIVATE encore_io_suites encore::io)
 encore_test(io COMMAND encore-tests-io)
+add_subdirectory(fuzz)
 add_subdirectory(docs)
 
 set(scripts ${CMAKE_CURRENT_SOURCE_DIR}/cli)
