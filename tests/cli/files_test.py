@@ -198,6 +198,7 @@ class FilesTest(ProgramCase):
         self.assertAlmostEqual(long[0] / short[0], 10, delta=0.5)
         self.assertLess(long[1] - short[1], 10_000)  # the hour's samples take 230 MB
 
+    @unittest.skipUnless(DEVICE == "cpu", "it does not depend on the device")
     def test_lk3_flags_and_output_ignore_a_decimal_comma_locale(self):
         subprocess.run(
             ["localedef", "-i", "de_DE", "-f", "ISO-8859-1", self.folder / "de"], check=True
