@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <encore/core/error.h>
+#include <encore/core/internal/size_overflow.h>
 #include <encore/core/shape.h>
 
 namespace encore {
@@ -25,7 +26,8 @@ int64_t Shape::numel() const {
     if (size < 0) fail("shape ", *this, " has a negative size");
     empty = empty || size == 0;
     if (size != 0 && __builtin_mul_overflow(count, size, &count)) {
-      fail("shape ", *this, " has more elements than 64 bits can count");
+      throw internal::SizeOverflow(
+          message("shape ", *this, " has more elements than 64 bits can count"));
     }
   }
   return empty ? 0 : count;

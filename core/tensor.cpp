@@ -2,6 +2,7 @@
 
 #include <encore/core/internal/host_copy.h>
 #include <encore/core/internal/map.h>
+#include <encore/core/internal/size_overflow.h>
 #include <encore/core/internal/small_blocks.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/core/tensor.h>
@@ -14,7 +15,8 @@ namespace {
 int64_t byte_count(const Shape& shape, DType dtype) {
   int64_t bytes = 0;
   if (__builtin_mul_overflow(shape.numel(), size_of(dtype), &bytes)) {
-    fail("shape ", shape, " of ", dtype, " has more bytes than 64 bits can count");
+    throw internal::SizeOverflow(
+        message("shape ", shape, " of ", dtype, " has more bytes than 64 bits can count"));
   }
   return bytes;
 }

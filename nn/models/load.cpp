@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ostream>
 
+#include <encore/core/internal/size_overflow.h>
 #include <encore/core/memory.h>
 #include <encore/nn/internal/files.h>
 #include <encore/nn/internal/json.h>
@@ -131,15 +132,15 @@ Variant variant_of(const Config& config, std::optional<Head> head) {
 /// On `meta()`, where without a limit only sizes that no memory could hold fail.
 std::unique_ptr<Model> make_outline(const Config& config, const LoadOptions& options,
                                     const std::string& source) {
+  constexpr const char* vast = ": the sizes in its config are beyond any memory: correct them";
   try {
     return make_model(config,
                       {.head = options.head, .device = meta(), .overrides = options.overrides});
-  } catch (const Error& error) {
-    const bool overflows = std::string_view(error.what()).find("64 bits") != std::string_view::npos;
-    const bool is_vast =
-        dynamic_cast<const OutOfMemory*>(&error) != nullptr && !memory_limit(meta());
-    if (!overflows && !is_vast) throw;
-    fail(source, ": the sizes in its config are beyond any memory: correct them");
+  } catch (const internal::SizeOverflow&) {
+    fail(source, vast);
+  } catch (const OutOfMemory&) {
+    if (memory_limit(meta())) throw;
+    fail(source, vast);
   }
 }
 
