@@ -20,6 +20,8 @@ target_link_libraries(encore_doctest INTERFACE doctest::doctest)
 target_compile_definitions(encore_doctest INTERFACE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 # The time goes in the library, so optimising the tests would only slow the build.
 target_compile_options(encore_doctest INTERFACE -O0)
+# They write tensor({0.1}), without the f.
+target_compile_options(encore_doctest INTERFACE $<$<CXX_COMPILER_ID:Clang>:-Wno-implicit-float-conversion>)
 
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 add_library(encore_test_support OBJECT ${support})
