@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-/// What a file may ask for. docs/limits.md has the same table, beside the sizes of real files.
+/// What a file may ask for. docs/limits.md has the same table.
 namespace encore::internal::limits {
 
 /// Of a file that is read whole, such as a config or a tokenizer, and of a safetensors header, a
@@ -10,7 +10,7 @@ namespace encore::internal::limits {
 inline constexpr int64_t header_bytes = 100'000'000;
 /// Of JSON and YAML. Copying or printing a value recurses.
 inline constexpr int64_t nesting = 100;
-/// In memory, a value takes up to fifty times its text.
+/// In memory, a value takes many times its text.
 inline constexpr int64_t json_values = 5'000'000;
 /// yaml-cpp takes several hundred bytes for each value.
 inline constexpr int64_t yaml_bytes = 1'000'000;

@@ -18,9 +18,9 @@ file(GLOB parsers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
      ${nn}/io/internal/records.cpp ${nn}/io/internal/text.cpp ${nn}/io/tokenizer.cpp
      ${nn}/io/internal/sentencepiece.cpp ${nn}/io/internal/tokenizer/*.cpp)
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
-# The stack's depth counts as coverage by default, but it varies from one run to the next.
+# The stack's depth and the check of vtables depend on addresses, so they would vary the coverage.
 set(flags -std=c++20 -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS ${sanitizers}
-          -fno-sanitize-coverage=stack-depth)
+          -fno-sanitize-coverage=stack-depth -fno-sanitize=vptr)
 set(objects "")
 foreach(source ${parsers})
   string(MAKE_C_IDENTIFIER ${source} name)
