@@ -41,24 +41,11 @@ void add_file(const fs::path& path, StoredTensors& all) {
                        : add_tensors<TorchFile>(path, all);
 }
 
-std::set<std::string> shard_names(const fs::path& index) {
-  check_download(index);
-  const Json json = read_json_object(index);
-  if (!json.contains("weight_map") || !json["weight_map"].is_object() || json["weight_map"].empty())
-    fail(index.string(), " has no weight_map: fetch it again");
-  std::set<std::string> names;
-  for (const Json& name : json["weight_map"]) {
-    if (!name.is_string() || fs::path(name.get<std::string>()).has_parent_path()) {
-      fail(index.string(), ": the shard ", name.dump(), " is not a file name in its folder");
-    }
-    names.insert(name.get<std::string>());
-  }
-  return names;
-}
+bool is_file_name(std::string_view name) { return !fs::path(name).has_parent_path(); }
 
 std::vector<fs::path> shards_of(const fs::path& index) {
   std::vector<fs::path> shards, missing;
-  for (const std::string& name : shard_names(index)) {
+  for (const std::string& name : shard_names(index, is_file_name)) {
     shards.push_back(index.parent_path() / name);
     if (!is_there(shards.back())) missing.push_back(shards.back());
   }
@@ -116,6 +103,21 @@ bool is_weight_file(const fs::path& path) {
 
 bool has_weights(const fs::path& folder) {
   return std::ranges::any_of(visible_files(folder), is_weight_file);
+}
+
+std::set<std::string> shard_names(const fs::path& index, bool (*is_plain)(std::string_view)) {
+  check_download(index);
+  const Json json = read_json_object(index);
+  if (!json.contains("weight_map") || !json["weight_map"].is_object() || json["weight_map"].empty())
+    fail(index.string(), " has no weight_map: fetch it again");
+  std::set<std::string> names;
+  for (const Json& name : json["weight_map"]) {
+    if (!name.is_string() || !is_plain(name.get<std::string>())) {
+      fail(index.string(), ": the shard ", name.dump(), " is not a plain file name in its folder");
+    }
+    names.insert(name.get<std::string>());
+  }
+  return names;
 }
 
 std::vector<fs::path> weight_files(const fs::path& folder) {

@@ -4,7 +4,9 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <encore/core/tensor.h>
@@ -34,6 +36,10 @@ inline constexpr std::array<WeightNames, 2> weight_names{{
 /// The tensors of a weights file, or of a model folder's weights, whole or in shards. A file's
 /// content tells safetensors from a PyTorch checkpoint.
 StoredTensors open_weights(const std::filesystem::path& path);
+
+/// The files that an index lists. A name that fails `is_plain` is an error.
+std::set<std::string> shard_names(const std::filesystem::path& index,
+                                  bool (*is_plain)(std::string_view));
 
 /// The files that `open_weights` reads of a folder. It is an error if any is missing.
 std::vector<std::filesystem::path> weight_files(const std::filesystem::path& folder);

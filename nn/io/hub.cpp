@@ -10,7 +10,6 @@
 #include <encore/nn/io/internal/environment.h>
 #include <encore/nn/io/internal/hub_cache.h>
 #include <encore/nn/io/internal/hub_client.h>
-#include <encore/nn/io/internal/settings.h>
 
 namespace encore::io {
 namespace {
@@ -45,17 +44,7 @@ bool is_plain_name(std::string_view name) {
 }
 
 std::set<std::string> shard_names(const fs::path& snapshot, const char* index_file) {
-  const detail::Settings index(snapshot, index_file);
-  std::set<std::string> names;
-  for (const detail::Json& name : index.get("weight_map", detail::Json::object())) {
-    if (!name.is_string() || !is_plain_name(name.get<std::string>())) {
-      fail(index.source, ": the shard ", name.dump(), " is not a plain file name in the model's ",
-           "folder; do not use this model");
-    }
-    names.insert(name.get<std::string>());
-  }
-  if (names.empty()) fail(index.source, " has no weight_map: the model must be saved again");
-  return names;
+  return internal::shard_names(snapshot / index_file, is_plain_name);
 }
 
 /// The file that is the whole model in a repository of NeMo's.

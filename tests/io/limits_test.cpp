@@ -342,7 +342,7 @@ TEST_CASE_FIXTURE(Files, "limits: no shard's name reaches outside its folder") {
   };
   CHECK(load("outside")->head() == nn::Head::ctc);  // its copy inside
   for (const std::string& shard : {"../outside"s, outside.string(), "below/../../outside"s}) {
-    CHECK_ERROR(load(shard), "is not a file name in its folder");
+    CHECK_ERROR(load(shard), "is not a plain file name in its folder");
   }
   for (const char* shard : {"", ".", ".."}) CHECK_ERROR(load(shard), folder / "model");
 }
