@@ -16,7 +16,9 @@ cpack --config "$build/CPackConfig.cmake" -B packed
 mkdir "$prefix"
 tar -xf packed/encore-*.tar.gz --strip-components 1 -C "$prefix"
 rm -r packed
-if grep -rIF -e "$build" -e "${here%/tests/link}" -e "$work" "$prefix"; then
+# Only where a path starts, since a checkout may be as short as /encore.
+printf '%s\n' {\",\;,=,-I,-L}{"$build","${here%/tests/link}","$work"} >local_paths
+if grep -rIF -f local_paths "$prefix"; then
   echo "the package names a folder that its users do not have"
   exit 1
 fi
