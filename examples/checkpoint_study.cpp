@@ -27,7 +27,7 @@ struct Stack : nn::Module {
   }
 };
 
-int main() {
+int main() try {
   Stack model;
   const Tensor x = randn({4, 256, width});
   const auto loss = [&] { return mse_loss(model(x), x); };
@@ -46,4 +46,7 @@ int main() {
   std::printf("the gradients are %s\n",
               digests.size() == 1 ? "the same, bit for bit" : "DIFFERENT");
   return digests.size() == 1 ? 0 : 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
 }

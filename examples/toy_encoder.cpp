@@ -35,7 +35,7 @@ struct Encoder : nn::Module {
 
 Tensor backwards(const Tensor& ids) { return index_select(ids, 1, arange(length - 1, -1, -1)); }
 
-int main() {
+int main() try {
   const DefaultDevice device(parse_device("auto"));
   Encoder model;
   nn::AdamW optimizer(model.parameters(), {.lr = 3e-3});
@@ -55,4 +55,7 @@ int main() {
   const float accuracy = mean(argmax(model(unseen), -1) == backwards(unseen)).item();
   std::cout << "accuracy on new rows: " << 100 * accuracy << "%\n";
   return accuracy > 0.95 ? 0 : 1;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << "\n";
+  return 1;
 }
