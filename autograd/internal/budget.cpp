@@ -26,7 +26,9 @@ std::optional<int64_t> BudgetScope::ceiling(Device device, int64_t live_bytes) c
 
 bool BudgetScope::reclaim(Device device, int64_t short_by) {
   const std::lock_guard lock(budget_mutex());
-  const std::shared_ptr<Value> value = Pool::of(device).choose(short_by, bytes_);
+  Pool& pool = Pool::of(device);
+  const std::shared_ptr<Value> value = pool.choose(short_by, bytes_);
+  if (pool.release_constants_instead(value.get())) return true;
   if (!value) return false;
   if (Observation* observation = Observation::current()) {
     const Node& node = value->maker->node;

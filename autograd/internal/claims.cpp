@@ -166,6 +166,8 @@ Recipe::~Recipe() {
     if (output->is_missing) forget_stretches_around(*output);
     output->maker = nullptr;
   }
+  for (const size_t input : spare_pins)
+    Pool::of(*node.inputs[input].device).spare_pins().remove(*this, input);
   std::vector<Value*> claimed = std::move(read);
   for (const std::shared_ptr<Value>& input : inputs) {
     if (!input) continue;
@@ -203,6 +205,8 @@ void add_recipe(Node& node, const Tensors& inputs, const Tensors& outputs, const
       if (reads.has_input(i)) claim(*input);
     } else if (inputs[i].defined() && (makes_value || reads.has_input(i))) {
       node.inputs[i].pin = Pin(inputs[i]);
+      if (!reads.has_input(i) && !node.inputs[i].leaf.defined() && !is_parameter(inputs[i]))
+        Pool::of(inputs[i].device()).spare_pins().add(recipe, i);
     }
   }
   for (size_t i = 0; i < outputs.size(); ++i) {

@@ -73,6 +73,9 @@ struct Recipe {
   std::vector<std::shared_ptr<Value>> outputs;
   /// What its backward claims.
   std::vector<Value*> read;
+  /// The inputs that are among `SparePins`, and whether one has been given up.
+  std::vector<size_t> spare_pins;
+  bool has_lost_input = false;
   int32_t missing_outputs = 0;
   /// The cost of a replay: its FLOPs, and a little for what it writes.
   double effort = 0;

@@ -35,10 +35,7 @@ void release_in_a_loop(SmallVector<Edge>& edges) {
 }  // namespace
 
 const Tensor& Pin::get(const Op& reader) const {
-  if (has_changed()) {
-    fail(reader.name(), ": a tensor of shape ", value_.shape(), " that its gradient needs was ",
-         "changed in place after forward; run backward before changing it, or run forward again");
-  }
+  if (has_changed()) fail_changed(reader, value_.shape());
   return value_;
 }
 
@@ -108,6 +105,11 @@ Tensors run_replay(const Node& node, const Tensors& inputs, const Node& reader) 
     fail(node.op->name(), ": forward gave other shapes when replayed; an op must be pure");
   if (observation != nullptr) observation->end(info, node.flops);
   return outputs;
+}
+
+void fail_changed(const Op& reader, const Shape& shape) {
+  fail(reader.name(), ": a tensor of shape ", shape, " that its gradient needs was ",
+       "changed in place after forward; run backward before changing it, or run forward again");
 }
 
 void fail_tape_used() {

@@ -56,6 +56,7 @@ class Pin {
   bool has_changed() const {
     return value_.defined() && data_of(value_).storage->version() != version_;
   }
+  const std::shared_ptr<Storage>& storage() const { return data_of(value_).storage; }
   /// An error that names `reader` if the value has changed.
   const Tensor& get(const Op& reader) const;
 
@@ -154,6 +155,7 @@ Tensors run_forward(const Op& op, const Tensors& inputs);
 /// The same for a node whose outputs the backward of `reader` lacks.
 Tensors run_replay(const Node& node, const Tensors& inputs, const Node& reader);
 
+[[noreturn]] void fail_changed(const Op& reader, const Shape& shape);
 [[noreturn]] void fail_tape_used();
 
 }  // namespace encore::internal

@@ -35,14 +35,16 @@ struct Ancestry {
   double effort = 0;
   /// Of those that are.
   Stretch due;
+  /// All that were looked at. The next look overwrites them.
+  std::span<Recipe* const> recipes;
 };
 
 void widen(Stretch& longest, const Stretch& other) {
   longest = {std::max(longest.effort, other.effort), std::max(longest.bytes, other.bytes)};
 }
 
-/// Absent if one of them has been used up, or has had an input overwritten. It looks at no more
-/// than `limit` recipes.
+/// Absent if one of them has been used up, or has had an input given up or overwritten. It looks at
+/// no more than `limit` recipes.
 std::optional<Ancestry> ancestry_of(const Value& value, size_t limit) {
   static uint64_t visit = 0;
   static auto& found = *new std::vector<Recipe*>;
@@ -57,7 +59,8 @@ std::optional<Ancestry> ancestry_of(const Value& value, size_t limit) {
       widen(ancestry.due, stretch_before(*recipe));
       continue;
     }
-    if (std::ranges::any_of(recipe->node.inputs, &Pin::has_changed, &Edge::pin))
+    if (recipe->has_lost_input ||
+        std::ranges::any_of(recipe->node.inputs, &Pin::has_changed, &Edge::pin))
       return std::nullopt;
     ancestry.effort += recipe->effort;
     for (const std::shared_ptr<Value>& input : recipe->inputs) {
@@ -66,10 +69,13 @@ std::optional<Ancestry> ancestry_of(const Value& value, size_t limit) {
         found.push_back(input->maker);
     }
   }
+  ancestry.recipes = std::span(found).first(std::min(found.size(), limit));
   return ancestry;
 }
 
 }  // namespace
+
+bool can_rebuild(const Value& value) { return ancestry_of(value, SIZE_MAX).has_value(); }
 
 Pool& Pool::of(Device device) {
   static auto& pools = *new std::list<std::pair<Device, Pool>>;  // tensors may outlive `main`
@@ -196,7 +202,7 @@ std::shared_ptr<Value> Pool::take_first() {
     if (*asked > first.price) {
       ranking_.push_back({*asked, std::move(first.value)});
       std::push_heap(ranking_.begin(), ranking_.end());
-    } else if (ancestry_of(*first.value, SIZE_MAX)) {
+    } else if (can_rebuild(*first.value)) {
       return std::move(first.value);
     }
   }
@@ -206,10 +212,18 @@ std::shared_ptr<Value> Pool::take_first() {
 std::shared_ptr<Value> Pool::last_resort() const {
   Offer best{0, nullptr};
   for (const std::shared_ptr<Value>& value : held_) {
-    if (value->held.use_count() > 1 || value->is_fresh || !ancestry_of(*value, SIZE_MAX)) continue;
+    if (value->held.use_count() > 1 || value->is_fresh || !can_rebuild(*value)) continue;
     if (Offer other{*price(*value), value}; !best.value || best < other) best = std::move(other);
   }
   return best.value;
+}
+
+bool Pool::release_constants_instead(const Value* chosen) {
+  if (chosen == nullptr) return spare_pins_.release_idle();
+  // Looking at all of them for every drop would take quadratic time.
+  if (missing_.empty()) return spare_pins_.release_useless();
+  const std::optional<Ancestry> ancestry = ancestry_of(*chosen, longest_look);
+  return ancestry && spare_pins_.release_useless(ancestry->recipes);
 }
 
 std::shared_ptr<Value> Pool::choose(int64_t short_by, int64_t budget) {

@@ -7,8 +7,12 @@
 #include <vector>
 
 #include <encore/autograd/internal/claims.h>
+#include <encore/autograd/internal/spare_pins.h>
 
 namespace encore::internal {
+
+/// Whether every replay that dropping a value would call for is still possible.
+bool can_rebuild(const Value& value);
 
 /// The values that budgets hold on one device, and the choice among them.
 ///
@@ -24,9 +28,12 @@ class Pool {
   void set_missing(const Value& value, bool is_missing);
   void add(Value& value);
   void remove(Value& value);
+  SparePins& spare_pins() { return spare_pins_; }
 
   /// The value to drop when `short_by` bytes are lacking. Null if none can go.
   std::shared_ptr<Value> choose(int64_t short_by, int64_t budget);
+  /// Frees spare constants if nothing was chosen, or if that is better than a replay from them.
+  bool release_constants_instead(const Value* chosen);
 
  private:
   struct Offer {
@@ -48,6 +55,7 @@ class Pool {
   /// One that the rebuild under way has yet to read, and will have to make again.
   std::shared_ptr<Value> last_resort() const;
 
+  SparePins spare_pins_;
   std::vector<std::shared_ptr<Value>> held_;
   int64_t bytes_ = 0, next_order_ = 0;
   std::vector<Offer> ranking_;

@@ -2,6 +2,7 @@
 #include <queue>
 
 #include <encore/autograd/internal/claims.h>
+#include <encore/autograd/internal/pool.h>
 #include <encore/autograd/internal/rebuild.h>
 
 namespace encore::internal {
@@ -83,6 +84,7 @@ class Rebuild {
 
   void replay(Recipe& recipe) {
     const Node& node = recipe.node;
+    if (recipe.has_lost_input) fail_changed(*reader_.op, node.outputs[0].layout.shape);
     Tensors inputs;
     for (size_t i = 0; i < node.inputs.size(); ++i) inputs.push_back(input_of(node, i));
     const Tensors outputs = run_replay(node, inputs, reader_);
@@ -136,7 +138,9 @@ Tensors gather_values(const Node& node, const Reads& reads) {
 void drop_rebuilt_outputs(const Node& node) {
   const std::lock_guard lock(budget_mutex());
   for (const std::shared_ptr<Value>& value : node.recipe->outputs) {
-    if (value->maker == node.recipe.get() && value->held && value->was_rebuilt) drop(*value);
+    if (value->maker == node.recipe.get() && value->held && value->was_rebuilt &&
+        can_rebuild(*value))
+      drop(*value);
   }
 }
 

@@ -294,5 +294,22 @@ TEST_CASE("a budget redoes little more than the best set of values to keep" *
   CHECK(mean_of_both <= 0.03);
 }
 
+TEST_CASE("a budget lets go of constants that it kept only for replays") {
+  const Tensor x = randn({256}).set_requires_grad();
+  const auto step = [&] {
+    x.set_grad({});
+    Tensor y = x;
+    for (int i = 0; i < 8; ++i) y = sin(y + tensor(std::vector(256, float(i))));
+    backward(sum(y));
+    return x.grad().to_vector();
+  };
+  reset_peak_memory(default_device());
+  const std::vector<float> expected = step();
+  const Checkpointing scope(Policy::budget(memory_stats(default_device()).peak_bytes));
+  const TapeStats before = tape_stats();
+  CHECK(step() == expected);
+  CHECK((tape_stats() - before).replayed_nodes == 0);
+}
+
 }  // namespace
 }  // namespace encore::test
