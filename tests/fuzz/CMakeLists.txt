@@ -33,7 +33,7 @@ foreach(source ${parsers})
   list(APPEND objects ${object})
 endforeach()
 
-list(TRANSFORM ENCORE_CUDA_LIBRARIES REPLACE "^([^/-])" "-l\\1")  # CMake's plain names
+list(TRANSFORM ENCORE_CUDA_LIBRARIES PREPEND -l REGEX "^[^/-]")  # those that are plain names
 set(program ${PROJECT_BINARY_DIR}/encore-fuzz)
 add_custom_command(
   OUTPUT ${program} DEPENDS ${objects} encore_fuzz_driver $<TARGET_OBJECTS:encore_fuzz_driver>
