@@ -45,8 +45,8 @@ bool SparePins::is_useless(const Storage* constant) const {
   };
   for (const Place& place : places_.at(constant)) meet(place.recipe);
   int64_t alive = 0;
-  for (size_t next = 0; next < readers.size(); ++next) {
-    for (const std::shared_ptr<Value>& value : readers[next]->outputs) {
+  for (size_t next = 0; next < readers.size();) {
+    for (const std::shared_ptr<Value>& value : readers[next++]->outputs) {
       if (value->is_missing) return false;
       if (value->is_alive()) {
         alive += value->bytes;
