@@ -19,8 +19,8 @@ constexpr int64_t largest_request = int64_t{1} << 62;
 constexpr int64_t smallest_cached_host_block = 16 << 10;  // below it, malloc is quicker
 constexpr int64_t largest_small_block = 256;
 
-/// Every tensor takes the ledger twice, and this costs a third of a `std::mutex`. It is held for
-/// long only while the cache grows.
+/// Every tensor takes the ledger twice, and this needs one atomic exchange where a `std::mutex`
+/// needs two. It is held for long only while the cache grows.
 class SpinLock {
  public:
   void lock() {
