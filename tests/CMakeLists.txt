@@ -52,6 +52,7 @@ if(ENCORE_HAS_CUDA)
 endif()
 
 if(ENCORE_HAS_CUDA_HEADERS)
+  add_subdirectory(cuda_stand_ins)
   add_subdirectory(cuda_host)
   file(GLOB host_suites CONFIGURE_DEPENDS cuda_host/*_test.cpp)
   encore_test_program(encore-tests-cuda-host ${host_suites} $<TARGET_OBJECTS:encore_suites>)

@@ -1,10 +1,7 @@
-# The host-built test device: the sources of cuda/, compiled as C++ against stand-ins for CUDA's
-# runtime, cuBLASLt and cuDNN. docs/cuda.md says what it can and cannot show.
+# The host-built test device: the sources of cuda/, compiled as C++ against the stand-ins in
+# ../cuda_stand_ins. docs/cuda.md says what it can and cannot show.
 
 find_package(Boost CONFIG REQUIRED COMPONENTS context)
-
-add_library(encore_cuda_host_headers INTERFACE)
-target_include_directories(encore_cuda_host_headers SYSTEM INTERFACE ${ENCORE_CUDA_INCLUDES})
 
 cmake_path(SET cuda NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../../cuda)
 file(GLOB kernels CONFIGURE_DEPENDS ${cuda}/kernels/*.cu ../cuda/*.cu)
@@ -22,3 +19,4 @@ target_link_libraries(encore_cuda_host_objects PRIVATE encore_cuda_host_headers 
 encore_precompile(encore_cuda_host_objects)
 
 encore_add_library(encore_cuda_host encore_cuda_host_objects Boost::context)
+target_sources(encore_cuda_host PRIVATE $<TARGET_OBJECTS:encore_cuda_stand_ins>)

@@ -5,9 +5,9 @@
 #include <encore/core/memory.h>
 #include <encore/cuda/context.h>
 #include <encore/cuda/libraries/conv.h>
-#include <encore/tests/cuda_host/memory.h>
 #include <encore/tests/cuda_host/parity.h>
-#include <encore/tests/cuda_host/runtime.h>
+#include <encore/tests/cuda_stand_ins/memory.h>
+#include <encore/tests/cuda_stand_ins/runtime.h>
 #include <encore/tests/nn/toy_training.h>
 
 namespace encore::test {

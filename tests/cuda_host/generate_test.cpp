@@ -1,7 +1,7 @@
 #include <doctest/doctest.h>
 #include <encore/nn/generate/generator.h>
 #include <encore/nn/models/t5.h>
-#include <encore/tests/cuda_host/runtime.h>
+#include <encore/tests/cuda_stand_ins/runtime.h>
 
 namespace encore::test {
 namespace {

@@ -1,9 +1,9 @@
 #include <cstring>
 
 #include <encore/tests/cuda_host/instructions.h>
-#include <encore/tests/cuda_host/memory.h>
 #include <encore/tests/cuda_host/scheduler.h>
 #include <encore/tests/cuda_host/traffic.h>
+#include <encore/tests/cuda_stand_ins/memory.h>
 
 namespace encore::cuda_host {
 namespace {

@@ -12,10 +12,10 @@
 
 #include <encore/core/dtype.h>
 #include <encore/tests/cuda_host/instructions.h>
-#include <encore/tests/cuda_host/memory.h>
-#include <encore/tests/cuda_host/runtime.h>
 #include <encore/tests/cuda_host/scheduler.h>
 #include <encore/tests/cuda_host/traffic.h>
+#include <encore/tests/cuda_stand_ins/memory.h>
+#include <encore/tests/cuda_stand_ins/runtime.h>
 
 // Not `static`: each block gets a poisoned allocation of the exact size, which sanitizers can
 // guard.
@@ -104,8 +104,11 @@ cudaError_t enqueue(void (*kernel)(Parameters...), dim3 blocks, dim3 threads, si
   static_assert((std::is_trivially_copyable_v<Parameters> && ...));
   // NOLINTNEXTLINE(bugprone-sizeof-expression)
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's arguments may have 4 KB");
+  const auto run = [=] {
+    return cuda_host::run_grid(blocks, threads, shared_bytes, [&] { kernel(arguments...); });
+  };
   cuda_host::launch(reinterpret_cast<const void*>(kernel), blocks, threads, shared_bytes, stream,
-                    [=] { kernel(arguments...); });
+                    run);
   return cudaGetLastError();
 }
 

@@ -6,7 +6,7 @@
 #include <encore/core/internal/portable.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/cuda/staging.h>
-#include <encore/tests/cuda_host/runtime.h>
+#include <encore/tests/cuda_stand_ins/runtime.h>
 #include <encore/tests/nn/suite_models.h>
 
 namespace encore::test {

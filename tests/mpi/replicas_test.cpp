@@ -11,7 +11,7 @@
 #define ENCORE_NCCL_STAND_IN
 #include <encore/core/internal/device_sums.h>
 #include <encore/core/internal/tensor_data.h>
-#include <encore/tests/cuda_host/runtime.h>
+#include <encore/tests/cuda_stand_ins/runtime.h>
 #endif
 
 using namespace encore;

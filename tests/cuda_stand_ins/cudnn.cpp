@@ -5,8 +5,8 @@
 #include <cstdio>
 #include <cstring>
 
-#include <encore/tests/cuda_host/cudnn_descriptors.h>
-#include <encore/tests/cuda_host/runtime.h>
+#include <encore/tests/cuda_stand_ins/cudnn_descriptors.h>
+#include <encore/tests/cuda_stand_ins/runtime.h>
 
 struct cudnnContext {  // NOLINT(readability-identifier-naming)
   cudaStream_t stream = nullptr;

@@ -1,8 +1,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include <encore/tests/cuda_host/elements.h>
-#include <encore/tests/cuda_host/runtime.h>
+#include <encore/tests/cuda_stand_ins/elements.h>
+#include <encore/tests/cuda_stand_ins/runtime.h>
 
 namespace encore::cuda_host {
 namespace {

@@ -1,4 +1,4 @@
-#include <encore/tests/cuda_host/convolution.h>
+#include <encore/tests/cuda_stand_ins/convolution.h>
 
 namespace encore::cuda_host {
 

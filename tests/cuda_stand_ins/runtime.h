@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -14,15 +15,25 @@
 
 namespace encore::cuda_host {
 
+/// What `cudaGetDeviceProperties` calls the device. Each test device defines it, and says in it
+/// that it is not a GPU.
+extern const char* const device_name;
+
+/// Runs a grid under the runtime's lock. Returns what went wrong, in text that outlives it, or
+/// null.
+using GridRunner = std::function<const char*()>;
+
 /// Queues a grid, or sets the thread's last error if a GPU would refuse it.
 void launch(const void* function, dim3 blocks, dim3 threads, size_t shared_bytes,
-            cudaStream_t stream, std::function<void()> kernel);
+            cudaStream_t stream, GridRunner run);
 
 /// Queues host code that may touch device memory. False unless the stream is the current device's.
 bool enqueue_work(cudaStream_t stream, std::function<void()> work);
 
 /// Whether the bytes lie within one live allocation of the current device.
 bool is_allocated(const void* pointer, int64_t bytes);
+/// The live allocation of any device that holds the address, or nothing. For queued work only.
+std::span<const char> allocation_around(const void* pointer);
 
 /// Copies from a device to the host since the process began.
 struct Downloads {

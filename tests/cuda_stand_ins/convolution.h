@@ -1,6 +1,6 @@
 #pragma once
 
-#include <encore/tests/cuda_host/elements.h>
+#include <encore/tests/cuda_stand_ins/elements.h>
 
 namespace encore::cuda_host {
 

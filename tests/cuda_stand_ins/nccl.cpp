@@ -17,7 +17,7 @@
 #include <random>
 #include <thread>
 
-#include <encore/tests/cuda_host/runtime.h>
+#include <encore/tests/cuda_stand_ins/runtime.h>
 
 namespace {
 

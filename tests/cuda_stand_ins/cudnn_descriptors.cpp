@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <bit>
 
-#include <encore/tests/cuda_host/cudnn_descriptors.h>
+#include <encore/tests/cuda_stand_ins/cudnn_descriptors.h>
 
 namespace encore::cuda_host {
 namespace {

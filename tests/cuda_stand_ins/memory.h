@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <vector>
 
 namespace encore::cuda_host {
@@ -28,6 +29,8 @@ class Memory {
   bool release(void* pointer);
   /// Whether the bytes lie within one live allocation of `device`.
   bool holds(const void* pointer, size_t bytes, int device) const;
+  /// The live allocation that holds the address, or nothing.
+  std::span<const char> around(const void* pointer) const;
 
   size_t live_bytes() const;
 

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <new>
 
-#include <encore/tests/cuda_host/memory.h>
+#include <encore/tests/cuda_stand_ins/memory.h>
 
 namespace encore::cuda_host {
 namespace {
@@ -74,6 +74,14 @@ bool Memory::holds(const void* pointer, size_t bytes, int device) const {
   const auto& [start, allocation] = *std::prev(after);
   const auto offset = static_cast<size_t>(static_cast<const char*>(pointer) - start);
   return allocation.device == device && offset + bytes <= allocation.bytes;
+}
+
+std::span<const char> Memory::around(const void* pointer) const {
+  const auto after = live_.upper_bound(static_cast<const char*>(pointer));
+  if (after == live_.begin()) return {};
+  const auto& [start, allocation] = *std::prev(after);
+  if (pointer >= start + allocation.bytes) return {};
+  return {start, allocation.bytes};
 }
 
 size_t Memory::live_bytes() const {

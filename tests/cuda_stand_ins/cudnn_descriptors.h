@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include <encore/tests/cuda_host/convolution.h>
+#include <encore/tests/cuda_stand_ins/convolution.h>
 
 // The descriptors of the stand-in for cuDNN, which serves graphs of one convolution over images one
 // pixel high.

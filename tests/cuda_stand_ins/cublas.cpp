@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include <encore/tests/cuda_host/elements.h>
-#include <encore/tests/cuda_host/runtime.h>
+#include <encore/tests/cuda_stand_ins/elements.h>
+#include <encore/tests/cuda_stand_ins/runtime.h>
 
 struct cublasLtContext {  // NOLINT(readability-identifier-naming)
   int device;

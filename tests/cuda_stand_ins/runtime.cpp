@@ -10,9 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include <encore/tests/cuda_host/memory.h>
-#include <encore/tests/cuda_host/runtime.h>
-#include <encore/tests/cuda_host/scheduler.h>
+#include <encore/tests/cuda_stand_ins/memory.h>
+#include <encore/tests/cuda_stand_ins/runtime.h>
 
 struct CUstream_st {  // NOLINT(readability-identifier-naming)
   int device;
@@ -125,7 +124,7 @@ bool is_within(dim3 size, dim3 limit) {
 }  // namespace
 
 void launch(const void* function, dim3 blocks, dim3 threads, size_t shared_bytes,
-            cudaStream_t stream, std::function<void()> kernel) {
+            cudaStream_t stream, GridRunner run) {
   if (!is_within(blocks, {INT32_MAX, 65535, 65535}) || !is_within(threads, {1024, 1024, 64}) ||
       threads.x * threads.y * threads.z > 1024) {
     refuse(cudaErrorInvalidConfiguration);
@@ -136,9 +135,7 @@ void launch(const void* function, dim3 blocks, dim3 threads, size_t shared_bytes
     return;
   }
   count(&Calls::launches);
-  auto work = [=, kernel = std::move(kernel)] {
-    stream->fault = run_grid(blocks, threads, shared_bytes, kernel);
-  };
+  auto work = [=, run = std::move(run)] { stream->fault = run(); };
   if (!enqueue_work(stream, std::move(work))) refuse(cudaErrorInvalidResourceHandle);
 }
 
@@ -174,6 +171,10 @@ void count_tf32_product() { count(&Calls::tf32_products); }
 bool is_allocated(const void* pointer, int64_t bytes) {
   const std::lock_guard lock(runtime().mutex);
   return runtime().memory.holds(pointer, bytes, current_device);
+}
+
+std::span<const char> allocation_around(const void* pointer) {
+  return runtime().memory.around(pointer);
 }
 
 void leave_room(std::optional<int64_t> bytes) {
@@ -233,7 +234,7 @@ CUresult cuCtxGetCurrent(CUcontext* pctx) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   if (device < 0 || device >= device_count) return refuse(cudaErrorInvalidDevice);
   *prop = {};
-  std::string_view("host-built test device, not a GPU").copy(prop->name, sizeof prop->name - 1);
+  std::string_view(device_name).copy(prop->name, sizeof prop->name - 1);
   prop->major = 8;
   prop->sharedMemPerBlockOptin = most_shared_bytes;
   prop->uuid.bytes[0] = static_cast<char>(device);

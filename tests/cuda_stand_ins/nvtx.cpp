@@ -4,7 +4,7 @@
 
 #include <encore/core/error.h>
 #include <encore/cuda/libraries/nvtx.h>
-#include <encore/tests/cuda_host/runtime.h>
+#include <encore/tests/cuda_stand_ins/runtime.h>
 
 namespace encore {
 namespace {
