@@ -94,8 +94,14 @@ const Tensor& BackwardArgs::output(size_t index) const {
 
 bool BackwardArgs::add_in_place(size_t input, DType dtype,
                                 const std::function<void(const Tensor&)>& add) const {
-  return needs(input) && this->dtype(input) == dtype &&
-         totals_.add_in_place(node_.inputs[input], add);
+  if (!needs(input)) return false;
+  const internal::Edge& own = node_.inputs[input];
+  const internal::Edge& edge = dtype == own.dtype ? own : totals_.behind_cast(own);
+  return edge.dtype == dtype && totals_.add_in_place(edge, add);
+}
+
+DType BackwardArgs::grad_dtype(size_t input) const {
+  return needs(input) ? totals_.behind_cast(node_.inputs[input]).dtype : dtype(input);
 }
 
 const Shape& BackwardArgs::shape(size_t input) const { return edge_of(node_, input).shape; }

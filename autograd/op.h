@@ -79,6 +79,10 @@ class BackwardArgs {
   DType dtype(size_t input) const;
   Device device(size_t input) const;
 
+  /// Spares a pass. It is f32 for an input that was cast from f32 to a half for this op alone, and
+  /// else the input's dtype. A gradient in either is accepted.
+  DType grad_dtype(size_t input) const;
+
   /// Spares a buffer. If the input already has a total that this gradient would be added to, dense
   /// and of `dtype`, calls `add` to do that in place and returns true. The op then leaves that
   /// gradient undefined.

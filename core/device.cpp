@@ -14,7 +14,7 @@ void Device::synchronize() const { backend_->synchronize(); }
 void Device::allow_tf32(bool allowed) const { backend_->allow_tf32(allowed); }
 
 Device parse_device(std::string_view name) {
-  if (name == "auto") return cuda_device_count() > 0 ? cuda() : cpu();
+  if (name == "auto") return internal::cuda_or_cpu(0);
   if (name == "cpu") return cpu();
   if (name == "meta") return meta();
   if (name == "cuda") return cuda();

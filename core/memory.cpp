@@ -17,6 +17,7 @@ MemoryStats memory_stats(Device device) {
 
 void reset_peak_memory(Device device) { internal::backend_of(device).allocator().reset_peak(); }
 void release_cached_memory(Device device) {
+  device.synchronize();  // a call that is held back may retain memory
   internal::backend_of(device).allocator().release_cache();
 }
 

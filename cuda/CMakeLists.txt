@@ -68,7 +68,7 @@ endif()
 
 set(CMAKE_CUDA_COMPILER ${ENCORE_NVCC})
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 120-real)
 endif()
 include(check_nvcc.cmake)
 require_for_cuda(ENCORE_NVCC_WORKS "${ENCORE_NVCC} cannot compile C++20 here: ${nvcc_error}")
@@ -83,7 +83,7 @@ message(STATUS "encore: CUDA ${release} in ${toolkit}, for ${CMAKE_CUDA_ARCHITEC
                "cuBLAS headers in ${ENCORE_CUBLAS_INCLUDE}, cuDNN's in ${ENCORE_CUDNN_INCLUDE}")
 
 file(GLOB sources CONFIGURE_DEPENDS kernels/*.cu libraries/*.cpp)
-add_library(encore_cuda OBJECT backend.cpp context.cpp staging.cpp ${sources})
+add_library(encore_cuda OBJECT backend.cpp context.cpp joiner.cpp staging.cpp ${sources})
 target_include_directories(encore_cuda SYSTEM PRIVATE ${includes})
 # Tools that read compile commands get these files from the host build, whose flags they know.
 set_target_properties(encore_cuda PROPERTIES CUDA_STANDARD 20 EXPORT_COMPILE_COMMANDS OFF)

@@ -14,6 +14,8 @@ Device cuda(int index) {
        "build again with nvcc on the PATH");
 }
 
+Device internal::cuda_or_cpu(int) { return cpu(); }
+
 std::string internal::new_nccl_group() { fail("NCCL needs a build with CUDA"); }
 std::string internal::nccl_device_id(Backend&) { return new_nccl_group(); }
 

@@ -3,6 +3,7 @@
 
 #include <encore/core/error.h>
 #include <encore/core/internal/backend.h>
+#include <encore/cuda/joiner.h>
 #include <encore/cuda/kernels.h>
 #include <encore/cuda/libraries/conv.h>
 #include <encore/cuda/libraries/matmul.h>
@@ -22,6 +23,13 @@ class CudaBackend final : public Backend {
 
   int index() const { return index_; }
   const Context& context() const { return context_; }
+  /// The stream, with all the calls so far queued on it.
+  cudaStream_t stream() {
+    const std::lock_guard lock(mutex_);
+    const CurrentDevice current(index_);
+    joiner_.flush();
+    return context_.stream();
+  }
 
   std::string description() const override {
     const cudaDeviceProp& device = context_.properties();
@@ -43,18 +51,19 @@ class CudaBackend final : public Backend {
 
   void upload(void* device, const void* host, int64_t bytes) override {
     const CurrentDevice current(index_);
+    stream();
     context_.upload(device, host, bytes);
   }
   void download(void* host, const void* device, int64_t bytes) override {
     const CurrentDevice current(index_);
-    check(cudaMemcpyAsync(host, device, static_cast<size_t>(bytes), cudaMemcpyDeviceToHost,
-                          context_.stream()),
-          "copying from the device");
+    check(
+        cudaMemcpyAsync(host, device, static_cast<size_t>(bytes), cudaMemcpyDeviceToHost, stream()),
+        "copying from the device");
     synchronize();
   }
   void synchronize() override {
     const CurrentDevice current(index_);
-    check(cudaStreamSynchronize(context_.stream()), "queued work");
+    check(cudaStreamSynchronize(stream()), "queued work");
   }
   int64_t scratch_bytes() const override { return context_.scratch_bytes(); }
   void allow_tf32(bool allowed) override {
@@ -64,9 +73,10 @@ class CudaBackend final : public Backend {
   void begin_range(const std::string& name) override { push_range(name.c_str()); }
   void end_range() override { pop_range(); }
 
-  void map(const MapArgs& args) override { run(gpu::map, args); }
+  void map(const MapArgs& args) override { join(&Joiner::map, args); }
+  void cast_each(const CastArgs& args) override { run(gpu::cast_each, args); }
   void generate(const GenerateArgs& args) override { run(gpu::generate, args); }
-  void reduce(const ReduceArgs& args) override { run(gpu::reduce, args); }
+  void reduce(const ReduceArgs& args) override { join(&Joiner::reduce, args); }
   void gather(const IndexArgs& args) override { run(gpu::gather, args); }
   void scatter_add(const IndexArgs& args) override { run(gpu::scatter_add, args); }
   void matmul(const MatmulArgs& args) override { run(matmul_, args); }
@@ -75,11 +85,11 @@ class CudaBackend final : public Backend {
   void conv_weight_grad(const ConvArgs& args) override { run(conv_, args, ConvResult::weight); }
   void softmax(const SoftmaxArgs& args) override { run(gpu::softmax, args); }
   void softmax_grad(const SoftmaxArgs& args) override { run(gpu::softmax_grad, args); }
-  void layer_norm(const NormArgs& args) override { run(gpu::layer_norm, args); }
-  void layer_norm_grad(const NormArgs& args) override { run(gpu::layer_norm_grad, args); }
-  void group_norm(const NormArgs& args) override { run(gpu::group_norm, args); }
+  void layer_norm(const NormArgs& args) override { join(&Joiner::layer_norm, args); }
+  void layer_norm_grad(const NormArgs& args) override { join(&Joiner::layer_norm_grad, args); }
+  void group_norm(const NormArgs& args) override { join(&Joiner::group_norm, args); }
   void group_norm_grad(const NormArgs& args) override { run(gpu::group_norm_grad, args); }
-  void dropout(const DropoutArgs& args) override { run(gpu::dropout, args); }
+  void dropout(const DropoutArgs& args) override { join(&Joiner::dropout, args); }
   void attention(const AttentionArgs& args) override { run(gpu::attention, args); }
   void attention_grad(const AttentionArgs& args) override { run(gpu::attention_grad, args); }
   void cached_attention(const CachedAttentionArgs& args) override {
@@ -102,13 +112,22 @@ class CudaBackend final : public Backend {
   void run(Kernel& kernel, const Args&... args) {
     const std::lock_guard lock(mutex_);
     const CurrentDevice current(index_);
+    joiner_.flush();
     const Context::Loan loan(context_);
     kernel(context_, args...);
+  }
+  template <class Args>
+  void join(void (Joiner::*call)(const Args&), const Args& args) {
+    const std::lock_guard lock(mutex_);
+    const CurrentDevice current(index_);
+    const Context::Loan loan(context_);
+    (joiner_.*call)(args);
   }
 
   int index_;
   std::mutex mutex_;
   Context context_;
+  Joiner joiner_{context_, allocator()};
   Matmul matmul_;
   Conv conv_{matmul_};
 };
@@ -148,8 +167,9 @@ std::string internal::nccl_device_id(Backend& backend) {
 std::unique_ptr<internal::DeviceSums> internal::join_nccl_group(Backend& backend,
                                                                 const std::string& group, int rank,
                                                                 int size) {
-  const auto& device = dynamic_cast<gpu::CudaBackend&>(backend);
-  return gpu::join_group(device.index(), device.context(), group, rank, size);
+  auto& device = dynamic_cast<gpu::CudaBackend&>(backend);
+  return gpu::join_group(
+      device.index(), [&device] { return device.stream(); }, group, rank, size);
 }
 
 bool cuda_is_built() { return true; }
@@ -166,6 +186,15 @@ Device cuda(int index) {
   internal::Backend*& backend = (*backends)[index];
   if (backend == nullptr) backend = new internal::gpu::CudaBackend(index);
   return backend->device();
+}
+
+Device internal::cuda_or_cpu(int index) {
+  try {
+    return cuda_device_count() > 0 ? cuda(index) : cpu();
+  } catch (const gpu::UnsupportedGpu& reason) {
+    warn(message("using the CPU, since ", reason.what()));
+    return cpu();
+  }
 }
 
 }  // namespace encore

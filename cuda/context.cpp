@@ -8,6 +8,7 @@
 #include <encore/core/error.h>
 #include <encore/core/internal/portable.h>
 #include <encore/cuda/context.h>
+#include <encore/cuda/kernels.h>
 #include <encore/cuda/libraries/shared_library.h>
 
 namespace encore::internal::gpu {
@@ -31,15 +32,32 @@ bool thread_has_device() {
   return driver->cuCtxGetCurrent(&current) == CUDA_SUCCESS && current != nullptr;
 }
 
+int architecture_of(int index, const cudaDeviceProp& device) {
+  constexpr int least = 75;
+  const int own = 10 * device.major + device.minor;
+  const auto refuse = [&](const std::string& reason) {
+    throw UnsupportedGpu(message("cuda:", index, " (", std::string(device.name),
+                                 ") has compute capability ", device.major, ".", device.minor,
+                                 reason));
+  };
+  if (own < least) refuse(", and encore's kernels need 7.5 or later");
+  int architecture = 0;
+  const cudaError_t status = find_kernel_architecture(architecture);
+  if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction) {
+    cudaGetLastError();
+    refuse(message(", which this build has no kernels for: add ", own,
+                   " to CMAKE_CUDA_ARCHITECTURES"));
+  }
+  check(status, "loading the kernels");
+  return architecture;
+}
+
 }  // namespace
 
 void check(cudaError_t status, std::string_view what) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // or the next launch would report it again
-  const bool lacks_code = status == cudaErrorNoKernelImageForDevice;
-  const std::string text =
-      message("CUDA: ", what, " failed: ", cudaGetErrorString(status),
-              lacks_code ? "; build with this GPU in CMAKE_CUDA_ARCHITECTURES" : "");
+  const std::string text = message("CUDA: ", what, " failed: ", cudaGetErrorString(status));
   if (status == cudaErrorMemoryAllocation) throw OutOfMemory(text);
   throw Error(text);
 }
@@ -67,12 +85,17 @@ void* allocate_or_null(int64_t bytes) {
 Context::Context(int index, Allocator& allocator) : index_(index), allocator_(allocator) {
   const CurrentDevice current(index);
   check(cudaGetDeviceProperties(&properties_, index), "reading the device's properties");
+  architecture_ = architecture_of(index, properties_);
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "making a stream");
   staging_ = std::make_unique<Staging>(stream_);
   // Made now, so that an optimizer's step does not run out of memory.
   void* space = nullptr;
-  check(cudaMalloc(&space, shelves * shelf_bytes), "allocating memory");
-  scratch_bytes_ = shelves * shelf_bytes;
+  const std::vector<unsigned> zeros(counter_count);
+  constexpr int64_t counter_bytes = counter_count * sizeof(unsigned);
+  scratch_bytes_ = shelves * shelf_bytes + counter_bytes;
+  check(cudaMalloc(&space, scratch_bytes_), "allocating memory");
+  counters_ = static_cast<unsigned*>(space) + shelves * shelf_bytes / sizeof(unsigned);
+  upload(counters_, zeros.data(), counter_bytes);
   for (int64_t i = 0; i < shelves; ++i)
     shelves_.push_back({static_cast<char*>(space) + i * shelf_bytes, {}});
 }

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include <encore/core/error.h>
 #include <encore/core/internal/allocator.h>
 #include <encore/cuda/staging.h>
 
@@ -38,6 +39,12 @@ class CurrentDevice {
 /// On the current device. Null when there is no memory left.
 void* allocate_or_null(int64_t bytes);
 
+/// The build has no kernels that a GPU can run.
+class UnsupportedGpu : public Error {
+ public:
+  using Error::Error;
+};
+
 /// What the kernels of one device share: its stream and their working space. One call at a time
 /// uses it, with the device current. Like its back end, it is never destroyed.
 class Context {
@@ -47,6 +54,9 @@ class Context {
 
   const cudaDeviceProp& properties() const { return properties_; }
   cudaStream_t stream() const { return stream_; }
+
+  /// Whether the kernels that this GPU runs were compiled for sm_80 or later.
+  bool has_tensor_cores() const { return architecture_ >= 80; }
 
   bool allows_tf32() const { return allows_tf32_; }
   void allow_tf32(bool allowed) { allows_tf32_ = allowed; }
@@ -76,8 +86,24 @@ class Context {
     return static_cast<const T*>(stage_bytes(std::as_bytes(values)));
   }
   static constexpr int64_t shelves = 8, shelf_bytes = 256 << 10;
+  /// For `is_last_to_arrive`. They are zero between kernels.
+  unsigned* counters() const { return counters_; }
+  static constexpr int64_t counter_count = 48 << 10;
   /// Any thread may ask at any time.
   int64_t scratch_bytes() const { return scratch_bytes_ + staging_->device_bytes(); }
+
+  /// Calls `attempt`, and if that fails, once more after the allocator has given up its cache. A
+  /// library takes memory for itself, as does a kernel when it first runs, and neither always says
+  /// that it lacked some.
+  template <class Attempt>
+  auto with_room(const Attempt& attempt) {
+    try {
+      return attempt();
+    } catch (const Error&) {
+      allocator_.release_cache();
+    }
+    return attempt();
+  }
 
   /// `host` may be reused as soon as this returns.
   void upload(void* device, const void* host, int64_t bytes) {
@@ -99,10 +125,12 @@ class Context {
   int index_;
   Allocator& allocator_;
   cudaDeviceProp properties_{};
+  int architecture_ = 0;
   cudaStream_t stream_ = nullptr;
   std::unique_ptr<Staging> staging_;
   /// The one used last is last.
   std::vector<Shelf> shelves_;
+  unsigned* counters_ = nullptr;
   bool allows_tf32_ = false;
   /// The nth request of every call gets the nth buffer, so a steady step allocates nothing.
   std::vector<Buffer> buffers_;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include <encore/core/internal/kernel_args.h>
 #include <encore/cuda/context.h>
 
@@ -8,8 +10,8 @@
 namespace encore::internal::gpu {
 
 void map(Context& context, const MapArgs& args);
+void cast_each(Context& context, const CastArgs& args);
 void generate(Context& context, const GenerateArgs& args);
-void dropout(Context& context, const DropoutArgs& args);
 void reduce(Context& context, const ReduceArgs& args);
 void gather(Context& context, const IndexArgs& args);
 void scatter_add(Context& context, const IndexArgs& args);
@@ -17,9 +19,6 @@ void softmax(Context& context, const SoftmaxArgs& args);
 void softmax_grad(Context& context, const SoftmaxArgs& args);
 void cross_entropy(Context& context, const CrossEntropyArgs& args);
 void cross_entropy_grad(Context& context, const CrossEntropyArgs& args);
-void layer_norm(Context& context, const NormArgs& args);
-void layer_norm_grad(Context& context, const NormArgs& args);
-void group_norm(Context& context, const NormArgs& args);
 void group_norm_grad(Context& context, const NormArgs& args);
 void attention(Context& context, const AttentionArgs& args);
 void attention_grad(Context& context, const AttentionArgs& args);
@@ -31,15 +30,44 @@ void sum_squares(Context& context, const SquaresArgs& args);
 void scale(Context& context, const ScaleArgs& args);
 void adamw(Context& context, const AdamWArgs& args);
 
+// These can do a neighbouring call's work too: see `Joiner`. `column_sums` are of the last result,
+// in rows of their own length. Only calls that pass the tests below can be joined.
+
+void dropout(Context& context, const DropoutArgs& args, const View& column_sums);
+void layer_norm(Context& context, const NormArgs& args, const std::optional<DropoutArgs>& before);
+void layer_norm_grad(Context& context, const NormArgs& args,
+                     const std::optional<DropoutArgs>& after, const View& column_sums);
+/// `gelu` must be aligned for packs.
+void group_norm(Context& context, const NormArgs& args, const View& gelu);
+bool is_packed(const DropoutArgs& args);
+bool holds_whole_rows(const NormArgs& args);
+bool sums_packs_of_columns(const ReduceArgs& args);
+
+/// What the current device's kernels were compiled for, such as 80 for sm_80.
+cudaError_t find_kernel_architecture(int& architecture);
+
 /// Which view of `ConvArgs` a call writes from the other two.
 enum class ConvResult { y, x, weight };
 
 /// For a group to each channel of `x` and of `y`.
 void depthwise_conv(Context& context, const ConvArgs& args, ConvResult result);
-/// Fills `windows`, halves of [groups, positions, taps * a group's channels], with what each
-/// position of `y` from `first` on meets in `x`. With `from_y`, the two change places.
+/// Fills `windows`, [groups, positions, taps * a group's channels or more], with what each position
+/// of `y` from `first` on meets in `x`, and then zeros. With `from_y`, the two change places.
 void unfold(Context& context, const ConvArgs& args, bool from_y, int64_t first,
             const View& windows);
+
+/// `rows`, [batch, time, width, channels], as one sequence of frames: row `b` has its first `used`
+/// from frame `b * pitch + lead` on, and all others are zeros.
+struct StripRows {
+  View rows;
+  int64_t pitch, lead, used;
+};
+/// `count` such frames from `first`, as [groups, count, a group's share of a frame].
+struct StripPiece {
+  void* data;
+  int64_t first, count, groups;
+};
+void copy_strip(Context& context, const StripRows& rows, const StripPiece& piece, bool to_piece);
 
 inline View dense_view(void* data, DType dtype, const Shape& shape) {
   return {data, dtype, shape, dense_strides(shape)};

@@ -15,6 +15,7 @@
 #include <encore/ops/index.h>
 #include <encore/ops/internal/checks.h>
 #include <encore/ops/internal/dropout_mask.h>
+#include <encore/ops/internal/interleaved_attention.h>
 #include <encore/ops/matmul.h>
 #include <encore/ops/sequence.h>
 #include <encore/ops/view.h>
@@ -39,13 +40,16 @@ enum Input : size_t {
   input_count
 };
 
+bool lends_q(const AttentionOptions& options) {
+  return options.position_k.defined() && !options.q_for_positions.defined();
+}
+
 Tensors inputs_of(const Tensor& q, const Tensor& k, const Tensor& v,
                   const AttentionOptions& options) {
-  const bool lends_q = options.position_k.defined() && !options.q_for_positions.defined();
   return {q,
           k,
           v,
-          lends_q ? q : options.q_for_positions,
+          lends_q(options) ? q : options.q_for_positions,
           options.position_k,
           options.position_q,
           options.bias,
@@ -102,13 +106,18 @@ std::vector<int64_t> checked_position_rows(const Tensor& q, const Shape& scores,
 /// Its outputs are the result, and each query's log-sum-exp.
 class Attention final : public Op {
  public:
-  Attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options)
+  /// If they are `interleaved`, the op's first inputs are all one tensor, and `q`, `k` and `v` give
+  /// only the shapes.
+  Attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
+            bool interleaved = false)
       : scores_(checked_scores(q, k, v, options)),
         size_(q.size(2) / options.heads),
         lengths_(checked_lengths("attention", options.key_lengths, k.size(0), k.size(1))),
         position_rows_(checked_position_rows(q, scores_, options)),
         tables_(int64_t{options.position_k.defined()} + int64_t{options.position_q.defined()}),
         keys_meet_a_table_(options.position_q.defined()),
+        lends_q_(lends_q(options)),
+        interleaved_(interleaved),
         causal_(options.causal),
         scale_(options.scale.value_or(1 / std::sqrt(static_cast<double>(size_)))),
         dropout_(draw_dropout_mask("attention", options.dropout)) {}
@@ -120,7 +129,8 @@ class Attention final : public Op {
                       {inputs[key], inputs[value], inputs[query_for_positions],
                        inputs[position_key], inputs[position_query]});
     const Tensors ready = prepared(inputs);
-    const Tensor out = empty_like(ready[query]);
+    const Tensor out = empty(ready[query].shape().with(2, scores_[1] * size_), ready[query].dtype(),
+                             ready[query].device());
     const Tensor logsumexp =
         empty({scores_[0], scores_[1], scores_[2]}, compute_type(out.dtype()), out.device());
     if (scores_.numel() > 0) {
@@ -148,25 +158,36 @@ class Attention final : public Op {
     ready = prepared(ready);
     const Tensor dout = dense(saved.grad());
     Tensors grads(input_count);
-    for (size_t i = 0; i < input_count; ++i) {
-      if (!saved.needs(i)) continue;
-      const bool summed = i >= position_key;
-      grads[i] =
-          empty(saved.shape(i), summed ? compute_type(dout.dtype()) : dout.dtype(), dout.device());
-      if (summed || scores_.numel() == 0) fill(grads[i], 0);
+    const auto make = [&](size_t i) {
+      if (!saved.needs(i)) return;
+      const DType dtype = i >= position_key ? compute_type(dout.dtype()) : dout.dtype();
+      grads[i] = empty(saved.shape(i), dtype, dout.device());
+      if (i == bias || scores_.numel() == 0) fill(grads[i], 0);
+    };
+    for (size_t i = 0; i < position_bias; ++i) {
+      if (gradient_of(i) == i) make(i);
     }
-    if (scores_.numel() == 0) return grads;
-    AttentionArgs args = arguments(ready, saved.output(0), saved.output(1));
-    args.dout = by_head(dout);
-    args.dq = by_head(grads[query]);
-    args.dk = by_head(grads[key]);
-    args.dv = by_head(grads[value]);
-    args.dq_for_positions = by_head(grads[query_for_positions]);
-    args.dposition_k = positions_by_head(grads[position_key]);
-    args.dposition_q = positions_by_head(grads[position_query]);
-    args.dposition_bias = view_of(grads[position_bias]);
-    args.dbias = as_scores(grads[bias]);
-    backend_of(dout).attention_grad(args);
+    const auto run = [&](const Tensor& dposition_bias, bool adds) {
+      if (scores_.numel() == 0) return;
+      const auto part = [&](Input i) { return input_by_head(grads[gradient_of(i)], i); };
+      AttentionArgs args = arguments(ready, saved.output(0), saved.output(1));
+      args.dout = by_head(dout);
+      args.dq = part(query);
+      args.dk = part(key);
+      args.dv = part(value);
+      args.dq_for_positions = part(query_for_positions);
+      args.dposition_k = positions_by_head(grads[position_key]);
+      args.dposition_q = positions_by_head(grads[position_query]);
+      args.dposition_bias = view_of(dposition_bias);
+      args.adds_to_position_bias = adds;
+      args.dbias = as_scores(grads[bias]);
+      backend_of(dout).attention_grad(args);
+    };
+    // All the layers of a stack may share one.
+    const auto add = [&](const Tensor& total) { run(total, true); };
+    if (saved.add_in_place(position_bias, compute_type(dout.dtype()), add)) return grads;
+    make(position_bias);
+    run(grads[position_bias], false);
     return grads;
   }
 
@@ -260,6 +281,20 @@ class Attention final : public Op {
         strided(x, {x.size(0), x.size(1), scores_[1], size_}, {strides[0], strides[1], size_, 1}));
   }
 
+  /// The input whose gradient includes this one's, since they are one tensor.
+  size_t gradient_of(size_t input) const {
+    return (input == query_for_positions ? lends_q_ : interleaved_ && input <= value) ? query
+                                                                                      : input;
+  }
+
+  /// For one of the first four inputs, or its gradient.
+  View input_by_head(const Tensor& x, Input input) const {
+    if (!interleaved_ || gradient_of(input) != query || !x.defined()) return by_head(x);
+    const int64_t part = input == query_for_positions ? 0 : static_cast<int64_t>(input);
+    return view_of(strided(x, {x.size(0), x.size(1), scores_[1], size_},
+                           {x.strides()[0], x.strides()[1], 3 * size_, 1}, part * size_));
+  }
+
   View positions_by_head(const Tensor& x) const {
     return x.defined() ? view_of(x, {x.size(0), scores_[1], size_}) : View();
   }
@@ -269,9 +304,9 @@ class Attention final : public Op {
   }
 
   AttentionArgs arguments(const Tensors& inputs, const Tensor& out, const Tensor& logsumexp) const {
-    return {.q = by_head(inputs[query]),
-            .k = by_head(inputs[key]),
-            .v = by_head(inputs[value]),
+    return {.q = input_by_head(inputs[query], query),
+            .k = input_by_head(inputs[key], key),
+            .v = input_by_head(inputs[value], value),
             .bias = as_scores(inputs[bias]),
             .out = by_head(out),
             .logsumexp = view_of(logsumexp),
@@ -280,7 +315,7 @@ class Attention final : public Op {
             .scale = scale_,
             .dropout = dropout_,
             .position_rows = position_rows_,
-            .q_for_positions = by_head(inputs[query_for_positions]),
+            .q_for_positions = input_by_head(inputs[query_for_positions], query_for_positions),
             .position_k = positions_by_head(inputs[position_key]),
             .position_q = positions_by_head(inputs[position_query]),
             .position_bias = view_of(inputs[position_bias])};
@@ -292,7 +327,7 @@ class Attention final : public Op {
   Lengths lengths_;
   std::vector<int64_t> position_rows_;
   int64_t tables_;
-  bool keys_meet_a_table_;
+  bool keys_meet_a_table_, lends_q_, interleaved_;
   bool causal_;
   double scale_;
   DropoutMask dropout_;
@@ -303,6 +338,12 @@ class Attention final : public Op {
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
                  const AttentionOptions& options) {
   return apply_op(Attention(q, k, v, options), inputs_of(q, k, v, options))[0];
+}
+
+Tensor internal::interleaved_attention(const Tensor& qkv, const AttentionOptions& options) {
+  const Tensor third = strided(qkv, qkv.shape().with(2, qkv.size(2) / 3), qkv.strides());
+  return apply_op(Attention(third, third, third, options, true),
+                  inputs_of(qkv, qkv, qkv, options))[0];
 }
 
 AttentionResult attention_with_weights(const Tensor& q, const Tensor& k, const Tensor& v,

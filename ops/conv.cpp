@@ -49,7 +49,7 @@ class Conv final : public Op {
       grads[1] = empty(args.shape(1), dy.dtype(), dy.device());
       run(&Backend::conv_weight_grad, dense(args.input(0)), grads[1], dy, grads[1]);
     }
-    if (args.needs(2)) grads[2] = sum_to(dy, args.shape(2), dy.dtype());
+    if (args.needs(2)) grads[2] = sum_to(dy, args.shape(2), args.grad_dtype(2));
     return grads;
   }
 

@@ -4,6 +4,7 @@
 #include <encore/core/internal/map.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/ops/internal/cast.h>
+#include <encore/ops/internal/cast_together.h>
 
 namespace encore {
 namespace {
@@ -15,13 +16,13 @@ class Cast final : public Op {
   std::string_view name() const override { return "cast"; }
   Kind kind() const override { return Kind::cast; }
   Tensors forward(const Tensors& inputs) const override {
-    const Tensor out = internal::copy_as(inputs[0], dtype_);
+    const Tensor out = internal::CastTogether::copy_as(inputs[0], dtype_);
     if (of_weight_) internal::data_of(out).storage->mark_weight_cast();
     return {out};
   }
   Reads reads(const Needs&) const override { return {}; }
   Tensors backward(const BackwardArgs& args) const override {
-    return {internal::copy_as(args.grad(), args.dtype(0))};
+    return {internal::dense(args.grad(), args.dtype(0))};
   }
 
  private:

@@ -10,6 +10,7 @@
 #include <encore/ops/compare.h>
 #include <encore/ops/index.h>
 #include <encore/ops/internal/checks.h>
+#include <encore/ops/internal/reduction.h>
 #include <encore/ops/loss.h>
 #include <encore/ops/reduce.h>
 #include <encore/ops/view.h>
@@ -91,7 +92,7 @@ Tensor reduced(const Tensor& losses, Reduction reduction) {
 
 Tensor reduced_by_label(const Tensor& losses, const Tensor& labels, Reduction reduction) {
   if (reduction != Reduction::mean) return reduced(losses, reduction);
-  return sum(losses) / maximum(sum(labels >= 0), 1);
+  return mean_over(losses, std::max<int64_t>(count_labels(labels), 1));
 }
 
 }  // namespace

@@ -55,18 +55,23 @@ void multiply(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor&
                           view_of(out, {left.size(0), left.size(1), right.size(2)}), adds});
 }
 
-Tensor product(const Tensor& a, const Tensor& b, const Tensor& bias = {}) {
+Tensor product_in(DType dtype, const Tensor& a, const Tensor& b, const Tensor& bias = {}) {
   const Shape batch = broadcast_shapes("matmul", batch_of(a.shape()), batch_of(b.shape()));
-  Tensor out = empty(with_matrix(batch, a.size(-2), b.size(-1)), a.dtype(), a.device());
+  Tensor out = empty(with_matrix(batch, a.size(-2), b.size(-1)), dtype, a.device());
   multiply(out, a, b, bias, false);
   return out;
+}
+
+Tensor product(const Tensor& a, const Tensor& b, const Tensor& bias = {}) {
+  return product_in(a.dtype(), a, b, bias);
 }
 
 /// An input's gradient, or nothing where the product could add it to a total that is already there.
 Tensor gradient_from(const BackwardArgs& args, size_t input, const Tensor& a, const Tensor& b) {
   const auto add = [&](const Tensor& total) { multiply(total, a, b, {}, true); };
-  if (!is_half(a.dtype()) && args.add_in_place(input, a.dtype(), add)) return {};
-  return reshape(product(a, b), args.shape(input));
+  const DType dtype = args.grad_dtype(input);
+  if (args.add_in_place(input, dtype, add)) return {};
+  return reshape(product_in(dtype, a, b), args.shape(input));
 }
 
 /// [everything else, the last size].
@@ -120,9 +125,10 @@ struct Linear final : Product {
   Tensors backward(const BackwardArgs& args) const override {
     const Tensor grad = as_rows(dense(args.grad()));
     Tensors grads(3);
+    // First, so that a back end can join it with the kernel that makes `grad`.
+    if (args.needs(2)) grads[2] = sum_to(grad, args.shape(2), args.grad_dtype(2));
     if (args.needs(0)) grads[0] = gradient_from(args, 0, grad, args.input(1));
     if (args.needs(1)) grads[1] = gradient_from(args, 1, transpose(grad), as_rows(args.input(0)));
-    if (args.needs(2)) grads[2] = sum_to(grad, args.shape(2), grad.dtype());
     return grads;
   }
 };

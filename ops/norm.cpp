@@ -50,19 +50,26 @@ class Norm final : public Op {
     const Tensor weight = dense(saved.input(1), wide);
     const Tensor dy = dense(saved.grad());
     Tensors grads(3);
-    if (saved.needs(0)) grads[0] = empty_like(x);
     for (const size_t i : {1, 2}) {
       if (saved.needs(i)) grads[i] = empty(saved.shape(i), wide, x.device());
       if (saved.needs(i) && x.numel() == 0) fill(grads[i], 0);
     }
-    if (x.numel() == 0) return grads;
-    NormArgs args = arguments(x, weight);
-    args.dy = whole(dy);
-    args.dx = whole(grads[0]);
-    args.dweight = view_of(grads[1]);
-    args.dbias = view_of(grads[2]);
-    over_ == Over::groups ? backend_of(x).group_norm_grad(args)
-                          : backend_of(x).layer_norm_grad(args);
+    const auto run = [&](const Tensor& dx, bool adds) {
+      if (x.numel() == 0) return;
+      NormArgs args = arguments(x, weight);
+      args.dy = whole(dy);
+      args.dx = whole(dx);
+      args.dweight = view_of(grads[1]);
+      args.dbias = view_of(grads[2]);
+      args.adds_to_dx = adds;
+      over_ == Over::groups ? backend_of(x).group_norm_grad(args)
+                            : backend_of(x).layer_norm_grad(args);
+    };
+    // Where the norm comes before its block, the residual stream's gradient is there already.
+    const auto add = [&](const Tensor& total) { run(total, true); };
+    if (over_ != Over::groups && saved.add_in_place(0, x.dtype(), add)) return grads;
+    if (saved.needs(0)) grads[0] = empty_like(x);
+    run(grads[0], false);
     return grads;
   }
 

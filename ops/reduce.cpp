@@ -39,7 +39,10 @@ class Reduce final : public Op {
 
   /// Turns a sum of floats into a mean.
   Reduce& divided_by_count_less(double correction) {
-    divisor_ = std::max(static_cast<double>(count_) - correction, 0.0);
+    return divided_by(std::max(static_cast<double>(count_) - correction, 0.0));
+  }
+  Reduce& divided_by(double divisor) {
+    divisor_ = divisor;
     return *this;
   }
 
@@ -93,6 +96,11 @@ Tensor sum(const Tensor& x, const Dims& dims, bool keep) {
 
 Tensor mean(const Tensor& x, const Dims& dims, bool keep) {
   return average("mean", x, dims, keep, 0);
+}
+
+Tensor internal::mean_over(const Tensor& x, int64_t count) {
+  return apply_op(Reduce("mean", How::sum, x, {}, false).divided_by(static_cast<double>(count)),
+                  {x})[0];
 }
 
 Tensor variance(const Tensor& x, const Dims& dims, bool keep, double correction) {

@@ -57,7 +57,8 @@ if(ENCORE_HAS_CUDA_HEADERS)
   file(GLOB host_suites CONFIGURE_DEPENDS cuda_host/*_test.cpp)
   encore_test_program(encore-tests-cuda-host ${host_suites} $<TARGET_OBJECTS:encore_suites>)
   target_precompile_headers(encore-tests-cuda-host PRIVATE ${ENCORE_COMMON_HEADERS} <doctest/doctest.h>)
-  target_link_libraries(encore-tests-cuda-host PRIVATE encore_cuda_host encore_cuda_host_headers)
+  target_link_libraries(encore-tests-cuda-host PRIVATE encore_cuda_host encore_cuda_host_headers
+                                                       nlohmann_json::nlohmann_json)
   encore_test(cuda-host COMMAND encore-tests-cuda-host ${usual} ENVIRONMENT ENCORE_TEST_DEVICE=cuda)
 endif()
 
@@ -120,6 +121,8 @@ if(ENCORE_HAS_CUDA_HEADERS)
   set_target_properties(encore-cuda-host PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   encore_test(program.cuda-host COMMAND Python3::Interpreter ${all_scripts}
               ENVIRONMENT ENCORE=$<TARGET_FILE:encore-cuda-host> ENCORE_TEST_DEVICE=cuda ${with_mpi})
+  encore_test(program.older-gpu COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/cuda_host/older_gpu_test.py
+              ENVIRONMENT ENCORE=$<TARGET_FILE:encore-cuda-host> PYTHONPATH=${scripts})
   encore_test_program(encore-tests-io-cuda-host $<TARGET_OBJECTS:encore_io_objects>)
   target_link_libraries(encore-tests-io-cuda-host PRIVATE encore_io_suites encore_cuda_host)
   encore_test(io.cuda-host COMMAND encore-tests-io-cuda-host --source-file=*nemo*,*parakeet*,*conformer*

@@ -186,7 +186,8 @@ class Pass final : GradientTotals {
     const Address address = address_of(edge);
     Sum& sum = sums_.at(address);
     if (grad.defined()) {
-      accumulate(sum.grad, checked(maker, std::move(grad), edge.shape, edge.dtype, *edge.device));
+      const DType dtype = grad.dtype() == edge.dtype ? edge.dtype : behind_cast(edge).dtype;
+      accumulate(sum.grad, checked(maker, std::move(grad), edge.shape, dtype, *edge.device));
     }
     if (--sum.pending > 0 || !sum.grad.defined()) return;
     const Hooks& hooks =
@@ -197,6 +198,18 @@ class Pass final : GradientTotals {
     } else if (!edge.source) {
       add_to_leaf(edge.leaf, std::move(sum.grad));
     }
+  }
+
+  const Edge& behind_cast(const Edge& edge) const override {
+    if (!is_half(edge.dtype) || !edge.source || edge.source->is_used()) return edge;
+    const Node& maker = *edge.source;
+    if (maker.op->kind() != Op::Kind::cast || maker.op->name() != "cast" ||
+        maker.inputs[0].dtype != DType::f32 || !maker.outputs[0].hooks.empty() ||
+        found_.contains(address_of(edge))) {
+      return edge;
+    }
+    const Sum& sum = sums_.at(address_of(edge));
+    return sum.pending == 1 && !sum.grad.defined() ? maker.inputs[0] : edge;
   }
 
   bool add_in_place(const Edge& edge, const std::function<void(const Tensor&)>& add) override {

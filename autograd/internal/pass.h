@@ -8,6 +8,9 @@ namespace encore::internal {
 class GradientTotals {
  public:
   virtual bool add_in_place(const Edge& edge, const std::function<void(const Tensor&)>& add) = 0;
+  /// If `edge` alone reads a cast from f32 to a half, and nothing else sees the gradient of that,
+  /// the cast's own input. Else `edge`.
+  virtual const Edge& behind_cast(const Edge& edge) const = 0;
 
  protected:
   ~GradientTotals() = default;

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include <encore/core/error.h>
 #include <encore/core/internal/allocator.h>
@@ -55,6 +56,9 @@ struct Allocator::State {
   bool use_cache = cache_is_wanted();
   MemoryStats stats;  // its reserved bytes leave out the cache's
   std::optional<int64_t> limit;
+  std::vector<const void*> retained_addresses;
+  /// The storages with such an address that have been released.
+  std::vector<std::pair<void*, int64_t>> retained;
 };
 
 Allocator::Allocator(Backend& backend)
@@ -106,7 +110,12 @@ void* Allocator::allocate(int64_t bytes) {
       }
       cause = "are more than the device has left";
     }
+    const bool has_retained = !cause.empty() && !state_->retained.empty();
     lock.unlock();
+    if (has_retained) {
+      backend_.synchronize();
+      continue;
+    }
     if (has_budget && reclaimer->reclaim(device, short_by)) continue;
     if (cause.empty())
       cause = message("would pass the ", ceiling < limit ? "budget" : "limit", " of ", ceiling);
@@ -123,6 +132,30 @@ void Allocator::release(void* pointer, int64_t bytes) {
   const std::lock_guard lock(state_->mutex);
   state_->stats.live_bytes -= bytes;
   if (pointer == nullptr) return;
+  const auto is_inside = [&](const void* address) {
+    return address >= pointer && address < static_cast<char*>(pointer) + bytes;
+  };
+  if (std::ranges::any_of(state_->retained_addresses, is_inside)) {
+    state_->retained.emplace_back(pointer, bytes);
+  } else {
+    give_back(pointer, bytes);
+  }
+}
+
+void Allocator::retain(std::span<const void* const> addresses) {
+  const std::lock_guard lock(state_->mutex);
+  state_->retained_addresses.insert(state_->retained_addresses.end(), addresses.begin(),
+                                    addresses.end());
+}
+
+void Allocator::free_retained() {
+  const std::lock_guard lock(state_->mutex);
+  for (const auto& [pointer, bytes] : state_->retained) give_back(pointer, bytes);
+  state_->retained.clear();
+  state_->retained_addresses.clear();
+}
+
+void Allocator::give_back(void* pointer, int64_t bytes) {
   const Source source = source_of(bytes);
   if (source == Source::cache) return state_->cache.give_back(pointer);
   source == Source::backend ? backend_.release(pointer, bytes)

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include <encore/core/memory.h>
 
@@ -25,6 +26,12 @@ class Allocator {
   void* allocate(int64_t bytes);
   void release(void* pointer, int64_t bytes);
 
+  /// For a back end that holds a call back, until its `synchronize` at the latest. Storages with
+  /// these addresses in them leave the ledger as usual, but their memory is not used again until
+  /// `free_retained`.
+  void retain(std::span<const void* const> addresses);
+  void free_retained();
+
   /// Negative when such a storage goes.
   void add_weight_cast_bytes(int64_t bytes);
 
@@ -39,6 +46,7 @@ class Allocator {
   enum class Source { backend, small_blocks, cache };
   Source source_of(int64_t bytes) const;
   void* take(int64_t bytes);
+  void give_back(void* pointer, int64_t bytes);
 
   Backend& backend_;
   std::unique_ptr<State> state_;

@@ -44,6 +44,8 @@ class Backend {
   virtual void end_range() {}
 
   virtual void map(const MapArgs& args) = 0;
+  /// By default, a `map` for each pair.
+  virtual void cast_each(const CastArgs& args);
   virtual void generate(const GenerateArgs& args) = 0;
   virtual void reduce(const ReduceArgs& args) = 0;
   virtual void gather(const IndexArgs& args) = 0;
@@ -76,6 +78,9 @@ class Backend {
   std::string name_;
   Allocator allocator_;
 };
+
+/// `cuda(index)`; or if that GPU is one that the kernels cannot run on, the CPU and a warning.
+Device cuda_or_cpu(int index);
 
 inline Backend& backend_of(Device device) { return Backend::of(device); }
 

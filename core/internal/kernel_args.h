@@ -46,6 +46,14 @@ struct MapArgs {
   View out;
 };
 
+/// For each pair, `to = from`. Both are [n], of any float dtypes.
+struct CastArgs {
+  struct Pair {
+    View from, to;
+  };
+  std::span<const Pair> pairs;
+};
+
 /// Fills `out` [n], of any dtype, from each element's index `i`.
 struct GenerateArgs {
   enum class Kind {
@@ -86,8 +94,8 @@ struct MatmulArgs {
   View a;     // [batch, m, k]
   View b;     // [batch, k, n]
   View bias;  // [n], optional
-  View out;   // [batch, m, n]
-  /// `out` is initialised, is f32 or f64, and is added to. There is then no bias.
+  View out;   // [batch, m, n]; without a bias, it may have the factors' compute type
+  /// `out` is initialised, and is added to. There is then no bias.
   bool accumulate = false;
 };
 
@@ -128,12 +136,21 @@ struct NormArgs {
   /// group_norm only. A length per row, which may be zero.
   int64_t groups = 1;
   std::span<const int64_t> lengths;
+  /// layer_norm only. `dx` is initialised, and is added to.
+  bool adds_to_dx = false;
 };
 
-/// `out = residual + (kept ? x * scale : 0)`, all [rows, n]. `residual` is optional.
+/// The activations that dropout can apply on its way, or whose gradients it can.
+#define ENCORE_DROPOUT_ACTIVATIONS(X) X(relu) X(gelu) X(gelu_tanh) X(silu)
+
+/// `out = residual + (kept ? formula(x, at) * scale : 0)`, all [rows, n]. `residual` is optional,
+/// and may have the compute type.
 struct DropoutArgs {
   View x, residual, out;
   DropoutMask mask;
+  /// `copy`, one of the activations above, or with `at` the gradient of one.
+  Formula formula = Formula::copy;
+  View at{};
 };
 
 /// `out = dropout(softmax(scale * q · kᵀ + bias)) · v`, for each row and head, in tiles.
@@ -148,16 +165,18 @@ struct DropoutArgs {
 /// A query that sees nothing, or only scores of -inf, gives zeros and a `logsumexp` of -inf.
 /// The dropout mask is that of a [batch * heads * queries, keys] tensor.
 ///
-/// Forward writes `out` and `logsumexp`. Backward reads them and `dout`, writes those of `dq`,
-/// `dk`, `dv` and `dq_for_positions` that are present, and adds to the other gradients that are.
+/// Forward writes `out` and `logsumexp`. Backward reads them and `dout`. Of the gradients that are
+/// present, it adds to `dbias`, and writes the others. If `dq_for_positions`
+/// is the very same view as `dq`, that gets the sum of the two.
 struct AttentionArgs {
-  View q;          // [batch, queries, heads, size]; the last stride is 1, the others anything
-  View k, v;       // [batch, keys, heads, size]; likewise
-  View bias;       // [batch, heads, queries, keys], optional; compute type; any strides
-  View out;        // as q, dense
-  View logsumexp;  // [batch, heads, queries]; compute type
-  View dout, dq, dk, dv;
-  View dbias;  // as bias; initialised; sums over the dimensions whose stride is zero
+  View q;           // [batch, queries, heads, size]; the last stride is 1, the others anything
+  View k, v;        // [batch, keys, heads, size]; likewise
+  View bias;        // [batch, heads, queries, keys], optional; compute type; any strides
+  View out;         // as q, dense
+  View logsumexp;   // [batch, heads, queries]; compute type
+  View dout;        // as out
+  View dq, dk, dv;  // as q, k and v
+  View dbias;       // as bias; initialised; sums over the dimensions whose stride is zero
   std::span<const int64_t> key_lengths;  // one per row
   bool causal;
   double scale;
@@ -167,9 +186,11 @@ struct AttentionArgs {
   View q_for_positions;           // as q; given with position_k
   View position_k, position_q;    // [rows, heads, size], each optional
   View position_bias;             // [heads, queries + keys - 1], optional; compute type
-  View dq_for_positions;          // as q, dense
-  View dposition_k, dposition_q;  // as the tables; compute type; initialised
-  View dposition_bias;            // as position_bias; initialised
+  View dq_for_positions;          // as q
+  View dposition_k, dposition_q;  // as the tables; compute type
+  View dposition_bias;            // as position_bias
+  /// `dposition_bias` is initialised, and is added to.
+  bool adds_to_position_bias = false;
 };
 
 /// Every back end serves head sizes up to this.

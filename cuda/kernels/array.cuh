@@ -138,6 +138,18 @@ struct Array {
     }
   }
 
+  /// The values as they would be read back.
+  __device__ Pack rounded(Pack pack) const {
+    if (dtype == DType::f32) return pack;
+    ENCORE_UNROLL
+    for (int j = 0; j < pack_size; j += 2) {
+      const float2 pair = widen(dtype, narrow(dtype, pack[j], pack[j + 1]));
+      pack[j] = pair.x;
+      pack[j + 1] = pair.y;
+    }
+    return pack;
+  }
+
   /// Up to `count` elements from `i`, and then `rest`. Where `is_packed`, they are a whole pack or
   /// nothing, and `load_pack` serves.
   __device__ Pack load_some(int64_t i, int64_t count, bool is_packed, float rest = 0) const {

@@ -49,8 +49,11 @@ __global__ void attention_query_grad_kernel(const __grid_constant__ Backward p, 
                                        task.feature, position_sums);
       }
     }
+    const bool joins = dq_for_positions.array.data == dq.array.data;
+    ENCORE_UNROLL
+    for (int i = 0; i < slice / row_threads; ++i) sums[i] += joins ? position_sums[i] : 0;
     if (dq.array) store_slice(p, task, sums, p.scale, dq, p.queries);
-    if (dq_for_positions.array)
+    if (dq_for_positions.array && !joins)
       store_slice(p, task, position_sums, p.scale, dq_for_positions, p.queries);
   }
 }

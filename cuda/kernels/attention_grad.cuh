@@ -77,7 +77,7 @@ struct Windows {
 };
 
 Windows make_windows(Context& context, const Attention& p, const AttentionArgs& args, int side);
-/// Adds the finished sums to the gradients of the position terms.
+/// Makes the gradients of the position terms from the finished sums.
 void add_up_windows(Context& context, const Attention& p, const AttentionArgs& args,
                     const Windows& windows);
 

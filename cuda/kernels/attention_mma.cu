@@ -31,26 +31,27 @@ ENCORE_INLINE bool settle(const Job& job, Spot& at) {
 }
 
 /// Calls `body(tile)` for the role's tiles from `next` on. On return, all copies have arrived and
-/// no warp reads another's rows.
+/// no warp reads another's rows. `is_first` is for `load_keeps`.
 template <Role R, DType Half, int Head, class Body>
-ENCORE_INLINE void sweep(const Job& job, Spot next, const Body& body) {
+ENCORE_INLINE void sweep(const Job& job, Spot next, bool is_first, const Body& body) {
   // A round starts one tile on its way, and works on the tile that the round before started. With
   // one stage, a round does only one of the two.
   Spot at{};
   bool has_arrived = false, has_next = settle<R>(job, next);
-  for (int stage = 0; has_arrived || has_next; stage = job.stage_count - 1 - stage) {
-    const bool loads = has_next && (job.stage_count == 2 || !has_arrived);
-    if (loads) load_tile<R, Head>(job, job.stages[stage], next);
+  for (int stage = 0; has_arrived || has_next; stage = job.stage_bytes - stage) {
+    const bool loads = has_next && (job.stage_bytes > 0 || !has_arrived);
+    if (loads) load_tile<R, Head>(job, stage_at<R>(job, stage), next, is_first);
     if (has_arrived) {
-      const Tile<R, Half, Head> current{job, job.stages[job.stage_count - 1 - stage], at};
-      current.find_terms();
-      if (R == Role::windows || !current.is_idle()) body(current);
+      const Tile<R, Half, Head> current{job, stage_at<R>(job, job.stage_bytes - stage), at};
+      if (job.has_terms) current.find_terms();
+      const bool needs_all = R == Role::windows || (R == Role::queries && job.bias_sums != nullptr);
+      if (needs_all || !current.is_idle()) body(current);
     }
     has_arrived = loads;
     if (loads) {
       at = next;
-      if (R == Role::keys || R == Role::windows) next.query += tile;
-      if (R != Role::keys) next.key += tile;
+      if (queries_move(R)) next.query += tile;
+      if (keys_move(R)) next.key += tile;
       has_next = settle<R>(job, next);
     }
     finish_copies();
@@ -74,18 +75,18 @@ template <DType Half, int Head>
 ENCORE_INLINE void attend(const Job& job, const Spot& at) {
   using Work = Tile<Role::forward, Half, Head>;
   const Attention& p = job.p;
-  load_queries<Role::forward, Head>(job, job.stages[0], at);
+  load_queries<Role::forward, Head>(job, job.buffers, at);
   Square out[Head / square]{};
   float maximum[2] = {minus_infinity, minus_infinity}, sum[2] = {};
-  sweep<Role::forward, Half, Head>(job, at, [&](const Work& work) {
+  sweep<Role::forward, Half, Head>(job, at, true, [&](const Work& work) {
     typename Work::Piece weights{};
     work.find_scores(0, weights);
-    float top[2] = {maximum[0], maximum[1]}, shift[2], rescale[2];
+    float top[2] = {minus_infinity, minus_infinity}, shift[2], rescale[2];
     Work::for_elements(
-        0, [&](int n, int e, int) { top[half_of(e)] = fmaxf(top[half_of(e)], weights[n][e]); });
+        [&](int n, int e) { top[half_of(e)] = fmaxf(top[half_of(e)], weights[n][e]); });
     ENCORE_UNROLL
     for (int r = 0; r < 2; ++r) {
-      top[r] = across_lanes<row_lanes>(top[r], Max{});
+      top[r] = fmaxf(maximum[r], job.late_scale * across_lanes<row_lanes>(top[r], Max{}));
       shift[r] = shift_for(top[r]);
       rescale[r] = quick_exp(maximum[r] - shift[r]);
       maximum[r] = top[r];
@@ -96,15 +97,13 @@ ENCORE_INLINE void attend(const Job& job, const Spot& at) {
       ENCORE_UNROLL
       for (int e = 0; e < Square::count; ++e) sums[e] *= rescale[half_of(e)];
     }
-    Work::for_elements(0, [&](int n, int e, int) {
-      weights[n][e] = quick_exp(weights[n][e] - shift[half_of(e)]);
+    Work::for_elements([&](int n, int e) {
+      weights[n][e] = work.exponential(weights[n][e], shift[half_of(e)]);
       sum[half_of(e)] += weights[n][e];
     });
-    if (p.dropout.threshold > 0) {
-      Work::for_elements(0, [&](int n, int e, int column) {
-        if (!work.keeps(column, e)) weights[n][e] = 0;
-      });
-    }
+    if (p.dropout.threshold > 0)
+      Work::for_elements(
+          [&](int n, int e) { weights[n][e] = work.keeps(0, n, e) ? weights[n][e] : 0; });
     work.add_weighted(out, 0, weights, work.in.v);
   });
   float factors[2];
@@ -115,16 +114,16 @@ ENCORE_INLINE void attend(const Job& job, const Spot& at) {
     if (const int i = Work::own(2 * r); column_of(0) == 0 && at.query + i < p.queries)
       p.logsumexp.at<float>(first_query(p, at) + i) = shift_for(maximum[r]) + logf(total);
   }
-  store_rows<Half, Head>(job, out, {factors[0], factors[1]}, job.stages[0].q,
-                         rows_of(p.out, at, at.query, p.queries));
+  store_rows<Half, Head>(job, out, {factors[0], factors[1]},
+                         rows_of(p.out, at, at.query, job.buffers.q), queries_from(p, at));
 }
 
 /// Adds the lane's share of `dout · out` for its two queries: the diagonal of a product.
 template <DType Half, int Head>
 ENCORE_INLINE void add_output_dots(const Job& job, const Spot& at, float (&deltas)[2]) {
   using Work = Tile<Role::queries, Half, Head>;
-  const Buffers& in = job.stages[0];
-  load_rows<Head, tile>(job, in.k, rows_of(job.p.out, at, at.query, job.p.queries));
+  const Buffers& in = job.buffers;
+  load_rows<Head>(job, queries_from(job.p, at), rows_of(job.p.out, at, at.query, in.k));
   finish_copies();
   __syncthreads();
   Square dots[1]{};
@@ -136,33 +135,83 @@ ENCORE_INLINE void add_output_dots(const Job& job, const Spot& at, float (&delta
   __syncthreads();  // keys take the place of `out`
 }
 
+/// The length of a line of `Job::bias_sums`.
+ENCORE_PORTABLE int bias_line(const Attention& p) {
+  return static_cast<int>(round_up(p.keys, tile)) + tile;
+}
+
+/// The second half of a tile's window is the first half of the next one's.
+struct BiasLine {
+  /// The lane's share of the half that is under way, and where that starts in the line.
+  float sums[2]{};
+  int first = 0;
+
+  /// Writes that half, and starts the next.
+  ENCORE_INLINE void advance(const Job& job, int64_t task) {
+    float* line = job.bias_sums + task * bias_line(job.p);
+    const float low = across_lanes<row_lanes>(sums[0], Sum{});
+    const float high = across_lanes<row_lanes>(sums[1], Sum{});
+    const int half = lane_index() % row_lanes;
+    if (half < 2)
+      global(line + (first + warp_index() * square + row_of(2 * half))) = half == 0 ? low : high;
+    sums[0] = sums[1] = 0;
+    first += tile;
+  }
+};
+
+ENCORE_INLINE void add_up_bias_lines(const Job& job) {
+  const Attention& p = job.p;
+  const int lines = static_cast<int>(ceil_div(p.queries, tile)), length = bias_line(p);
+  for (int64_t i = first_item(); i < p.heads * p.distances(); i += item_step()) {
+    const int64_t head = i / p.distances();
+    const auto first = static_cast<int>(i % p.distances() + tile + 1 - p.queries);
+    float sum = 0;
+    for (int line = 0; line < lines; ++line) {
+      const int place = first + line * tile;
+      if (place < 0 || place >= length) continue;
+      ENCORE_UNROLL_BY_4
+      for (int64_t row = 0; row < p.batch; ++row)
+        sum += global(job.bias_sums + (((row * p.heads + head) * lines + line) * length + place));
+    }
+    global(job.dposition_bias + i) =
+        job.adds_to_position_bias ? global(job.dposition_bias + i) + sum : sum;
+  }
+}
+
 template <DType Half, int Head>
-ENCORE_INLINE void find_query_grads(const Job& job, const Spot& at) {
+ENCORE_INLINE void find_query_grads(const Job& job, int64_t task) {
+  const Spot at = spot_of_task(job.p, task, false);
   using Work = Tile<Role::queries, Half, Head>;
   const Backward& p = job.p;
-  load_queries<Role::queries, Head>(job, job.stages[0], at);
+  load_queries<Role::queries, Head>(job, job.buffers, at);
   Square dq[Head / square]{}, dq_for_positions[Head / square]{};
   float deltas[2] = {};
+  BiasLine bias;
   const bool sums_deltas = at.length <= most_summed_keys;
   if (!sums_deltas) add_output_dots<Half, Head>(job, at, deltas);
   // The first pass finds the deltas. As a loop, the two share their code.
   ENCORE_NO_UNROLL
   for (int pass = 0; pass < 2; ++pass) {
     if (pass == 0 ? sums_deltas : job.first.array || job.second.array) {
-      sweep<Role::queries, Half, Head>(job, at, [&](const Work& work) {
+      sweep<Role::queries, Half, Head>(job, at, pass == 0 || !sums_deltas, [&](const Work& work) {
         ENCORE_NO_UNROLL
         for (int first = 0; first < tile; first += Work::squares * square) {
           typename Work::Piece weights{}, dscores{};
           work.find_grads(first, weights, dscores);
           if (pass == 0) {
-            Work::for_elements(first,
-                               [&](int n, int e, int) { deltas[half_of(e)] += dscores[n][e]; });
+            Work::for_elements([&](int n, int e) { deltas[half_of(e)] += dscores[n][e]; });
           } else {
             work.add_weighted(dq, first, dscores, work.in.k);
-            if (job.second.array) work.share(first, dscores);
+            if (job.second.array || job.bias_sums != nullptr) work.share(first, dscores);
           }
         }
         if (pass == 1 && job.second.array) work.add_table_rows(dq_for_positions);
+        if (pass == 1 && job.bias_sums != nullptr) {
+          __syncthreads();
+          work.add_diagonals(warp_index() * square, bias.sums);
+          bias.advance(job, task);
+          work.add_diagonals(tile + warp_index() * square, bias.sums);
+        }
       });
     }
     if (pass == 1) break;
@@ -170,25 +219,35 @@ ENCORE_INLINE void find_query_grads(const Job& job, const Spot& at) {
     for (int r = 0; r < 2; ++r) {
       const float delta = across_lanes<row_lanes>(deltas[r], Sum{});
       if (const int i = Work::own(2 * r); column_of(0) == 0 && at.query + i < p.queries) {
-        shared(buffer<float>(job.stages[0].deltas) + i) = delta;
+        shared(buffer<float>(job.buffers.deltas) + i) = delta;
         global(p.deltas + (first_query(p, at) + i)) = delta;
       }
     }
   }
-  const int through = job.stages[0].q;
-  store_rows<Half, Head>(job, dq, {p.scale, p.scale}, through,
-                         rows_of(job.first, at, at.query, p.queries));
-  store_rows<Half, Head>(job, dq_for_positions, {p.scale, p.scale}, through,
-                         rows_of(job.second, at, at.query, p.queries));
+  while (job.bias_sums != nullptr && bias.first < bias_line(p)) bias.advance(job, task);
+  const auto store = [&](const Square(&sums)[Head / square], const Strided& to) {
+    if (!to.array) return;
+    store_rows<Half, Head>(job, sums, {p.scale, p.scale}, rows_of(to, at, at.query, job.buffers.q),
+                           queries_from(p, at));
+  };
+  if (job.second.array.data != job.first.array.data) {
+    store(dq_for_positions, job.second);
+  } else {
+    ENCORE_UNROLL
+    for (int i = 0; i < Head / square * Square::count; ++i)
+      dq[i / Square::count][i % Square::count] +=
+          dq_for_positions[i / Square::count][i % Square::count];
+  }
+  store(dq, job.first);
 }
 
 template <DType Half, int Head>
 ENCORE_INLINE void find_key_grads(const Job& job, const Spot& at) {
   using Work = Tile<Role::keys, Half, Head>;
   const Attention& p = job.p;
-  load_keys<Head>(job, job.stages[0], at);
+  load_keys<Head>(job, job.buffers, at);
   Square dk[Head / square]{}, dv[Head / square]{};
-  sweep<Role::keys, Half, Head>(job, at, [&](const Work& work) {
+  sweep<Role::keys, Half, Head>(job, at, false, [&](const Work& work) {
     ENCORE_NO_UNROLL
     for (int first = 0; first < tile; first += Work::squares * square) {
       typename Work::Piece weights{}, dscores{};
@@ -200,9 +259,11 @@ ENCORE_INLINE void find_key_grads(const Job& job, const Spot& at) {
     if (p.position_q) work.add_table_rows(dk);
   });
   const auto store = [&](const Square(&sums)[Head / square], float factor, const Strided& to) {
+    if (!to.array) return;
     const float2 factors{at.key + Work::own(0) < at.length ? factor : 0,
                          at.key + Work::own(2) < at.length ? factor : 0};
-    store_rows<Half, Head>(job, sums, factors, job.stages[0].k, rows_of(to, at, at.key, p.keys));
+    store_rows<Half, Head>(job, sums, factors, rows_of(to, at, at.key, job.buffers.k),
+                           static_cast<int>(p.keys) - at.key);
   };
   store(dk, p.scale, job.first);
   store(dv, static_cast<float>(p.dropout.scale), job.second);
@@ -217,10 +278,10 @@ ENCORE_INLINE void find_window_grads(const Job& job, int64_t task) {
   const Windows::Task own = windows.task(p, task);
   const int64_t ahead = windows.key_minus_query(p, own.diagonal);
   const Spot at = spot_of(p, own.part, own.head, ahead < 0 ? -ahead : 0, ahead < 0 ? 0 : ahead);
-  load_window<Head>(job, job.stages[0], at);
+  load_window<Head>(job, job.buffers, at);
   Square of_k[2][slice / square]{}, of_q[2][slice / square]{};
   float of_bias[2][2]{};
-  sweep<Role::windows, Half, Head>(job, at, [&](const Work& work) {
+  sweep<Role::windows, Half, Head>(job, at, false, [&](const Work& work) {
     ENCORE_NO_UNROLL
     for (int first = 0; first < tile; first += Work::squares * square) {
       typename Work::Piece weights{}, dscores{};
@@ -235,11 +296,12 @@ ENCORE_INLINE void find_window_grads(const Job& job, int64_t task) {
     ENCORE_UNROLL
     for (int side = 0; side < 2; ++side) {
       const int first = side * tile + warp_index() * square;
-      work.template for_strips_that_meet<false>(first, [&](const Square& grads, int strip) {
-        ENCORE_UNROLL
-        for (int e = 0; e < Square::count; ++e) of_bias[side][half_of(e)] += grads[e];
-        if (windows.of_k != nullptr) add(of_k[side], grads, work.in.q_for_positions, strip);
-      });
+      if (windows.of_bias != nullptr) work.add_diagonals(first, of_bias[side]);
+      if (windows.of_k != nullptr) {
+        work.template for_strips_that_meet<false>(first, [&](const Square& grads, int strip) {
+          add(of_k[side], grads, work.in.q_for_positions, strip);
+        });
+      }
       if (windows.of_q == nullptr) continue;
       work.template for_strips_that_meet<true>(
           first, [&](const Square& grads, int strip) { add(of_q[side], grads, work.in.k, strip); });
@@ -275,51 +337,70 @@ template <Role R, DType Half, int Head>
 __global__ void __launch_bounds__(threads, R == Role::forward && Head == 64 ? 3 : 2)
     attention_mma_kernel(const __grid_constant__ Job job, const int64_t first_task) {
   const int64_t task = first_task + blockIdx.x;
-  if constexpr (R == Role::forward) attend<Half, Head>(job, spot_of_task(job.p, task, false));
-  if constexpr (R == Role::queries)
-    find_query_grads<Half, Head>(job, spot_of_task(job.p, task, false));
-  if constexpr (R == Role::keys) find_key_grads<Half, Head>(job, spot_of_task(job.p, task, true));
-  if constexpr (R == Role::windows) find_window_grads<Half, Head>(job, task);
+  if constexpr (!targets_tensor_cores) {
+    // `fits_tensor_cores` has refused.
+  } else if constexpr (R == Role::forward) {
+    attend<Half, Head>(job, spot_of_task(job.p, task, false));
+  } else if constexpr (R == Role::queries) {
+    find_query_grads<Half, Head>(job, task);
+  } else if constexpr (R == Role::keys) {
+    if (job.bias_sums != nullptr && first_task == 0) add_up_bias_lines(job);
+    find_key_grads<Half, Head>(job, spot_of_task(job.p, task, true));
+  } else {
+    find_window_grads<Half, Head>(job, task);
+  }
 }
 
 int padded_head(const Attention& p) { return p.size <= 64 ? 64 : 128; }
 
 /// Lays out the job's buffers, and returns their bytes.
-int lay_out(Job& job, Role role) {
+int lay_out(Job& job, Role role, int stages) {
   const Attention& p = job.p;
-  const bool queries_move = role == Role::keys || role == Role::windows;
-  const bool is_backward = role != Role::forward, window_moves = role != Role::windows;
-  int bytes = 0;
-  const auto place = [&](int Buffers::*member, int size, bool is_needed, bool moves) {
-    job.stages[0].*member = job.stages[1].*member = bytes;
-    if (!is_needed) return;
-    if (moves && job.stage_count == 2) job.stages[1].*member = bytes += size;
-    bytes += size;
-  };
   const int row_bytes = 2 * (padded_head(p) == 64 ? row_stride<64> : row_stride<128>);
   const bool lends_q =
       !p.position_k || (p.q.array.data == p.q_for_positions.array.data &&
                         std::ranges::equal(p.q.strides, p.q_for_positions.strides));
-  place(&Buffers::q, tile * row_bytes, true, queries_move);
-  place(&Buffers::q_for_positions, tile * row_bytes, !lends_q, queries_move);
-  place(&Buffers::dout, tile * row_bytes, is_backward, queries_move);
-  place(&Buffers::logsumexp, tile * 4, is_backward, queries_move);
-  place(&Buffers::deltas, tile * 4, is_backward, queries_move);
-  place(&Buffers::k, tile * row_bytes, true, role != Role::keys);
-  place(&Buffers::v, tile * row_bytes, true, role != Role::keys);
-  place(&Buffers::position_k, window * row_bytes, bool{p.position_k}, window_moves);
-  place(&Buffers::position_q, window * row_bytes, bool{p.position_q}, window_moves);
-  place(&Buffers::position_bias, window * 4, bool{p.position_bias}, window_moves);
-  place(&Buffers::keeps, tile * tile / 8, p.dropout.threshold > 0, true);
-  place(&Buffers::terms, tile * terms_stride * 4, job.has_terms || role == Role::windows, false);
-  if (lends_q) {
-    for (Buffers& stage : job.stages) stage.q_for_positions = stage.q;
-  }
-  return bytes;
+  const bool is_backward = role != Role::forward;
+  const bool shares = role == Role::windows || (role == Role::queries && job.bias_sums != nullptr);
+  const struct {
+    int Buffers::*member;
+    int bytes;
+    bool is_needed, moves;
+  } buffers[] = {{&Buffers::q, tile * row_bytes, true, queries_move(role)},
+                 {&Buffers::q_for_positions, tile * row_bytes, !lends_q, queries_move(role)},
+                 {&Buffers::dout, tile * row_bytes, is_backward, queries_move(role)},
+                 {&Buffers::logsumexp, tile * 4, is_backward, queries_move(role)},
+                 {&Buffers::deltas, tile * 4, is_backward, queries_move(role)},
+                 {&Buffers::k, tile * row_bytes, true, keys_move(role)},
+                 {&Buffers::v, tile * row_bytes, true, keys_move(role)},
+                 {&Buffers::position_k, window * row_bytes, bool{p.position_k}, window_moves(role)},
+                 {&Buffers::position_q, window * row_bytes, bool{p.position_q}, window_moves(role)},
+                 {&Buffers::position_bias, window * 4, bool{p.position_bias}, window_moves(role)},
+                 {&Buffers::keeps, tile * tile / 8, p.dropout.threshold > 0, true},
+                 {&Buffers::terms, tile * terms_stride * 4, job.has_terms || shares, false}};
+  int bytes = 0;
+  const auto place = [&](bool moving) {
+    const int start = bytes;
+    for (const auto& buffer : buffers) {
+      if (buffer.moves != moving) continue;
+      job.buffers.*buffer.member = bytes;
+      bytes += buffer.is_needed ? buffer.bytes : 0;
+    }
+    return bytes - start;
+  };
+  place(false);
+  job.stage_bytes = (stages - 1) * place(true);
+  if (lends_q) job.buffers.q_for_positions = job.buffers.q;
+  return bytes + job.stage_bytes;
 }
 
-Job job_of(const Backward& p, const View& first, const View& second, const Windows& windows) {
-  Job job{p, first, second, windows, {}, 1, 0, p.bias.array || p.position_k || p.position_q};
+Job job_of(const Backward& p, const View& first = {}, const View& second = {},
+           const Scratch& scratch = {}) {
+  const bool has_terms = p.bias.array || p.position_k || p.position_q;
+  // A power of two scales without rounding, so a row's largest score less itself is still zero.
+  int exponent = 0;
+  const bool scales_late = !has_terms && !p.position_bias && std::frexp(p.scale, &exponent) == 0.5F;
+  Job job{scratch, p, first, second, {}, 0, 0, has_terms, scales_late ? p.scale : 1};
   auto bits = static_cast<uintptr_t>(p.size) * 2;
   for (const Array& x : {p.position_k, p.position_q}) bits |= reinterpret_cast<uintptr_t>(x.data);
   for (const Strided& x :
@@ -339,9 +420,7 @@ int shared_limit(const Context& context) {
 template <Role R>
 void run(Context& context, const char* name, Job job, int64_t tasks) {
   // A second block on the multiprocessor hides a wait as well as a second stage does, and more.
-  job.stage_count = 2;
-  if (2 * lay_out(job, R) > shared_limit(context)) job.stage_count = 1;
-  const int bytes = lay_out(job, R);
+  const int bytes = lay_out(job, R, 2 * lay_out(job, R, 2) > shared_limit(context) ? 1 : 2);
   const bool is_bf16 = job.p.q.array.dtype == DType::bf16;
   auto* kernel =
       is_bf16 ? attention_mma_kernel<R, DType::bf16, 64> : attention_mma_kernel<R, DType::f16, 64>;
@@ -362,31 +441,49 @@ int64_t tiles_of_all_heads(const Attention& p, int64_t positions) {
 using namespace mma;
 
 bool fits_tensor_cores(const Context& context, const Attention& p) {
-  constexpr int64_t most_positions = 1 << 29;
-  if (!is_half(p.q.array.dtype) || p.size > 128 ||
-      std::max({p.batch, p.heads, p.queries, p.keys}) > most_positions) {
+  constexpr int64_t most_positions = 1 << 29, most_stride = INT32_MAX / mma::window;
+  if (!context.has_tensor_cores() || !is_half(p.q.array.dtype) || p.size > 128 ||
+      std::max({p.batch, p.heads, p.queries, p.keys}) > most_positions ||
+      std::max({p.q.strides[1], p.k.strides[1], p.v.strides[1], p.q_for_positions.strides[1],
+                p.out.strides[1]}) > most_stride) {
     return false;
   }
-  Job largest = job_of({p, View{}, nullptr}, {}, {}, {});
-  return lay_out(largest, Role::windows) <= shared_limit(context);
+  Job largest = job_of({p, View{}, nullptr});
+  return lay_out(largest, Role::windows, 1) <= shared_limit(context);
 }
 
 void attention_on_tensor_cores(Context& context, const Attention& p) {
-  run<Role::forward>(context, "attention", job_of({p, View{}, nullptr}, {}, {}, {}),
+  run<Role::forward>(context, "attention", job_of({p, View{}, nullptr}),
                      tiles_of_all_heads(p, p.queries));
 }
 
 void attention_grad_on_tensor_cores(Context& context, const Backward& p,
                                     const AttentionArgs& args) {
   const char* name = "attention_grad";
-  run<Role::queries>(context, name, job_of(p, args.dq, args.dq_for_positions, {}),
-                     tiles_of_all_heads(p, p.queries));
-  if (args.dk || args.dv)
-    run<Role::keys>(context, name, job_of(p, args.dk, args.dv, {}), tiles_of_all_heads(p, p.keys));
-  if (!args.dposition_k && !args.dposition_q && !args.dposition_bias) return;
-  const Windows windows = make_windows(context, p, args, mma::tile);
-  run<Role::windows>(context, name, job_of(p, {}, {}, windows), windows.tasks(p));
-  add_up_windows(context, p, args, windows);
+  // These grow with the square of the length. Beyond this size, a sweep draws the mask again, and
+  // the bias takes the windows' pass.
+  constexpr int64_t most_words = int64_t{16} << 20;
+  const int64_t query_tiles = tiles_of_all_heads(p, p.queries);
+  const int64_t mask_words = query_tiles * ceil_div(p.keys, mma::tile) * threads;
+  const int64_t bias_words = query_tiles * bias_line(p);
+  const bool has_tables = args.dposition_k || args.dposition_q, has_keys = args.dk || args.dv;
+  Scratch scratch{};
+  if (p.dropout.threshold > 0 && args.dq && mask_words <= most_words)
+    scratch.keeps = context.scratch<uint32_t>(mask_words);
+  if (args.dposition_bias && !has_tables && args.dq && has_keys && bias_words <= most_words) {
+    scratch.bias_sums = context.scratch<float>(bias_words);
+    scratch.dposition_bias = static_cast<float*>(args.dposition_bias.data);
+    scratch.adds_to_position_bias = args.adds_to_position_bias;
+  }
+  run<Role::queries>(context, name, job_of(p, args.dq, args.dq_for_positions, scratch),
+                     query_tiles);
+  if (has_keys)
+    run<Role::keys>(context, name, job_of(p, args.dk, args.dv, scratch),
+                    tiles_of_all_heads(p, p.keys));
+  if (!has_tables && (!args.dposition_bias || scratch.bias_sums != nullptr)) return;
+  scratch.windows = make_windows(context, p, args, mma::tile);
+  run<Role::windows>(context, name, job_of(p, {}, {}, scratch), scratch.windows.tasks(p));
+  add_up_windows(context, p, args, scratch.windows);
 }
 
 }  // namespace encore::internal::gpu

@@ -2,6 +2,7 @@
 
 #include <encore/cuda/kernels/attention_grad.cuh>
 #include <encore/cuda/kernels/fragments.cuh>
+#include <encore/cuda/kernels/keeps.cuh>
 
 // How attention on tensor cores moves its tiles between global and shared memory.
 //
@@ -23,7 +24,7 @@ constexpr int terms_stride = tile + 4;
 /// What a block keeps while it passes over tiles, and so whose sums it makes.
 enum class Role {
   forward,  // queries: out and logsumexp
-  queries,  // queries: the deltas, dq and dq_for_positions
+  queries,  // queries: the deltas, dq, dq_for_positions and `Job::bias_sums`
   keys,     // keys: dk and dv
   windows,  // a window, along a diagonal of tiles: the gradients of the position terms
 };
@@ -34,23 +35,65 @@ struct Buffers {
   int position_k, position_q;          // [window, row_stride] halves
   int position_bias;                   // [window] floats
   int logsumexp, deltas;               // [tile] floats
-  int keeps;                           // [tile, 2] words: dropout's bit for each query and key
+  int keeps;                           // [2, tile] words: dropout's bits of a query and 32 keys
   int terms;                           // [tile, terms_stride] floats, the block's own side last
 };
 
-struct Job {
+/// Working space that the roles of a backward pass share.
+struct Scratch {
+  Windows windows;
+  /// `Buffers::keeps` of every tile, which the first sweep leaves for the others. Null where each
+  /// draws its own.
+  uint32_t* keeps;
+  /// Where the position bias is the only position term with a gradient, it needs no pass of its
+  /// own. Each block of queries leaves a line of sums here, one for each row of its tiles' windows,
+  /// and the first blocks of keys make `dposition_bias` from those. Else null.
+  float *bias_sums, *dposition_bias;
+  bool adds_to_position_bias;
+};
+
+struct Job : Scratch {
   Backward p;
   /// What the role writes. `windows` writes to its own.
   Strided first, second;
-  Windows windows;
-  /// With two stages, the next tile arrives while the block works on this one.
-  Buffers stages[2];
-  int stage_count;
+  Buffers buffers;
+  /// With a second stage, the next tile arrives while the block works on this one. It has the
+  /// buffers that change with the tile, this far from the first. Else zero.
+  int stage_bytes;
   /// How many elements the sizes, strides and addresses of all heads allow in one access.
   int granule;
   /// Whether `Buffers::terms` holds anything to add to the scores.
   bool has_terms;
+  /// The scale, where scores are left as bare products until their exponential. Else 1.
+  float late_scale;
 };
+
+/// Which of a role's buffers change from tile to tile.
+ENCORE_PORTABLE constexpr bool queries_move(Role role) {
+  return role == Role::keys || role == Role::windows;
+}
+ENCORE_PORTABLE constexpr bool keys_move(Role role) { return role != Role::keys; }
+ENCORE_PORTABLE constexpr bool window_moves(Role role) { return role != Role::windows; }
+
+/// The buffers of the stage at `offset`.
+template <Role R>
+ENCORE_INLINE Buffers stage_at(const Job& job, int offset) {
+  const Buffers& b = job.buffers;
+  const int queries = queries_move(R) ? offset : 0, keys = keys_move(R) ? offset : 0;
+  const int distances = window_moves(R) ? offset : 0;
+  return {b.q + queries,
+          b.q_for_positions + queries,
+          b.dout + queries,
+          b.k + keys,
+          b.v + keys,
+          b.position_k + distances,
+          b.position_q + distances,
+          b.position_bias + distances,
+          b.logsumexp + queries,
+          b.deltas + queries,
+          b.keeps + offset,
+          b.terms};
+}
 
 /// A head of a row of the batch, the tile's first query and key, and the row's count of keys.
 struct Spot {
@@ -62,60 +105,69 @@ ENCORE_INLINE T* buffer(int offset) {
   return reinterpret_cast<T*>(dynamic_shared() + offset);
 }
 
-/// The rows from `first` up to `end` exist. Row `i` is at `start + i * stride` in `data`, or with a
-/// table, at `start + table[distance + i] * stride`.
+/// A tile of a head in global memory, and its buffer. Offsets within it fit 32 bits.
 struct Rows {
   HalfBits* data;
-  int64_t start, stride;
-  int first, end;
-  const int64_t* table = nullptr;
-  int distance = 0;
+  int stride, buffer;
 };
 
-ENCORE_INLINE Rows rows_of(const Strided& x, const Spot& at, int position, int64_t end) {
-  return {static_cast<HalfBits*>(x.array.data), x.offset(at.row, position, at.head, 0),
-          x.strides[1], 0, static_cast<int>(end) - position};
+ENCORE_INLINE Rows rows_of(const Strided& x, const Spot& at, int position, int buffer) {
+  return {static_cast<HalfBits*>(x.array.data) + x.offset(at.row, position, at.head, 0),
+          static_cast<int>(x.strides[1]), buffer};
 }
 
-template <int Head, int Granule>
-ENCORE_INLINE void copy_piece(HalfBits* to, const Rows& from, int size, int thread, int step) {
-  constexpr int per_row = Head / Granule;
-  const int i = step * (threads / per_row) + thread / per_row;
-  const int column = thread % per_row * Granule;
-  const bool exists = i >= from.first && i < from.end && column < size;
-  const int64_t row =
-      from.table != nullptr && exists ? global(from.table + (from.distance + i)) : i;
-  const HalfBits* source = from.data + (exists ? from.start + row * from.stride + column : 0);
-  HalfBits* target = to + (i * row_stride<Head> + column);
-  if constexpr (Granule == 1) {
-    shared(target) = exists ? global(source) : HalfBits{0};
-  } else {
-    start_copy<Granule * sizeof(HalfBits)>(target, source, exists);
+/// A thread's share of a row in one step of a copy to shared memory.
+template <int Granule>
+struct RowPiece {
+  int row, column, in_buffer;
+
+  /// Unless it `exists`, zeros. `from` must be a valid address even so.
+  ENCORE_INLINE void copy(int to, const HalfBits* from, bool exists) const {
+    HalfBits* target = after(buffer<HalfBits>(to), in_buffer);
+    if constexpr (Granule == 1) {
+      shared(target) = exists ? global(from) : HalfBits{0};
+    } else {
+      start_copy<Granule * sizeof(HalfBits)>(target, from, exists);
+    }
   }
-}
+};
 
-template <int Head, int Count>
-ENCORE_INLINE void load_rows(const Job& job, int offset, const Rows& from) {
-  constexpr int elements = Count * Head / threads;
-  auto* to = buffer<HalfBits>(offset);
+template <int Head, int Count, int Granule, class Body>
+ENCORE_INLINE void for_pieces_of(const Body& body) {
+  constexpr int per_row = Head / Granule, rows = threads / per_row;
+  constexpr int unrolled = Granule == 8 ? 4 : 1;
   // Or the compiler would keep every load's addresses in registers from tile to tile.
   const int thread = opaque(thread_index()) & (threads - 1);
-  if (job.granule == 8) {
-    ENCORE_NO_UNROLL
-    for (int first = 0; first < elements / 8; first += 4) {
-      ENCORE_UNROLL
-      for (int step = 0; step < 4; ++step)
-        copy_piece<Head, 8>(to, from, job.p.size, thread, first + step);
-    }
-  } else if (job.granule == 4) {
-    ENCORE_NO_UNROLL
-    for (int step = 0; step < elements / 4; ++step)
-      copy_piece<Head, 4>(to, from, job.p.size, thread, step);
-  } else {
-    ENCORE_NO_UNROLL
-    for (int step = 0; step < elements; ++step)
-      copy_piece<Head, 1>(to, from, job.p.size, thread, step);
+  const int column = thread % per_row * Granule;
+  ENCORE_NO_UNROLL
+  for (int first = 0; first < Count; first += unrolled * rows) {
+    const int row = first + thread / per_row, in_buffer = row * row_stride<Head> + column;
+    ENCORE_UNROLL
+    for (int i = 0; i < unrolled * rows; i += rows)
+      body(RowPiece<Granule>{row + i, column, in_buffer + i * row_stride<Head>});
   }
+}
+
+/// Calls `body(piece)` for each of the thread's pieces of `Count` rows.
+template <int Head, int Count, class Body>
+ENCORE_INLINE void for_pieces(const Job& job, const Body& body) {
+  if (job.granule == 8) return for_pieces_of<Head, Count, 8>(body);
+  if (job.granule == 4) return for_pieces_of<Head, Count, 4>(body);
+  for_pieces_of<Head, Count, 1>(body);
+}
+
+/// Of each tile, the first `count` rows exist.
+template <int Head, class... Tiles>
+ENCORE_INLINE void load_rows(const Job& job, int count, const Tiles&... from) {
+  for_pieces<Head, tile>(job, [&](const auto& piece) {
+    const bool exists = piece.row < (piece.column < job.p.size ? count : 0);
+    const int row = exists ? piece.row : 0, column = piece.column < job.p.size ? piece.column : 0;
+    (piece.copy(from.buffer, from.data + (row * from.stride + column), exists), ...);
+  });
+}
+
+ENCORE_INLINE int queries_from(const Attention& p, const Spot& at) {
+  return static_cast<int>(p.queries) - at.query;
 }
 
 /// The tile's first query in `logsumexp`, and its row of the dropout mask.
@@ -131,15 +183,17 @@ ENCORE_INLINE int window_start(const Attention& p, const Spot& at) {
 template <Role R, int Head>
 ENCORE_INLINE void load_queries(const Job& job, const Buffers& to, const Spot& at) {
   const Backward& p = job.p;
-  load_rows<Head, tile>(job, to.q, rows_of(p.q, at, at.query, p.queries));
-  if (to.q_for_positions != to.q)
-    load_rows<Head, tile>(job, to.q_for_positions,
-                          rows_of(p.q_for_positions, at, at.query, p.queries));
-  if constexpr (R != Role::forward) {
-    load_rows<Head, tile>(job, to.dout, rows_of(p.dout, at, at.query, p.queries));
+  const int count = queries_from(p, at);
+  const Rows q = rows_of(p.q, at, at.query, to.q);
+  if (job.buffers.q_for_positions != job.buffers.q)
+    load_rows<Head>(job, count, rows_of(p.q_for_positions, at, at.query, to.q_for_positions));
+  if constexpr (R == Role::forward) {
+    load_rows<Head>(job, count, q);
+  } else {
+    load_rows<Head>(job, count, q, rows_of(p.dout, at, at.query, to.dout));
     const int i = thread_index() % tile;
     const bool is_delta = thread_index() >= tile;
-    const bool exists = at.query + i < p.queries && !(is_delta && R == Role::queries);
+    const bool exists = i < count && !(is_delta && R == Role::queries);
     const float* from = is_delta ? p.deltas : static_cast<float*>(p.logsumexp.data);
     start_copy<sizeof(float)>(buffer<float>(is_delta ? to.deltas : to.logsumexp) + i,
                               from + (exists ? first_query(p, at) + i : 0), exists);
@@ -148,79 +202,97 @@ ENCORE_INLINE void load_queries(const Job& job, const Buffers& to, const Spot& a
 
 template <int Head>
 ENCORE_INLINE void load_keys(const Job& job, const Buffers& to, const Spot& at) {
-  load_rows<Head, tile>(job, to.k, rows_of(job.p.k, at, at.key, at.length));
-  load_rows<Head, tile>(job, to.v, rows_of(job.p.v, at, at.key, at.length));
+  load_rows<Head>(job, at.length - at.key, rows_of(job.p.k, at, at.key, to.k),
+                  rows_of(job.p.v, at, at.key, to.v));
 }
 
 template <int Head>
 ENCORE_INLINE void load_window(const Job& job, const Buffers& to, const Spot& at) {
   const Attention& p = job.p;
-  const int start = window_start(p, at), end = static_cast<int>(p.distances()) - start;
-  ENCORE_NO_UNROLL
-  for (int i = 0; i < 2; ++i) {
-    auto* table = static_cast<HalfBits*>(i == 0 ? p.position_k.data : p.position_q.data);
-    if (table == nullptr) continue;
-    load_rows<Head, window>(
-        job, i == 0 ? to.position_k : to.position_q,
-        {table, int64_t{at.head} * p.size, p.heads * p.size, -start, end, p.position_rows, start});
+  const int start = window_start(p, at);
+  const auto is_distance = [&](int i) {
+    return static_cast<unsigned>(start + i) < static_cast<unsigned>(p.distances());
+  };
+  if (p.position_rows != nullptr) {
+    for_pieces<Head, window>(job, [&](const auto& piece) {
+      const bool is_feature = piece.column < p.size, exists = is_distance(piece.row) && is_feature;
+      const int64_t row =
+          global(p.position_rows + (is_distance(piece.row) ? start + piece.row : 0));
+      const int64_t offset = (row * p.heads + at.head) * p.size + (is_feature ? piece.column : 0);
+      if (p.position_k)
+        piece.copy(to.position_k, static_cast<HalfBits*>(p.position_k.data) + offset, exists);
+      if (p.position_q)
+        piece.copy(to.position_q, static_cast<HalfBits*>(p.position_q.data) + offset, exists);
+    });
   }
   if (p.position_bias) {
     static_assert(window == threads);
     const int i = thread_index();
-    const bool exists = i >= -start && i < end;
-    const auto* from = static_cast<const float*>(p.position_bias.data);
+    const auto* from = static_cast<const float*>(p.position_bias.data) + at.head * p.distances();
     start_copy<sizeof(float)>(buffer<float>(to.position_bias) + i,
-                              from + (exists ? at.head * p.distances() + start + i : 0), exists);
+                              from + (is_distance(i) ? start + i : 0), is_distance(i));
   }
 }
 
-/// A thread draws the bits of one query and 32 keys.
-ENCORE_INLINE void draw_keeps(const Attention& p, const Buffers& to, const Spot& at) {
+/// A thread has the bits of one query and 32 keys. `is_first` tells the sweep that fills
+/// `Job::keeps`.
+template <Role R>
+ENCORE_INLINE void load_keeps(const Job& job, const Buffers& to, const Spot& at, bool is_first) {
+  const Attention& p = job.p;
   if (p.dropout.threshold == 0) return;
-  const uint64_t first = dropout_block(first_query(p, at) + thread_index() / 2,
-                                       at.key + thread_index() % 2 * 32, p.keys);
-  uint32_t keeps = 0;
-  ENCORE_NO_UNROLL
-  for (int block = 0; block < 32 / dropout_lanes; ++block) {
-    const RandomBits bits = philox(p.dropout.key, first + block);
-    uint32_t kept = 0;
-    ENCORE_UNROLL
-    for (int lane = 0; lane < dropout_lanes; ++lane)
-      kept |= dropout_keeps(bits, lane, p.dropout.threshold) ? 1U << lane : 0;
-    keeps |= kept << (block * dropout_lanes);
+  uint32_t* place = buffer<uint32_t>(to.keeps) + thread_index();
+  uint32_t* stored = nullptr;
+  if (R != Role::forward && job.keeps != nullptr) {
+    const auto tiles = [](int64_t positions) {
+      return (static_cast<unsigned>(positions) + tile - 1) / tile;
+    };
+    const unsigned head = at.row * static_cast<unsigned>(p.heads) + at.head;
+    const unsigned index =
+        (head * tiles(p.queries) + tiles(at.query)) * tiles(p.keys) + tiles(at.key);
+    stored = job.keeps + (index * threads + thread_index());
+    if (!is_first) {
+      const int ahead = 3 * thread_index();  // a quarter of the threads copy four words each
+      if (thread_index() < threads / 4) start_copy<16>(place + ahead, stored + ahead, true);
+      return;
+    }
   }
-  shared(buffer<uint32_t>(to.keeps) + thread_index()) = keeps;
+  const uint64_t block = dropout_block(first_query(p, at) + thread_index() % tile,
+                                       at.key + thread_index() / tile * 32, p.keys);
+  const uint32_t keeps = draw_keeps<32 / dropout_lanes>(p.dropout, block);
+  shared(place) = keeps;
+  if (R == Role::queries && stored != nullptr) global(stored) = keeps;
 }
 
 /// All that changes from one of the role's tiles to the next.
 template <Role R, int Head>
-ENCORE_INLINE void load_tile(const Job& job, const Buffers& to, const Spot& at) {
-  if constexpr (R == Role::keys || R == Role::windows) load_queries<R, Head>(job, to, at);
-  if constexpr (R != Role::keys) load_keys<Head>(job, to, at);
-  if constexpr (R != Role::windows) load_window<Head>(job, to, at);
-  draw_keeps(job.p, to, at);
+ENCORE_INLINE void load_tile(const Job& job, const Buffers& to, const Spot& at, bool is_first) {
+  if constexpr (queries_move(R)) load_queries<R, Head>(job, to, at);
+  if constexpr (keys_move(R)) load_keys<Head>(job, to, at);
+  if constexpr (window_moves(R)) load_window<Head>(job, to, at);
+  load_keeps<R>(job, to, at, is_first);
 }
 
-template <int Head, class Piece>
-ENCORE_INLINE void copy_out(const HalfBits* strip, const Rows& to, int size) {
-  constexpr int granule = sizeof(Piece) / 2, per_row = Head / granule;
+template <int Head, class Bits>
+ENCORE_INLINE void copy_out(const HalfBits* strip, const Rows& to, int count, int size) {
+  constexpr int granule = sizeof(Bits) / 2, per_row = Head / granule;
   ENCORE_NO_UNROLL
-  for (int piece = lane_index(); piece < square * per_row; piece += warp_size) {
+  for (unsigned piece = lane_index(); piece < square * per_row; piece += warp_size) {
     const int i = piece / per_row, column = piece % per_row * granule;
     const int row = warp_index() * square + i;
-    if (row >= to.end || column >= size) continue;
-    global(reinterpret_cast<Piece*>(to.data + (to.start + row * to.stride + column))) =
-        shared(reinterpret_cast<const Piece*>(strip + (i * row_stride<Head> + column)));
+    if (row >= count || column >= size) continue;
+    global(reinterpret_cast<Bits*>(to.data + (row * to.stride + column))) =
+        shared(reinterpret_cast<const Bits*>(strip + (i * row_stride<Head> + column)));
   }
 }
 
-/// Writes the warp's 16 rows, each times its factor. A factor of zero gives zeros, whatever the
-/// sums hold. They pass through the warp's rows of a buffer, to leave in wide accesses.
+/// Writes those of the warp's 16 rows that are among the tile's first `count`, each times its
+/// factor. A factor of zero gives zeros, whatever the sums hold. They pass through the warp's rows
+/// of the buffer, to leave in wide accesses.
 template <DType Half, int Head>
 ENCORE_INLINE void store_rows(const Job& job, const Square (&sums)[Head / square], float2 factors,
-                              int through, const Rows& to) {
-  if (to.data == nullptr) return;
-  HalfBits* strip = after(buffer<HalfBits>(through), warp_index() * square * row_stride<Head>);
+                              const Rows& to, int count) {
+  HalfBits* strip = after(buffer<HalfBits>(to.buffer), warp_index() * square * row_stride<Head>);
+  HalfBits* own = after(strip, row_of(0) * row_stride<Head> + column_of(0));
   __syncwarp();
   ENCORE_UNROLL
   for (int n = 0; n < Head / square; ++n) {
@@ -228,17 +300,17 @@ ENCORE_INLINE void store_rows(const Job& job, const Square (&sums)[Head / square
     for (int e = 0; e < Square::count; e += 2) {
       const float factor = half_of(e) == 0 ? factors.x : factors.y;
       const uint32_t pair = narrow(Half, factor * sums[n][e], factor * sums[n][e + 1]);
-      HalfBits* place = strip + (row_of(e) * row_stride<Head> + n * square + column_of(e));
+      HalfBits* place = after(own, rows_to(e) * row_stride<Head> + n * square + columns_to(e));
       shared(reinterpret_cast<uint32_t*>(place)) = factor == 0 ? 0 : pair;
     }
   }
   __syncwarp();
   if (job.granule == 8) {
-    copy_out<Head, uint4>(strip, to, job.p.size);
+    copy_out<Head, uint4>(strip, to, count, job.p.size);
   } else if (job.granule == 4) {
-    copy_out<Head, uint2>(strip, to, job.p.size);
+    copy_out<Head, uint2>(strip, to, count, job.p.size);
   } else {
-    copy_out<Head, HalfBits>(strip, to, job.p.size);
+    copy_out<Head, HalfBits>(strip, to, count, job.p.size);
   }
 }
 

@@ -25,24 +25,28 @@ struct Tile {
   using Piece = Square[squares];
 
   const Job& job;
-  const Buffers& in;
+  const Buffers in;
   const Spot at;
 
   static ENCORE_INLINE const HalfBits* rows(int offset, int first) {
     return after(buffer<HalfBits>(offset), first * stride);
   }
   static ENCORE_INLINE int own(int e) { return warp_index() * square + row_of(e); }
-  static ENCORE_INLINE int query_of(int first, int e) {
-    return by_key ? first + column_of(e) : own(e);
+  /// How far element `e` of square `n` is from the lane's first of a piece.
+  static ENCORE_INLINE constexpr int queries_to(int n, int e) {
+    return by_key ? n * square + columns_to(e) : rows_to(e);
   }
-  static ENCORE_INLINE int key_of(int first, int e) {
-    return by_key ? own(e) : first + column_of(e);
+  static ENCORE_INLINE constexpr int keys_to(int n, int e) {
+    return by_key ? rows_to(e) : n * square + columns_to(e);
   }
+  /// Of the lane's first element of the piece that starts at column `first`.
+  static ENCORE_INLINE int query_of(int first) { return by_key ? first + column_of(0) : own(0); }
+  static ENCORE_INLINE int key_of(int first) { return by_key ? own(0) : first + column_of(0); }
 
   /// Whether the warp's strip of keys, or of queries, lies beyond their end.
   template <bool OfKeys = by_key>
   ENCORE_INLINE bool is_idle() const {
-    const int left = OfKeys ? at.length - at.key : static_cast<int>(job.p.queries) - at.query;
+    const int left = OfKeys ? at.length - at.key : queries_from(job.p, at);
     return warp_index() * square >= left;
   }
 
@@ -57,43 +61,53 @@ struct Tile {
     return buffer<float>(in.terms) + (other_side * terms_stride + own_side);
   }
 
-  struct Term {
-    bool exists;
-    float* place;
-  };
-  /// The element of the tile where a row of a strip meets a column of its band.
+  /// A place in the band of a strip: the element of the tile where a row of the strip meets a
+  /// column of the band. Only the band's first and last squares reach beyond the tile.
   template <bool OfKeys>
-  ENCORE_INLINE Term term(int strip, int row, int column) const {
+  struct Cell {
+    float* place;
+    /// The position on the side that the strip is not of.
+    int other;
+
+    ENCORE_INLINE Cell moved(int rows, int columns) const {
+      const int by = OfKeys ? rows - columns : rows + columns;
+      return {after(place, OfKeys == by_key ? by * terms_stride + rows : rows * terms_stride + by),
+              other + by};
+    }
+    ENCORE_INLINE bool exists(bool is_end) const {
+      return !is_end || static_cast<unsigned>(other) < tile;
+    }
+  };
+  template <bool OfKeys>
+  ENCORE_INLINE Cell<OfKeys> cell(int strip, int row, int column) const {
     const int position = strip * square + row;
     const int other = OfKeys ? row + tile - column : column + row - square;
-    return {other >= 0 && other < tile,
-            OfKeys == by_key ? term_at(position, other) : term_at(other, position)};
+    return {OfKeys == by_key ? term_at(position, other) : term_at(other, position), other};
   }
 
   template <bool OfKeys>
   ENCORE_INLINE void put_position_term(bool adds) const {
     if (is_idle<OfKeys>()) return;
     const int strip = warp_index();
-    const HalfBits* left = rows(OfKeys ? in.k : in.q_for_positions, strip * square);
-    const HalfBits* band = rows(OfKeys ? in.position_q : in.position_k, band_start<OfKeys>(strip));
-    Left factors[Head / square];
-    ENCORE_UNROLL
-    for (int k = 0; k < Head / square; ++k) factors[k] = load_left<stride>(after(left, k * square));
-    ENCORE_NO_UNROLL
-    for (int first = 0; first < band_squares * square; first += square) {
-      Square dots{};
+    Square dots[band_squares]{};
+    add_dots<Half, Head, stride>(
+        dots, rows(OfKeys ? in.k : in.q_for_positions, strip * square),
+        rows(OfKeys ? in.position_q : in.position_k, band_start<OfKeys>(strip)));
+    const Cell<OfKeys> corner = cell<OfKeys>(strip, row_of(0), column_of(0));
+    const auto put = [&](bool to_others) {
       ENCORE_UNROLL
-      for (int k = 0; k < Head / square; ++k) {
-        add_product<Half>(dots, factors[k],
-                          load_right_transposed<stride>(band + (first * stride + k * square)));
+      for (int n = 0; n < band_squares; ++n) {
+        ENCORE_UNROLL
+        for (int e = 0; e < Square::count; ++e) {
+          const Cell<OfKeys> to = corner.moved(rows_to(e), n * square + columns_to(e));
+          const bool exists = to.exists(n == 0 || n == band_squares - 1);
+          const float term = job.p.scale * dots[n][e];
+          set_shared_if(exists, to.place,
+                        to_others ? shared_or_zero(exists, to.place) + term : term);
+        }
       }
-      ENCORE_UNROLL
-      for (int e = 0; e < Square::count; ++e) {
-        const Term to = term<OfKeys>(strip, row_of(e), first + column_of(e));
-        const float before = shared_or_zero(to.exists && adds, to.place);
-        set_shared_if(to.exists, to.place, before + job.p.scale * dots[e]);
-      }
-    }
+    };
+    adds ? put(true) : put(false);
   }
 
   ENCORE_INLINE void put_bias() const {
@@ -129,49 +143,77 @@ struct Tile {
     }
   }
 
-  /// The term of an element of the square that starts at column `first`.
-  ENCORE_INLINE float& own_term(int first, int e) const {
-    return shared(term_at(own(e), first + column_of(e)));
+  /// The term of an element of the piece that starts at column `first`.
+  ENCORE_INLINE float& own_term(int first, int n, int e) const {
+    const int step = (n * square + columns_to(e)) * terms_stride + rows_to(e);
+    return shared(after(term_at(own(0), first + column_of(0)), step));
   }
 
-  /// Calls `body(n, e, the first column of square n)` for the lane's elements of a piece.
-  template <class Body>
-  static ENCORE_INLINE void for_elements(int first, const Body& body) {
-    ENCORE_UNROLL
-    for (int n = 0; n < squares; ++n) {
-      ENCORE_UNROLL
-      for (int e = 0; e < Square::count; ++e) body(n, e, first + n * square);
+  /// A query's value in a buffer of words. Neighbouring columns come in one access.
+  template <class Two>
+  static ENCORE_INLINE auto of_query(int offset, int first, int n, int e) {
+    const auto* values = after(buffer<decltype(Two::x)>(offset), query_of(first));
+    if constexpr (by_key) {
+      const Two two = shared(reinterpret_cast<const Two*>(after(values, queries_to(n, e & ~1))));
+      return e % 2 == 0 ? two.x : two.y;
+    } else {
+      return shared(after(values, queries_to(n, e)));
     }
   }
 
-  /// Fills a piece of zeros, from column `first` on. It is -inf where a query does not see a key.
+  /// Calls `body(n, e)` for the lane's elements of a piece.
+  template <class Body>
+  static ENCORE_INLINE void for_elements(const Body& body) {
+    ENCORE_UNROLL
+    for (int n = 0; n < squares; ++n) {
+      ENCORE_UNROLL
+      for (int e = 0; e < Square::count; ++e) body(n, e);
+    }
+  }
+
+  /// Fills a piece of zeros, from column `first` on, with scores that still lack
+  /// `Job::late_scale`. It is -inf where a query does not see a key.
   ENCORE_INLINE void find_scores(int first, Piece& scores) const {
     const Attention& p = job.p;
     add_dots<Half, Head, stride>(scores, rows(by_key ? in.k : in.q, warp_index() * square),
                                  rows(by_key ? in.q : in.k, first));
-    for_elements(first, [&](int n, int e, int) { scores[n][e] *= p.scale; });
+    const int query = query_of(first), key = key_of(first);
+    float scale = p.scale;
     if (job.has_terms) {
-      for_elements(first, [&](int n, int e, int column) { scores[n][e] += own_term(column, e); });
+      for_elements(
+          [&](int n, int e) { scores[n][e] = scale * scores[n][e] + own_term(first, n, e); });
+      scale = 1;
     }
     if (p.position_bias) {
-      const float* bias = buffer<float>(in.position_bias) + tile;
-      for_elements(first, [&](int n, int e, int column) {
-        scores[n][e] += shared(bias + (key_of(column, e) - query_of(column, e)));
+      const float* bias = after(buffer<float>(in.position_bias), tile + key - query);
+      for_elements([&](int n, int e) {
+        scores[n][e] = scale * scores[n][e] + shared(after(bias, keys_to(n, e) - queries_to(n, e)));
       });
+    } else if (scale != job.late_scale) {
+      for_elements([&](int n, int e) { scores[n][e] *= scale; });
     }
-    const int queries = static_cast<int>(p.queries) - at.query, keys = at.length - at.key;
+    const int queries = queries_from(p, at), keys = at.length - at.key;
     const int ahead = p.causal ? static_cast<int>(p.keys - p.queries) + at.query - at.key : tile;
     if (queries >= tile && keys >= tile && ahead >= tile - 1) return;
-    for_elements(first, [&](int n, int e, int column) {
-      const int i = query_of(column, e), j = key_of(column, e);
-      if (i >= queries || j >= keys || j - i > ahead) scores[n][e] = minus_infinity;
+    for_elements([&](int n, int e) {
+      const int i = queries_to(n, e), j = keys_to(n, e);
+      if (i >= queries - query || j >= keys - key || j - i > ahead + query - key)
+        scores[n][e] = minus_infinity;
     });
   }
 
-  /// Whether dropout keeps an element of the square that starts at column `first`.
-  ENCORE_INLINE bool keeps(int first, int e) const {
-    const int word = 2 * query_of(first, e) + (by_key ? warp_index() * square : first) / 32;
-    return (shared(buffer<uint32_t>(in.keeps) + word) >> (key_of(first, e) % 32) & 1) != 0;
+  /// The probability of a score from `find_scores`, if `shift` is its query's log-sum-exp.
+  ENCORE_INLINE float exponential(float score, float shift) const {
+    return quick_exp(score * job.late_scale - shift);
+  }
+
+  /// Whether dropout keeps an element of the piece that starts at column `first`.
+  ENCORE_INLINE bool keeps(int first, int n, int e) const {
+    const int key = key_of(first), step = keys_to(n, e), half = key / 32 + step / 32;
+    const uint32_t bits = of_query<uint2>(in.keeps + half * tile * 4, first, n, e);
+    // Whichever of the two the lane has fewer of is shifted.
+    if (by_key) return (bits & (1U << keep_bit(step) << keep_bit(key % 32))) != 0;
+    return (bits >> keep_bit(column_of(0)) & (1U << keep_bit(step % 32))) != 0;
   }
 
   /// Fills pieces of zeros with the probabilities that dropout keeps, not yet scaled up, and with
@@ -182,18 +224,17 @@ struct Tile {
     find_scores(first, weights);
     add_dots<Half, Head, stride>(dscores, rows(by_key ? in.v : in.dout, warp_index() * square),
                                  rows(by_key ? in.dout : in.v, first));
-    const auto find = [&](int n, int e, int column, bool kept) {
-      const int i = query_of(column, e);
-      const float logsumexp = shared(buffer<float>(in.logsumexp) + i);
-      const float probability = quick_exp(weights[n][e] - shift_for(logsumexp));
-      const float dweight = kept ? dscores[n][e] * static_cast<float>(p.dropout.scale) : 0;
-      dscores[n][e] = probability * (dweight - shared(buffer<float>(in.deltas) + i));
+    const auto find = [&](int n, int e, bool kept) {
+      const float probability =
+          exponential(weights[n][e], shift_for(of_query<float2>(in.logsumexp, first, n, e)));
+      const float dweight = (kept ? dscores[n][e] : 0) * static_cast<float>(p.dropout.scale);
+      dscores[n][e] = probability * (dweight - of_query<float2>(in.deltas, first, n, e));
       weights[n][e] = kept ? probability : 0;
     };
     if (p.dropout.threshold > 0) {
-      for_elements(first, [&](int n, int e, int column) { find(n, e, column, keeps(column, e)); });
+      for_elements([&](int n, int e) { find(n, e, keeps(first, n, e)); });
     } else {
-      for_elements(first, [&](int n, int e, int column) { find(n, e, column, true); });
+      for_elements([&](int n, int e) { find(n, e, true); });
     }
   }
 
@@ -207,18 +248,21 @@ struct Tile {
 
   /// Puts a piece in the place of its terms.
   ENCORE_INLINE void share(int first, const Piece& dscores) const {
-    for_elements(first, [&](int n, int e, int column) { own_term(column, e) = dscores[n][e]; });
+    for_elements([&](int n, int e) { own_term(first, n, e) = dscores[n][e]; });
   }
 
   /// A square of the sheared gradients of a strip, from column `first` of its band.
   template <bool OfKeys, bool Transposed>
-  ENCORE_INLINE Square sheared(int strip, int first) const {
+  ENCORE_INLINE Square sheared(int strip, int first, bool is_end) const {
+    const Cell<OfKeys> corner =
+        Transposed ? cell<OfKeys>(strip, dealt(column_of(0)), row_of(0)).moved(0, first)
+                   : cell<OfKeys>(strip, row_of(0), column_of(0)).moved(0, first);
     Square values;
     ENCORE_UNROLL
     for (int e = 0; e < Square::count; ++e) {
-      const Term from = Transposed ? term<OfKeys>(strip, dealt(column_of(e)), first + row_of(e))
-                                   : term<OfKeys>(strip, row_of(e), first + column_of(e));
-      values[e] = shared_or_zero(from.exists, from.place);
+      const Cell<OfKeys> from = Transposed ? corner.moved(dealt(columns_to(e)), rows_to(e))
+                                           : corner.moved(rows_to(e), columns_to(e));
+      values[e] = shared_or_zero(from.exists(is_end), from.place);
     }
     return values;
   }
@@ -228,21 +272,32 @@ struct Tile {
     const HalfBits* band =
         rows(by_key ? in.position_q : in.position_k, band_start<by_key>(warp_index()));
     __syncwarp();
-    ENCORE_NO_UNROLL
-    for (int first = 0; first < band_squares * square; first += square)
-      add_rows<Half, stride>(sums, sheared<by_key, false>(warp_index(), first),
+    ENCORE_UNROLL
+    for (int first = 0; first <= tile; first += square)
+      add_rows<Half, stride>(sums, sheared<by_key, false>(warp_index(), first, first % tile == 0),
                              after(band, first * stride));
+  }
+
+  /// Adds the lane's share of what 16 rows of the window, from `first`, get from the shared
+  /// gradients.
+  ENCORE_INLINE void add_diagonals(int first, float (&sums)[2]) const {
+    for_strips_that_meet<false>(first, [&](const Square& grads, int) {
+      ENCORE_UNROLL
+      for (int e = 0; e < Square::count; ++e) sums[half_of(e)] += grads[e];
+    });
   }
 
   /// Calls `body(gradients, strip)` for each strip whose band has the window's 16 rows from
   /// `first`. The gradients have those as rows, and the strip's positions as `dealt` columns.
   template <bool OfKeys, class Body>
   ENCORE_INLINE void for_strips_that_meet(int first, const Body& body) const {
-    ENCORE_NO_UNROLL
+    ENCORE_UNROLL
     for (int strip = 0; strip < warps; ++strip) {
       const int column = first - band_start<OfKeys>(strip);
-      if (column >= 0 && column < band_squares * square)
-        body(sheared<OfKeys, true>(strip, column), strip);
+      if (column < 0 || column > tile) continue;
+      body(column % tile == 0 ? sheared<OfKeys, true>(strip, column, true)
+                              : sheared<OfKeys, true>(strip, column, false),
+           strip);
     }
   }
 };

@@ -73,19 +73,41 @@ __global__ void attention_window_grad_kernel(const __grid_constant__ Backward p,
 
 constexpr int sum_levels = 8;
 
-/// A block takes 32 elements of the gradient, and its warps share out their distances: the last
-/// bucket of a table may have thousands. A table's row has those from `ranges[2 * row]` up to the
-/// next value. The bias has no ranges.
+/// The gradient of a table or of the bias, and the sums that it is made from.
+struct Total {
+  const float* sums;
+  float* gradient;
+  int64_t count;
+  /// A table's row has the distances from `ranges[2 * row]` up to the next value. The bias has
+  /// none.
+  const int64_t* ranges;
+
+  ENCORE_PORTABLE int64_t strips() const { return ceil_div(count, warp_size); }
+};
+struct Totals {
+  Total each[3];
+  bool adds_to_bias;
+
+  ENCORE_PORTABLE int64_t strips() const {
+    return each[0].strips() + each[1].strips() + each[2].strips();
+  }
+};
+
+/// A block takes 32 elements of a gradient, and its warps share out their distances: the last
+/// bucket of a table may have thousands.
 __global__ void attention_window_sum_kernel(const __grid_constant__ Attention p,
-                                            const Windows windows, const float* const sums,
-                                            const int64_t* const ranges, float* const gradient,
-                                            const int64_t count) {
+                                            const Windows windows,
+                                            const __grid_constant__ Totals totals) {
   ENCORE_SHARED(float[sum_levels][warp_size], of_level);
   // How far the first window starts before the first distance.
   const int64_t lead = round_up(p.queries, windows.side) - p.queries + 1;
-  const bool is_bias = ranges == nullptr;
-  const int width = is_bias ? 1 : windows.width;
-  for (int64_t strip = blockIdx.x; strip * warp_size < count; strip += gridDim.x) {
+  for (int64_t task = blockIdx.x; task < totals.strips(); task += gridDim.x) {
+    int64_t strip = task;
+    const Total* total = totals.each;
+    for (; strip >= total->strips(); ++total) strip -= total->strips();
+    const auto [sums, gradient, count, ranges] = *total;
+    const bool is_bias = ranges == nullptr;
+    const int width = is_bias ? 1 : windows.width;
     const int64_t i = strip * warp_size + lane_index();
     float sum = 0;
     if (i < count) {
@@ -109,7 +131,8 @@ __global__ void attention_window_sum_kernel(const __grid_constant__ Attention p,
     if (warp_index() == 0 && i < count) {
       for (int level = 1; level < sum_levels; ++level)
         sum += shared(&of_level[level][lane_index()]);
-      global(gradient + i) += is_bias ? sum : p.scale * sum;
+      if (is_bias && totals.adds_to_bias) sum += global(gradient + i);
+      global(gradient + i) = is_bias ? sum : p.scale * sum;
     }
     __syncthreads();
   }
@@ -135,25 +158,25 @@ Windows make_windows(Context& context, const Attention& p, const AttentionArgs& 
 
 void add_up_windows(Context& context, const Attention& p, const AttentionArgs& args,
                     const Windows& windows) {
-  const auto add = [&](const float* sums, const int64_t* ranges, const View& gradient) {
-    const int64_t count = gradient.shape.numel();
-    launch(context, "attention_grad", attention_window_sum_kernel,
-           {ceil_div(count, warp_size), sum_levels * warp_size}, p, windows, sums, ranges,
-           static_cast<float*>(gradient.data), count);
+  const auto total = [&](const float* sums, const View& gradient, const int64_t* ranges) {
+    return Total{sums, static_cast<float*>(gradient.data), gradient ? gradient.shape.numel() : 0,
+                 ranges};
   };
-  const auto add_table = [&](const float* sums, const View& gradient) {
-    if (!gradient) return;
-    std::vector<int64_t> ranges(2 * gradient.shape[0]);
-    for (int64_t distance = 0; distance < p.distances(); ++distance) {
+  const auto of_table = [&](const float* sums, const View& gradient) {
+    std::vector<int64_t> ranges(gradient ? 2 * gradient.shape[0] : 0);
+    for (int64_t distance = 0; gradient && distance < p.distances(); ++distance) {
       int64_t* range = &ranges[2 * args.position_rows[distance]];
       if (range[1] == 0) range[0] = distance;
       range[1] = distance + 1;
     }
-    add(sums, context.stage<int64_t>(ranges), gradient);
+    return total(sums, gradient, context.stage<int64_t>(ranges));
   };
-  add_table(windows.of_k, args.dposition_k);
-  add_table(windows.of_q, args.dposition_q);
-  if (args.dposition_bias) add(windows.of_bias, nullptr, args.dposition_bias);
+  const Totals totals{
+      {of_table(windows.of_k, args.dposition_k), of_table(windows.of_q, args.dposition_q),
+       total(windows.of_bias, args.dposition_bias, nullptr)},
+      args.adds_to_position_bias};
+  launch(context, "attention_grad", attention_window_sum_kernel,
+         {totals.strips(), sum_levels * warp_size}, p, windows, totals);
 }
 
 void add_position_grads(Context& context, const Backward& p, const AttentionArgs& args) {

@@ -1,9 +1,10 @@
-// Convolutions outside cuDNN: depthwise ones, and the windows that turn any other into products.
+// Depthwise convolutions, and the copies that bring any other into a form that a library takes.
 // A thread has a pack of channels. Neighbouring positions meet the same input, through the cache.
 
 #include <encore/cuda/kernels.h>
 #include <encore/cuda/kernels/array.cuh>
 #include <encore/cuda/kernels/launch.cuh>
+#include <encore/cuda/libraries/operand.h>
 
 namespace encore::internal::gpu {
 namespace {
@@ -107,28 +108,62 @@ __global__ void depthwise_weight_grad_kernel(const Depthwise p, const Array sums
   }
 }
 
+/// Calls `body(Piece{})` with the widest type whose size divides `bytes` and `x`'s address.
+template <class Body>
+void with_widest_piece(const View& x, int64_t bytes, const Body& body) {
+  const int64_t widest = std::min(alignment_of(x.data), alignment_of(bytes));
+  widest == 16 ? body(uint4{}) : widest >= 4 ? body(uint32_t{}) : body(uint16_t{});
+}
+
 struct Unfolding {
   Taps taps;
   Array source, windows;
-  int64_t first, positions, groups, group_channels;
+  int64_t first, positions, groups;
 };
 
-/// A warp fills a window. `Piece` is any type whose size divides a group's channels.
+/// A warp fills a window of `pieces`.
 template <class Piece>
-__global__ void unfold_kernel(const Unfolding p, const int pieces_per_tap) {
+__global__ void unfold_kernel(const Unfolding p, const int pieces_per_tap, const int pieces) {
   const auto width_taps = static_cast<int>(p.taps.width.taps);
-  const int pieces = static_cast<int>(p.taps.count()) * pieces_per_tap;
   for (int64_t line = first_item() / warp_size; line < p.groups * p.positions;
        line += item_step() / warp_size) {
     const int64_t group = line / p.positions;
     const Taps::Position at = p.taps.position(p.first + line % p.positions);
     for (int i = lane_index(); i < pieces; i += warp_size) {
       const int tap = i / pieces_per_tap;
-      const int64_t source = p.taps.source(at, tap / width_taps, tap % width_taps);
+      const int64_t source =
+          tap < p.taps.count() ? p.taps.source(at, tap / width_taps, tap % width_taps) : -1;
       p.windows.at<Piece>(line * pieces + i) =
           source < 0 ? Piece{}
                      : p.source.at<Piece>((source * p.groups + group) * pieces_per_tap +
                                           i % pieces_per_tap);
+    }
+  }
+}
+
+struct StripCopy {
+  Array rows;
+  int64_t batch, time, pitch, lead, used;
+  StripPiece part;
+  bool to_part;
+};
+
+template <class Piece>
+__global__ void copy_strip_kernel(const StripCopy p, const int64_t pieces_per_group) {
+  const int64_t per_frame = p.part.groups * pieces_per_group;
+  for (int64_t item = first_item(); item < p.part.count * per_frame; item += item_step()) {
+    const int64_t i = item / per_frame, column = item - i * per_frame;
+    const int64_t frame = p.part.first + i - p.lead, row = frame / p.pitch,
+                  t = frame - row * p.pitch;
+    const int64_t group = column / pieces_per_group;
+    Piece* place = static_cast<Piece*>(p.part.data) +
+                   ((group * (p.part.count - 1) + i) * pieces_per_group + column);
+    const int64_t in_rows = (row * p.time + t) * per_frame + column;
+    const bool exists = frame >= 0 && row < p.batch && t < p.used;
+    if (p.to_part) {
+      global(place) = exists ? p.rows.at<Piece>(in_rows) : Piece{};
+    } else if (exists) {
+      p.rows.at<Piece>(in_rows) = global(place);
     }
   }
 }
@@ -174,13 +209,27 @@ void depthwise_conv(Context& context, const ConvArgs& args, ConvResult result) {
 void unfold(Context& context, const ConvArgs& args, bool from_y, int64_t first,
             const View& windows) {
   const View& source = from_y ? args.y : args.x;
-  const Unfolding p{
-      taps_of(args, from_y),        source, windows, first, windows.shape[1], args.groups,
-      source.shape[3] / args.groups};
-  const bool is_packed = are_packed(p.group_channels, {source});
-  launch(context, "conv", is_packed ? unfold_kernel<uint4> : unfold_kernel<uint16_t>,
-         thread_per_item(p.groups * p.positions * warp_size), p,
-         static_cast<int>(p.group_channels / (is_packed ? pack_size : 1)));
+  const Unfolding p{taps_of(args, from_y), source, windows, first, windows.shape[1], args.groups};
+  const int64_t element = size_of(source.dtype),
+                tap_bytes = source.shape[3] / args.groups * element;
+  with_widest_piece(source, tap_bytes, [&]<class Piece>(Piece) {
+    launch(context, "conv", unfold_kernel<Piece>,
+           thread_per_item(p.groups * p.positions * warp_size), p,
+           static_cast<int>(tap_bytes / sizeof(Piece)),
+           static_cast<int>(windows.shape[2] * element / sizeof(Piece)));
+  });
+}
+
+void copy_strip(Context& context, const StripRows& rows, const StripPiece& piece, bool to_piece) {
+  const Shape& shape = rows.rows.shape;
+  const StripCopy p{rows.rows, shape[0],  shape[1], rows.pitch,
+                    rows.lead, rows.used, piece,    to_piece};
+  const int64_t bytes = shape.product(2, 4) / piece.groups * size_of(rows.rows.dtype);
+  with_widest_piece(rows.rows, bytes, [&]<class Piece>(Piece) {
+    const int64_t pieces = bytes / int64_t{sizeof(Piece)};
+    launch(context, "conv", copy_strip_kernel<Piece>,
+           thread_per_item(piece.count * piece.groups * pieces), p, pieces);
+  });
 }
 
 }  // namespace encore::internal::gpu

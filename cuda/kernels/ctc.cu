@@ -1,5 +1,8 @@
 // Connectionist temporal classification. A block takes a row through time, with its threads across
-// the states: a blank before, between and after the labels. All sums are in double.
+// the states: a blank before, between and after the labels.
+//
+// The logarithms of the sums grow with time, so they are doubles. Only their differences go through
+// `exp` and `log`, in float: most GPUs are 64 times slower in double.
 
 #include <encore/cuda/kernels.h>
 #include <encore/cuda/kernels/span.cuh>
@@ -8,6 +11,13 @@ namespace encore::internal::gpu {
 namespace {
 
 constexpr double impossible = -static_cast<double>(INFINITY);
+
+/// In a trained model, probabilities are near 1 and nearly cancel. There, this keeps their
+/// differences from 1 to a float's precision.
+ENCORE_INLINE double probability_of(double logarithm) {
+  const auto x = static_cast<float>(logarithm);
+  return x > -0.5F ? 1 + double{expm1f(x)} : double{expf(x)};
+}
 
 struct Ctc {
   Array log_probs;
@@ -78,9 +88,10 @@ struct Lattice {
     double b = line(t, has(near) ? near : own.index), c = line(t, has(far) ? far : own.index);
     if (!has(near)) b = impossible;
     if (!own.skips) c = impossible;
-    const double largest = fmax(a, fmax(b, c));
+    const double larger = a < b ? b : a, largest = larger < c ? c : larger;
     const double shift = largest == impossible ? 0 : largest;
-    return shift + log(exp(a - shift) + exp(b - shift) + exp(c - shift));
+    const auto share = [&](double x) { return expf(static_cast<float>(x - shift)); };
+    return largest + log1pf(share(a < b ? a : b) + share(larger < c ? larger : c));
   }
 
   /// Sums over the paths from the end that lies in `direction`. Calls `body(t, state, sum,
@@ -134,7 +145,7 @@ __global__ void __launch_bounds__(max_threads, 1)
     if (total == impossible) continue;
     lattice.sweep(1, [&](int64_t t, int64_t s, double sum, double) {
       const double before = lattice.cell(t, s);
-      lattice.cell(t, s) = exp(before + sum - total);
+      lattice.cell(t, s) = probability_of(before + sum - total);
     });
   }
 }
@@ -182,10 +193,9 @@ __global__ void __launch_bounds__(max_threads)
       sum_by_class(lattice, t, piece.first - frame * ctc.classes, occupancy);
       ENCORE_UNROLL
       for (int j = 0; j < pack_size; ++j) {
-        // In a trained model, the two nearly cancel.
-        pack[j] =
-            scale * (occupancy[j] == 0 ? expf(pack[j])
-                                       : static_cast<float>(exp(double{pack[j]}) - occupancy[j]));
+        pack[j] = scale * (occupancy[j] == 0
+                               ? expf(pack[j])
+                               : static_cast<float>(probability_of(pack[j]) - occupancy[j]));
       }
       piece.store(dlogits, pack);
     }

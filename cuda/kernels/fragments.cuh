@@ -28,9 +28,13 @@ struct Square {
 };
 
 /// Which of the lane's two rows an element is in. Four neighbouring lanes share them.
-ENCORE_INLINE int half_of(int e) { return e / 2 % 2; }
-ENCORE_INLINE int row_of(int e) { return lane_index() / 4 + 8 * half_of(e); }
-ENCORE_INLINE int column_of(int e) { return lane_index() % 4 * 2 + e % 2 + e / 4 * 8; }
+ENCORE_INLINE constexpr int half_of(int e) { return e / 2 % 2; }
+/// How far an element is from the lane's first. An address that is the first's plus a constant
+/// takes no instruction.
+ENCORE_INLINE constexpr int rows_to(int e) { return 8 * half_of(e); }
+ENCORE_INLINE constexpr int columns_to(int e) { return e % 2 + e / 4 * 8; }
+ENCORE_INLINE int row_of(int e) { return lane_index() / 4 + rows_to(e); }
+ENCORE_INLINE int column_of(int e) { return lane_index() % 4 * 2 + columns_to(e); }
 constexpr int row_lanes = 4;
 
 /// A square of halves, in the layout for the left or the right of a product.
@@ -54,7 +58,9 @@ ENCORE_INLINE Left load_left(const HalfBits* corner) {
 
 /// Another order for the terms of a product's sums. In it, neighbouring lanes of the left factor
 /// have neighbouring columns, not every second one.
-ENCORE_INLINE int dealt(int column) { return column / 8 * 8 + column % 8 / 2 + column % 2 * 4; }
+ENCORE_INLINE constexpr int dealt(int column) {
+  return column / 8 * 8 + column % 8 / 2 + column % 2 * 4;
+}
 
 template <int Stride, bool Dealt>
 ENCORE_INLINE Right load_right(const HalfBits* corner) {

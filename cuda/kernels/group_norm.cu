@@ -115,8 +115,8 @@ __global__ void __launch_bounds__(max_threads, 1) group_norm_statistics_kernel(c
   }
 }
 
-/// Writes `y`, or `dx` where there is a `dy`.
-__global__ void group_norm_apply_kernel(const Groups p, Array bias, Array out) {
+/// Writes `y`, or `dx` where there is a `dy`, and the GELU of that if it is present.
+__global__ void group_norm_apply_kernel(const Groups p, Array bias, Array out, Array gelu) {
   for (int64_t index = first_item(); index < p.items(); index += item_step()) {
     const Item item(p, index);
     const int64_t left = p.channels - item.channel;
@@ -138,6 +138,11 @@ __global__ void group_norm_apply_kernel(const Groups p, Array bias, Array out) {
         pack[j] = t < item.length ? value : 0;
       }
       out.set_some(item.offset(p, t), left, p.is_packed, pack);
+      if (!gelu) continue;
+      pack = out.rounded(pack);
+      ENCORE_UNROLL
+      for (float& x : pack.values) x = formulas::gelu_formula::apply(x, x, x, x);
+      gelu.set_some(item.offset(p, t), left, p.is_packed, pack);
     }
   }
 }
@@ -189,16 +194,17 @@ Groups find_statistics(Context& context, const NormArgs& args, const View& dy) {
 
 }  // namespace
 
-void group_norm(Context& context, const NormArgs& args) {
+void group_norm(Context& context, const NormArgs& args, const View& gelu) {
   const Groups p = find_statistics(context, args, {});
-  launch(context, "group_norm", group_norm_apply_kernel, thread_per_part(p), p, args.bias, args.y);
+  launch(context, "group_norm", group_norm_apply_kernel, thread_per_part(p), p, args.bias, args.y,
+         gelu);
 }
 
 void group_norm_grad(Context& context, const NormArgs& args) {
   const Groups p = find_statistics(context, args, args.dy);
   if (args.dx) {
     launch(context, "group_norm_grad", group_norm_apply_kernel, thread_per_part(p), p, Array(),
-           args.dx);
+           args.dx, Array());
   }
   if (args.dweight || args.dbias) {
     launch(context, "group_norm_grad", group_norm_parameter_grad_kernel,

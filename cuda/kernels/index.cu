@@ -52,32 +52,48 @@ __global__ void scatter_add_kernel(const Indexing p, int64_t owners) {
 
 /// The picks of whole rows, as an embedding makes them, ordered by row and then by `j`.
 struct Picks {
-  /// `row << bits | j`. Null while they are in the order of `j`.
+  /// `row << bits | j`.
   const int64_t* keys;
   int bits;
 
-  ENCORE_INLINE int64_t key(const Indexing& p, int64_t i) const {
-    return keys != nullptr ? global(keys + i) : p.row(0, i, 0) << bits | i;
-  }
   ENCORE_INLINE int64_t row(int64_t i) const { return global(keys + i) >> bits; }
   ENCORE_INLINE int64_t pick(int64_t i) const {
     return global(keys + i) & ((int64_t{1} << bits) - 1);
   }
 };
 
-constexpr int64_t merged_runs = 8;
+constexpr int first_run = max_threads;
+constexpr int64_t merged_runs = 32;
 
-/// Merges sorted runs of `run` keys. A key's place is the count of smaller ones.
-__global__ void merge_picks_kernel(const Indexing p, const Picks from, int64_t* to, int64_t run) {
+/// A block sorts a run. Here and in merging, a key's place is the count of smaller ones.
+__global__ void __launch_bounds__(first_run)
+    sort_runs_kernel(const Indexing p, const int bits, int64_t* to) {
+  ENCORE_SHARED(int64_t[first_run], keys);
+  for (int64_t begin = int64_t{blockIdx.x} * first_run; begin < p.m; begin += item_step()) {
+    const auto count = static_cast<int>(smaller(first_run, p.m - begin));
+    const int64_t j = begin + thread_index(), key = j < p.m ? p.row(0, j, 0) << bits | j : 0;
+    shared(&keys[thread_index()]) = key;
+    __syncthreads();
+    int place = 0;
+    ENCORE_UNROLL_BY_4
+    for (int i = 0; i < count; ++i) place += shared(&keys[i]) < key ? 1 : 0;
+    if (j < p.m) global(to + (begin + place)) = key;
+    __syncthreads();
+  }
+}
+
+/// Merges sorted runs of `run` keys.
+__global__ void merge_picks_kernel(const Indexing p, const int64_t* from, int64_t* to,
+                                   int64_t run) {
   for (int64_t i = first_item(); i < p.m; i += item_step()) {
-    const int64_t key = from.key(p, i), begin = i - i % (run * merged_runs);
+    const int64_t key = global(from + i), begin = i - i % (run * merged_runs);
     const int64_t end = smaller(begin + run * merged_runs, p.m);
     int64_t place = begin;
     for (int64_t start = begin; start < end; start += run) {
       int64_t low = start;
       for (int64_t high = smaller(start + run, end); low < high;) {
         const int64_t middle = (low + high) / 2;
-        if (from.key(p, middle) < key) {
+        if (global(from + middle) < key) {
           low = middle + 1;
         } else {
           high = middle;
@@ -90,14 +106,15 @@ __global__ void merge_picks_kernel(const Indexing p, const Picks from, int64_t* 
 }
 
 Picks sort_picks(Context& context, const Indexing& p) {
-  Picks picks{nullptr, static_cast<int>(std::bit_width(static_cast<uint64_t>(p.m)))};
-  int64_t *to = context.scratch<int64_t>(2 * p.m), *spare = to + p.m;
-  for (int64_t run = 1; run == 1 || run < p.m; run *= merged_runs) {
-    launch(context, "scatter_add", merge_picks_kernel, thread_per_item(p.m), p, picks, to, run);
-    picks.keys = to;
-    std::swap(to, spare);
+  const auto bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(p.m)));
+  int64_t *sorted = context.scratch<int64_t>(2 * p.m), *spare = sorted + p.m;
+  launch(context, "scatter_add", sort_runs_kernel, {ceil_div(p.m, first_run), first_run}, p, bits,
+         sorted);
+  for (int64_t run = first_run; run < p.m; run *= merged_runs) {
+    launch(context, "scatter_add", merge_picks_kernel, thread_per_item(p.m), p, sorted, spare, run);
+    std::swap(sorted, spare);
   }
-  return picks;
+  return {sorted, bits};
 }
 
 /// The first pick of a row adds them all, with a pack to a thread. Padding may be half of a batch's

@@ -60,12 +60,16 @@ void launch(Context& context, const char* name, void (*kernel)(Parameters...), G
             const std::type_identity_t<Parameters>&... arguments) {
   const dim3 blocks(static_cast<unsigned>(std::min(grid.blocks, max_blocks)));
   const dim3 threads(static_cast<unsigned>(grid.threads));
-  if (grid.shared_bytes > unasked_shared_bytes) {
-    check(cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
-                               cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes),
+  context.with_room([&] {
+    cudaGetLastError();  // or an earlier call's error would have this kernel run twice
+    if (grid.shared_bytes > unasked_shared_bytes) {
+      check(cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
+                                 cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes),
+            name);
+    }
+    check(enqueue(kernel, blocks, threads, grid.shared_bytes, context.stream(), arguments...),
           name);
-  }
-  check(enqueue(kernel, blocks, threads, grid.shared_bytes, context.stream(), arguments...), name);
+  });
 }
 
 }  // namespace encore::internal::gpu

@@ -2,8 +2,9 @@
 // So a row is read once. Of one wider than 4096, the rest is read again in each pass.
 
 #include <encore/cuda/kernels.h>
-#include <encore/cuda/kernels/array.cuh>
 #include <encore/cuda/kernels/collective.cuh>
+#include <encore/cuda/kernels/column_sums.cuh>
+#include <encore/cuda/kernels/dropout.cuh>
 
 namespace encore::internal::gpu {
 namespace {
@@ -28,6 +29,12 @@ struct Rows {
   }
   ENCORE_INLINE void store(const Array& to, int64_t row, int64_t c, const Pack& pack) const {
     to.set_some(row * channels + c, to ? channels - c : 0, is_packed, pack);
+  }
+  /// For packed rows.
+  ENCORE_INLINE Pack drop(const Dropping& dropping, int64_t row, int64_t c,
+                          const Pack& pack) const {
+    const int64_t i = row * channels + c;
+    return dropping.apply(pack, i / pack_size, i, pack_size, true);
   }
 };
 
@@ -91,11 +98,15 @@ ENCORE_INLINE Statistics statistics(const Rows& rows, const Row& x) {
   return {mean, 1 / sqrtf(across_block(squares, Sum{}) / channels + rows.epsilon)};
 }
 
-__global__ void __launch_bounds__(max_threads)
-    layer_norm_kernel(const Rows rows, const Array bias, const Array y) {
+/// `before`, if it has a result, makes the input.
+__global__ void __launch_bounds__(max_threads, 1)
+    layer_norm_kernel(const Rows rows, const Dropping before, const Array bias, const Array y) {
+  const Array source = before.out ? before.x : rows.x;
   const Row weights(rows, rows.weight, 0, 1), biases(rows, bias, 0);
   for (int64_t row = blockIdx.x; row < rows.count; row += gridDim.x) {
-    const Row x(rows, rows.x, row);
+    Row x(rows, source, row);
+    if (before.out && Rows::own_channel() < rows.channels)
+      x.first = rows.drop(before, row, Rows::own_channel(), x.first);
     const Statistics found = statistics(rows, x);
     rows.for_packs([&](int64_t c) {
       const Pack weight = weights[c], shift = biases[c];
@@ -107,33 +118,33 @@ __global__ void __launch_bounds__(max_threads)
   }
 }
 
-/// The block's row of an array of [blocks, channels], which sums over the block's rows of the
-/// input.
+/// Of the weight's gradient, the bias's, and the last result.
+using GradSums = ColumnSums<3>;
+
+/// The block's part of one of the sums.
 struct PartialSums {
-  const Rows& rows;
-  const Array& array;
+  const GradSums& all;
+  int which;
   Pack first{};
 
   ENCORE_INLINE void add(int64_t row, int64_t c, Pack terms) {
-    if (c == Rows::own_channel()) {
-      ENCORE_UNROLL
-      for (int j = 0; j < pack_size; ++j) first[j] += terms[j];
-      return;
-    }
-    const Pack before = row == blockIdx.x ? Pack{} : rows.load(array, blockIdx.x, c);
-    ENCORE_UNROLL
-    for (int j = 0; j < pack_size; ++j) terms[j] += before[j];
-    rows.store(array, blockIdx.x, c, terms);
+    if (c == Rows::own_channel()) return add_to(first, terms);
+    if (row != blockIdx.x) add_to(terms, all.get(which, part(), c / pack_size));
+    all.set(which, part(), c / pack_size, terms);
   }
-  ENCORE_INLINE void finish() const { rows.store(array, blockIdx.x, Rows::own_channel(), first); }
+  ENCORE_INLINE void store() const {
+    if (thread_index() < all.packs) all.set(which, part(), thread_index(), first);
+  }
+  static ENCORE_INLINE int part() { return static_cast<int>(blockIdx.x); }
 };
 
-__global__ void __launch_bounds__(max_threads)
-    layer_norm_grad_kernel(const Rows rows, const Array dy, const Array dx, const Array dweights,
-                           const Array dbiases) {
+/// `after`, if it has a result, takes `dx` on.
+__global__ void __launch_bounds__(max_threads, 1)
+    layer_norm_grad_kernel(const Rows rows, const Array dy, const Array dx, const bool adds,
+                           const Dropping after, const __grid_constant__ GradSums sums) {
   const auto channels = static_cast<float>(rows.channels);
   const Row weights(rows, rows.weight, 0, 1);
-  PartialSums dweight{rows, dweights}, dbias{rows, dbiases};
+  PartialSums dweight{sums, 0}, dbias{sums, 1}, of_result{sums, 2};
   for (int64_t row = blockIdx.x; row < rows.count; row += gridDim.x) {
     const Row x(rows, rows.x, row), grads(rows, dy, row);
     const Statistics found = statistics(rows, x);
@@ -161,43 +172,45 @@ __global__ void __launch_bounds__(max_threads)
         pack[j] = (grad[j] * weight[j] - mean_grad - found.normalise(pack[j]) * mean_dot) *
                   found.inverse_deviation;
       }
+      if (adds) add_to(pack, rows.load(dx, row, c));
       rows.store(dx, row, c, pack);
+      pack = dx.rounded(pack);
+      of_result.add(row, c, after.out ? rows.drop(after, row, c, pack) : pack);
     });
   }
-  dweight.finish();
-  dbias.finish();
+  dweight.store();
+  dbias.store();
+  of_result.store();
+  rows.for_packs([&](int64_t c) { sums.finish(PartialSums::part(), c / pack_size); });
+}
+
+Dropping dropping_of(const std::optional<DropoutArgs>& args) {
+  return args ? Dropping(*args) : Dropping();
 }
 
 }  // namespace
 
-void layer_norm(Context& context, const NormArgs& args) {
+bool holds_whole_rows(const NormArgs& args) {
+  const Rows rows = rows_of(args);
+  return rows.is_packed && rows.channels <= int64_t{max_threads} * pack_size;
+}
+
+void layer_norm(Context& context, const NormArgs& args, const std::optional<DropoutArgs>& before) {
   // A block that takes several rows reads the parameters once for all of them.
   constexpr int64_t most_blocks = 4096;
   const Rows rows = rows_of(args);
   launch(context, "layer_norm", layer_norm_kernel,
-         block_per_row(std::min(rows.count, most_blocks), rows.channels), rows, args.bias, args.y);
+         block_per_row(std::min(rows.count, most_blocks), rows.channels), rows, dropping_of(before),
+         args.bias, args.y);
 }
 
-void layer_norm_grad(Context& context, const NormArgs& args) {
-  constexpr int64_t max_partial_sums = 1 << 21, most_blocks = 2048, least_rows = 4;
+void layer_norm_grad(Context& context, const NormArgs& args,
+                     const std::optional<DropoutArgs>& after, const View& column_sums) {
   const Rows rows = rows_of(args);
-  const int64_t blocks = std::clamp<int64_t>(
-      std::min(rows.count / least_rows, max_partial_sums / rows.channels), 1, most_blocks);
-  const auto partial_sums = [&](const View& total) {
-    if (!total) return View{};
-    return dense_view(context.scratch<float>(blocks * rows.channels), DType::f32,
-                      {1, blocks, rows.channels});
-  };
-  const View dweights = partial_sums(args.dweight), dbiases = partial_sums(args.dbias);
-  launch(context, "layer_norm_grad", layer_norm_grad_kernel, block_per_row(blocks, rows.channels),
-         rows, args.dy, args.dx, dweights, dbiases);
-  const auto add_up = [&](const View& parts, const View& total) {
-    if (!total) return;
-    const View out = dense_view(total.data, total.dtype, {1, rows.channels});
-    reduce(context, {ReduceArgs::Kind::sum, parts, out});
-  };
-  add_up(dweights, args.dweight);
-  add_up(dbiases, args.dbias);
+  const GradSums sums(context, rows.count, rows.channels, {args.dweight, args.dbias, column_sums});
+  launch(context, "layer_norm_grad", layer_norm_grad_kernel,
+         block_per_row(sums.parts, rows.channels), rows, args.dy, args.dx, args.adds_to_dx,
+         dropping_of(after), sums);
 }
 
 }  // namespace encore::internal::gpu

@@ -1,4 +1,4 @@
-// Work on all the parameters in one launch: AdamW, and the norm and the scaling of gradients.
+// Work on many parameters in one launch: casts, AdamW, and the norm and the scaling of gradients.
 
 #include <vector>
 
@@ -20,10 +20,20 @@ struct Entry {
   bool is_aligned;
 };
 
-template <class Data>
+/// Its entries are in device memory, or if there are few, among the kernel's arguments.
+template <class Data, class Entries = const Entry<Data>*>
 struct Table {
-  const Entry<Data>* entries;
+  Entries entries;
   int64_t count, chunks;
+
+  template <class T>
+  static ENCORE_INLINE T read(const T& in_entries) {
+    if constexpr (std::is_pointer_v<Entries>) {
+      return global(&in_entries);
+    } else {
+      return in_entries;
+    }
+  }
 
   /// Calls `body(data, first element, elements left, is_packed)` for each of the thread's packs.
   template <class Body>
@@ -32,13 +42,13 @@ struct Table {
       int64_t low = 0;
       for (int64_t high = count; high - low > 1;) {
         const int64_t middle = (low + high) / 2;
-        if (global(&entries[middle].first_chunk) <= chunk) {
+        if (read(entries[middle].first_chunk) <= chunk) {
           low = middle;
         } else {
           high = middle;
         }
       }
-      const Entry<Data> entry = global(entries + low);
+      const Entry<Data> entry = read(entries[low]);
       const int64_t begin = (chunk - entry.first_chunk) * chunk_size;
       const int64_t end = smaller(begin + chunk_size, entry.size);
       for (int64_t i = begin + int64_t{thread_index()} * pack_size; i < end; i += chunk_size / 4)
@@ -47,13 +57,20 @@ struct Table {
   }
 };
 
+/// Returns their count.
 template <class Data>
-Table<Data> table_of(Context& context, std::vector<Entry<Data>> entries) {
+int64_t number_chunks(std::span<Entry<Data>> entries) {
   int64_t chunks = 0;
   for (Entry<Data>& entry : entries) {
     entry.first_chunk = chunks;
     chunks += ceil_div(entry.size, chunk_size);
   }
+  return chunks;
+}
+
+template <class Data>
+Table<Data> table_of(Context& context, std::vector<Entry<Data>> entries) {
+  const int64_t chunks = number_chunks<Data>(entries);
   return {context.stage<Entry<Data>>(entries), std::ssize(entries), chunks};
 }
 
@@ -62,6 +79,18 @@ Table<Array> table_of(Context& context, std::span<const View> parts) {
   for (const View& part : parts)
     entries.push_back({part, part.shape[0], 0, Array(part).holds_packs()});
   return table_of(context, std::move(entries));
+}
+
+struct Cast {
+  Array from, to;
+};
+constexpr int64_t most_casts = 64;
+using Casts = Table<Cast, Entry<Cast>[most_casts]>;
+
+__global__ void cast_kernel(const __grid_constant__ Casts table) {
+  table.for_packs([&](const Cast& p, int64_t i, int64_t left, bool is_packed) {
+    p.to.set_some(i, left, is_packed, p.from.load_some(i, left, is_packed));
+  });
 }
 
 __global__ void sum_squares_kernel(const Table<Array> table, const Array sums) {
@@ -115,6 +144,19 @@ __global__ void adamw_kernel(const Table<Update> table, const Rates rates) {
 }
 
 }  // namespace
+
+void cast_each(Context& context, const CastArgs& args) {
+  for (auto pairs = args.pairs; !pairs.empty();) {
+    Casts table{{}, std::min(std::ssize(pairs), most_casts), 0};
+    for (int64_t i = 0; i < table.count; ++i) {
+      const auto& [from, to] = pairs[i];
+      table.entries[i] = {{from, to}, to.shape[0], 0, are_packed(pack_size, {from, to})};
+    }
+    table.chunks = number_chunks<Cast>(std::span(table.entries).first(table.count));
+    launch(context, "cast", cast_kernel, {table.chunks, block_threads}, table);
+    pairs = pairs.subspan(table.count);
+  }
+}
 
 void sum_squares(Context& context, const SquaresArgs& args) {
   launch(context, "sum_squares", sum_squares_kernel, {args.sums.shape[0], block_threads},

@@ -6,8 +6,8 @@
 
 #ifdef __CUDACC__
 
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
-#error "encore's kernels need sm_80 or later: raise CMAKE_CUDA_ARCHITECTURES"
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 750
+#error "encore's kernels need sm_75 or later: raise CMAKE_CUDA_ARCHITECTURES"
 #endif
 
 #include <cstdint>
@@ -18,6 +18,7 @@
 /// Declares a variable in the block's shared memory.
 #define ENCORE_SHARED(Type, name) __shared__ std::type_identity_t<Type> name
 #define ENCORE_UNROLL _Pragma("unroll")
+#define ENCORE_UNROLL_BY_4 _Pragma("unroll 4")
 #define ENCORE_NO_UNROLL _Pragma("unroll 1")
 /// For a function that takes registers by reference: a real call would put them in memory.
 #define ENCORE_INLINE __device__ __forceinline__
@@ -95,11 +96,12 @@ ENCORE_INLINE Matrices load_matrices(const uint16_t* row) {
 /// and `c` go down and then across, and so do those of `b`, each of which is transposed.
 template <DType Half>
 ENCORE_INLINE void multiply_add(float (&c)[8], const Matrices& a, const Matrices& b) {
-#define ENCORE_MMA(type, first, low, high)                                                  \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                       \
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"       \
-               : "+f"(c[first]), "+f"(c[first + 1]), "+f"(c[first + 2]), "+f"(c[first + 3]) \
-               : "r"(a.bits.x), "r"(a.bits.y), "r"(a.bits.z), "r"(a.bits.w), "r"(low), "r"(high))
+#define ENCORE_MMA(type, first, low, high)                                                        \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                             \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"         \
+               : "=f"(c[first]), "=f"(c[first + 1]), "=f"(c[first + 2]), "=f"(c[first + 3])       \
+               : "r"(a.bits.x), "r"(a.bits.y), "r"(a.bits.z), "r"(a.bits.w), "r"(low), "r"(high), \
+                 "f"(c[first]), "f"(c[first + 1]), "f"(c[first + 2]), "f"(c[first + 3]))
   if constexpr (Half == DType::bf16) {
     ENCORE_MMA("bf16", 0, b.bits.x, b.bits.y);
     ENCORE_MMA("bf16", 4, b.bits.z, b.bits.w);
@@ -108,6 +110,39 @@ ENCORE_INLINE void multiply_add(float (&c)[8], const Matrices& a, const Matrices
     ENCORE_MMA("f16", 4, b.bits.z, b.bits.w);
   }
 #undef ENCORE_MMA
+}
+
+/// Whether this is the last of `count` threads of the grid to come to a counter. That one sees all
+/// that the others wrote before, and leaves the counter at zero again.
+ENCORE_INLINE bool is_last_to_arrive(unsigned* counter, unsigned count) {
+  unsigned before;
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(__cvta_generic_to_global(counter)), "r"(count - 1)
+               : "memory");
+  return before == count - 1;
+}
+
+ENCORE_INLINE uint64_t wide_product(uint32_t a, uint32_t b) {
+  uint64_t product;
+  asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(a), "r"(b));
+  return product;
+}
+
+/// The low word first.
+ENCORE_INLINE uint2 words_of(uint64_t value) {
+  uint2 words;
+  asm("mov.b64 {%0, %1}, %2;" : "=r"(words.x), "=r"(words.y) : "l"(value));
+  return words;
+}
+
+/// A function of three words, bit by bit. `Table` is that function of `bits_a`, `bits_b` and
+/// `bits_c`.
+template <int Table>
+ENCORE_INLINE uint32_t bitwise(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t result;
+  asm("lop3.b32 %0, %1, %2, %3, %4;" : "=r"(result) : "r"(a), "r"(b), "r"(c), "n"(Table));
+  return result;
 }
 
 /// The same value, of which the compiler knows nothing.
@@ -133,3 +168,16 @@ cudaError_t enqueue(void (*kernel)(Parameters...), dim3 blocks, dim3 threads, si
 }  // namespace encore::internal::gpu
 
 #endif
+
+namespace encore::internal::gpu {
+
+/// Whether the code that is being compiled may use `start_copy` and `multiply_add`.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+constexpr bool targets_tensor_cores = false;
+#else
+constexpr bool targets_tensor_cores = true;
+#endif
+
+constexpr int bits_a = 0xF0, bits_b = 0xCC, bits_c = 0xAA;
+
+}  // namespace encore::internal::gpu

@@ -1,4 +1,4 @@
-// Values made from an element's index: ramps, random numbers and dropout.
+// Values made from an element's index: ramps and random numbers.
 
 #include <encore/cuda/kernels.h>
 #include <encore/cuda/kernels/array.cuh>
@@ -25,37 +25,6 @@ __global__ void generate_kernel(GenerateArgs::Kind kind, double a, double b, Ran
   }
 }
 
-static_assert(dropout_lanes == pack_size);
-
-/// A thread takes the elements of one Philox block.
-__global__ void dropout_kernel(Array x, Array residual, Array out, DropoutMask mask, int64_t rows,
-                               int64_t columns, bool packed) {
-  const int64_t blocks_per_row = ceil_div(columns, dropout_lanes);
-  const auto scale = static_cast<float>(mask.scale);
-  for (int64_t block = first_item(); block < rows * blocks_per_row; block += item_step()) {
-    const RandomBits bits = philox(mask.key, block);
-    const auto result = [&](int lane, float value, float base) {
-      return base + (dropout_keeps(bits, lane, mask.threshold) ? value * scale : 0.0F);
-    };
-    if (packed) {
-      const int64_t start = block * pack_size;
-      const Pack base = residual ? residual.load_pack(start) : Pack{};
-      Pack pack = x.load_pack(start);
-      ENCORE_UNROLL
-      for (int lane = 0; lane < pack_size; ++lane) {
-        pack.values[lane] = result(lane, pack.values[lane], base.values[lane]);
-      }
-      out.set_pack(start, pack);
-      continue;
-    }
-    const int64_t column = block % blocks_per_row * dropout_lanes;
-    const int64_t start = block / blocks_per_row * columns + column;
-    for (int lane = 0; lane < dropout_lanes && column + lane < columns; ++lane) {
-      out.set(start + lane, result(lane, x[start + lane], residual.value_or(start + lane, 0)));
-    }
-  }
-}
-
 }  // namespace
 
 void generate(Context& context, const GenerateArgs& args) {
@@ -64,13 +33,12 @@ void generate(Context& context, const GenerateArgs& args) {
          args.key, args.out, count);
 }
 
-void dropout(Context& context, const DropoutArgs& args) {
-  const Array x = args.x, residual = args.residual, out = args.out;
-  const int64_t rows = args.x.shape[0], columns = args.x.shape[1];
-  const bool packed = are_packed(columns, {x, residual, out});
-  launch(context, "dropout", dropout_kernel,
-         thread_per_item(rows * ceil_div(columns, dropout_lanes)), x, residual, out, args.mask,
-         rows, columns, packed);
+cudaError_t find_kernel_architecture(int& architecture) {
+  cudaFuncAttributes attributes{};
+  const cudaError_t status =
+      cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(generate_kernel));
+  architecture = attributes.ptxVersion;
+  return status;
 }
 
 }  // namespace encore::internal::gpu

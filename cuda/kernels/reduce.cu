@@ -3,8 +3,7 @@
 #include <bit>
 
 #include <encore/cuda/kernels.h>
-#include <encore/cuda/kernels/array.cuh>
-#include <encore/cuda/kernels/launch.cuh>
+#include <encore/cuda/kernels/column_sums.cuh>
 
 namespace encore::internal::gpu {
 namespace {
@@ -113,70 +112,35 @@ int64_t parts_for(int64_t outer, int64_t n, int64_t inner) {
   return std::max<int64_t>(1, std::min(wanted_blocks / blocks, elements / least_block_elements));
 }
 
-constexpr int column_levels = block_threads / warp_size;
-
-/// Sums `x` [outer, n, inner] to `out` [outer, parts, inner], with a pack to a lane. The warps of a
-/// block share out the rows of a part.
-__global__ void column_sums_kernel(const Array x, const Array out, const float divisor,
-                                   const int64_t outer, const int64_t n, const int64_t inner,
-                                   const int64_t parts) {
-  ENCORE_SHARED(float[column_levels][pack_size][warp_size], of_level);
-  const int64_t strips = ceil_div(inner, int64_t{warp_size} * pack_size);
-  for (int64_t task = blockIdx.x; task < outer * parts * strips; task += gridDim.x) {
-    const int64_t column = (task % strips * warp_size + lane_index()) * pack_size;
-    const int64_t part = task / strips % parts, slab = task / strips / parts;
-    const int64_t end = column < inner ? n : 0;
-    Pack sums{};
-    for (int64_t j = part * column_levels + warp_index(); j < end; j += parts * column_levels) {
-      const Pack pack = x.load_pack((slab * n + j) * inner + column);
-      ENCORE_UNROLL
-      for (int i = 0; i < pack_size; ++i) sums[i] += pack[i];
-    }
-    ENCORE_UNROLL
-    for (int i = 0; i < pack_size; ++i) shared(&of_level[warp_index()][i][lane_index()]) = sums[i];
-    __syncthreads();
-    if (warp_index() == 0 && column < inner) {
-      ENCORE_UNROLL
-      for (int i = 0; i < pack_size; ++i) {
-        for (int level = 1; level < column_levels; ++level)
-          sums[i] += shared(&of_level[level][i][lane_index()]);
-        sums[i] /= divisor;
-      }
-      out.set_pack(task / strips * inner + column, sums);
-    }
-    __syncthreads();  // the next task overwrites `of_level`
+/// Sums `x` [outer, n, inner].
+__global__ void column_sums_kernel(const Array x, const int64_t n, const int64_t inner,
+                                   const BlockSums sums) {
+  for (int64_t task = blockIdx.x; task < sums.tasks(); task += gridDim.x) {
+    const BlockSums::Share share = sums.share_of(task);
+    const int64_t column = share.pack * pack_size,
+                  start = column / inner * (n - 1) * inner + column;
+    Pack own{};
+    ENCORE_UNROLL_BY_4
+    for (int64_t j = share.exists ? share.part : n; j < n; j += sums.parts)
+      add_to(own, x.load_pack(start + j * inner));
+    sums.add(share, own);
   }
-}
-
-/// The gradient of a bias is such a sum.
-void sum_columns(Context& context, const ReduceArgs& args) {
-  constexpr int64_t wanted_blocks = 1024, most_parts = 256, least_rows = int64_t{8} * column_levels;
-  const int64_t outer = args.x.shape[0], inner = args.x.shape[2];
-  const int64_t blocks = outer * ceil_div(inner, int64_t{warp_size} * pack_size);
-  View x = args.x;
-  const auto pass = [&](const View& out, double divisor, int64_t parts) {
-    launch(context, "reduce", column_sums_kernel, {blocks * parts, block_threads}, x, out,
-           static_cast<float>(divisor), outer, x.shape[1], inner, parts);
-    x = out;
-  };
-  const int64_t parts = std::min({wanted_blocks / blocks, most_parts, x.shape[1] / least_rows});
-  if (parts > 1) {
-    pass(dense_view(context.scratch<float>(outer * parts * inner), DType::f32,
-                    {outer, parts, inner}),
-         1, parts);
-  }
-  pass(args.out, args.divisor, 1);
 }
 
 }  // namespace
 
+bool sums_packs_of_columns(const ReduceArgs& args) {
+  return args.kind == Kind::sum && are_packed(args.x.shape[2], {args.x, args.out});
+}
+
 void reduce(Context& context, const ReduceArgs& args) {
-  constexpr int64_t least_columns = 64;
-  if (args.kind == Kind::sum && args.x.shape[2] >= least_columns &&
-      args.x.shape[1] >= column_levels && are_packed(args.x.shape[2], {args.x, args.out})) {
-    return sum_columns(context, args);
-  }
   const int64_t outer = args.x.shape[0], n = args.x.shape[1], inner = args.x.shape[2];
+  if (sums_packs_of_columns(args)) {
+    BlockSums sums(context, n, outer * inner, args.out);
+    sums.divisor = static_cast<float>(args.divisor);
+    return launch(context, "reduce", column_sums_kernel, {sums.tasks(), BlockSums::threads}, args.x,
+                  n, inner, sums);
+  }
   Pass pass{args.kind, args.x, {}, {}, {}, 1, outer, n, inner, parts_for(outer, n, inner), 0, 0};
   if (pass.parts > 1) {
     const Shape shape{outer, pass.parts, inner};

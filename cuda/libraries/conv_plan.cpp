@@ -19,17 +19,16 @@ Image image_of(const ConvProblem& problem) {
   return {problem.time, problem.width};
 }
 
-/// The first `used` rows and columns of a dense array of [count, rows, columns, channels].
-CudnnDescriptor tensor_of(const ConvProblem& problem, int64_t id, const Shape& stored,
-                          const std::array<int64_t, 2>& used) {
+/// A dense array of [count, rows, columns, channels].
+CudnnDescriptor tensor_of(const ConvProblem& problem, int64_t id, const Shape& stored) {
   const Shape strides = dense_strides(stored);
   CudnnDescriptor tensor(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
   tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
              float_type(problem.dtype, CUDNN_DATA_FLOAT, CUDNN_DATA_BFLOAT16, CUDNN_DATA_HALF));
-  tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, {stored[0], stored[3], used[0], used[1]});
+  tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, {stored[0], stored[3], stored[1], stored[2]});
   tensor.set(CUDNN_ATTR_TENSOR_STRIDES, {strides[0], strides[3], strides[1], strides[2]});
   tensor.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id});
-  tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {problem.alignment});
+  tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {full_alignment});
   tensor.finalize();
   return tensor;
 }
@@ -40,7 +39,7 @@ CudnnDescriptor convolution_of(const ConvAxis& rows, const ConvAxis& columns) {
   conv.set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION);
   conv.set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {2});
   conv.set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, {rows.padding, columns.padding});
-  conv.set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, {rows.padding_after(), columns.padding_after()});
+  conv.set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, {rows.padding, columns.padding});
   conv.set(CUDNN_ATTR_CONVOLUTION_DILATIONS, {rows.dilation, columns.dilation});
   conv.set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, {rows.stride, columns.stride});
   conv.finalize();
@@ -81,12 +80,12 @@ std::vector<CudnnDescriptor> graph_of(const ConvProblem& p, const NameDevice& na
     operation.set(name, parts.emplace_back(std::move(part)));
   };
   const auto [rows, columns] = image_of(p);
-  const Shape x{p.batch, rows.size, columns.size, p.in_channels};
+  const Shape x{1, rows.size, columns.size, p.in_channels};
   const Shape weight{p.out_channels, rows.taps, columns.taps, p.in_channels / p.groups};
-  const Shape y{p.batch, rows.out_size, columns.out_size, p.out_channels};
-  attach(names.x, tensor_of(p, conv_x_id, x, {rows.used_size(), columns.used_size()}));
-  attach(names.weight, tensor_of(p, conv_weight_id, weight, {weight[1], weight[2]}));
-  attach(names.y, tensor_of(p, conv_y_id, y, {y[1], y[2]}));
+  const Shape y{1, rows.out_size, columns.out_size, p.out_channels};
+  attach(names.x, tensor_of(p, conv_x_id, x));
+  attach(names.weight, tensor_of(p, conv_weight_id, weight));
+  attach(names.y, tensor_of(p, conv_y_id, y));
   attach(names.convolution, convolution_of(rows, columns));
   operation.set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F);
   operation.set(names.beta, CUDNN_TYPE_FLOAT, 0.0F);
@@ -144,50 +143,39 @@ bool is_fit(const CudnnDescriptor& config, const ConvProblem& problem) {
   });
 }
 
-}  // namespace
-
-ConvProblem problem_of(const ConvArgs& args, ConvResult result, bool allows_tf32) {
-  const auto axis = [&](int dim, const ConvArgs::Axis& steps) {
-    return ConvAxis{args.x.shape[dim], args.y.shape[dim], args.weight.shape[dim + 1],
-                    steps.stride,      steps.padding,     steps.dilation};
-  };
-  return {.result = result,
-          .dtype = args.x.dtype,
-          .batch = args.x.shape[0],
-          .in_channels = args.x.shape[3],
-          .out_channels = args.y.shape[3],
-          .groups = args.groups,
-          .time = axis(1, args.time),
-          .width = axis(2, args.width),
-          .alignment = std::min(alignment_of(args.x.data), alignment_of(args.y.data)),
-          .tf32 = allows_tf32 && args.x.dtype == DType::f32};
+std::optional<CudnnDescriptor> build(const CudnnDescriptor& config, const NameDevice& name_device) {
+  CudnnDescriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+  plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config);
+  name_device(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, plan);
+  if (!plan.finalize_if_supported()) return std::nullopt;
+  return plan;
 }
 
-std::optional<ConvPlan> plan_conv(const ConvProblem& problem, const NameDevice& name_device) {
+}  // namespace
+
+std::optional<ConvPlan> plan_conv(const ConvProblem& problem, const NameDevice& name_device,
+                                  int skipped, const WithRoom& with_room) {
   std::vector<CudnnDescriptor> parts = graph_of(problem, name_device);
-  // Mode A has nothing for some grouped or poorly aligned convolutions.
+  const auto attempt = [&](const std::function<void()>& step) {
+    return succeeds([&] { with_room(step); });
+  };
+  int fit = 0;
+  // Mode A has nothing for some grouped convolutions.
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    for (CudnnDescriptor& config : candidates(parts.back(), mode, name_device)) {
-      if (!is_fit(config, problem)) continue;
-      CudnnDescriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-      plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config);
-      name_device(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, plan);
-      if (!plan.finalize_if_supported()) continue;
+    std::vector<CudnnDescriptor> configs;
+    attempt([&] { configs = candidates(parts.back(), mode, name_device); });
+    for (CudnnDescriptor& config : configs) {
+      if (!is_fit(config, problem) || fit++ < skipped) continue;
+      std::optional<CudnnDescriptor> plan;
+      if (!attempt([&] { plan = build(config, name_device); }) || !plan) continue;
       int64_t bytes = 0;
-      plan.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &bytes);
+      plan->read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &bytes);
       if (bytes > max_conv_workspace) continue;
       parts.push_back(std::move(config));
-      return ConvPlan{std::move(parts), std::move(plan), bytes};
+      return ConvPlan{std::move(parts), std::move(*plan), bytes, fit - 1};
     }
   }
-  if (is_half(problem.dtype)) return std::nullopt;
-  fail("conv: cuDNN has no deterministic plan within ", max_conv_workspace >> 20,
-       " MiB of working space for ", problem.dtype, " input ",
-       Shape{problem.batch, problem.time.size, problem.width.size, problem.in_channels},
-       " and weight ",
-       Shape{problem.out_channels, problem.in_channels / problem.groups, problem.time.taps,
-             problem.width.taps},
-       "; use a smaller batch");
+  return std::nullopt;
 }
 
 }  // namespace encore::internal::gpu

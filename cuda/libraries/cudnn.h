@@ -55,8 +55,7 @@ class CudnnDescriptor {
   }
 
   void finalize() const;
-  /// False where cuDNN does not support what is described. Other failures throw, so that a choice
-  /// never depends on a passing one.
+  /// False where cuDNN does not support what is described. Other failures throw.
   bool finalize_if_supported() const;
 
   /// Returns how many values it wrote.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <vector>
 
 #include <encore/cuda/kernels.h>
 #include <encore/cuda/libraries/matmul.h>
@@ -105,7 +106,9 @@ Matrix matrix_of(const View& view) {
 struct Problem {
   int64_t batch;
   Matrix a, b, out;  // in cuBLAS's order
-  bool adds_bias, tf32;
+  /// Zero without a bias. cuBLAS reads it from the pointer that it plans with.
+  int64_t bias_alignment;
+  bool tf32;
 
   auto operator<=>(const Problem& other) const = default;  // NOLINT(modernize-use-nullptr)
 };
@@ -127,7 +130,7 @@ Operation operation_of(const Problem& problem, const void* bias) {
   const auto form = [](const Matrix& x) { return x.transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
   operation.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSA, form(problem.a));
   operation.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, form(problem.b));
-  if (problem.adds_bias) {
+  if (problem.bias_alignment > 0) {
     operation.set<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
     operation.set<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
   }
@@ -156,8 +159,8 @@ Preference preference_of(const Context& context, const Problem& problem) {
 struct Plan {
   Operation operation;
   Layout a, b, out;
-  cublasLtMatmulHeuristicResult_t choice{};
-  bool found = false;
+  /// The algorithms that have not failed, best first.
+  std::vector<cublasLtMatmulHeuristicResult_t> choices{};
 };
 
 View batch_slice(View view, int64_t first, int64_t count) {
@@ -170,56 +173,75 @@ View batch_slice(View view, int64_t first, int64_t count) {
 
 class Matmul::Planner {
  public:
-  Planner() { check(cublas().cublasLtCreate(&handle_)); }
+  explicit Planner(Context& context) {
+    context.with_room([&] { check(cublas().cublasLtCreate(&handle_)); });
+  }
 
   void multiply(Context& context, const MatmulArgs& args) {
+    constexpr intptr_t most_alignment = 256;
     Problem problem{args.out.shape[0],
                     matrix_of(args.b),
                     matrix_of(args.a),
                     matrix_of(args.out),
-                    false,
+                    0,
                     context.allows_tf32() && args.a.dtype == DType::f32};
     if (args.bias && alignment_of(args.bias.data) == full_alignment) {
-      problem.adds_bias = true;
-      if (const Plan& plan = plan_for(context, problem, args.bias.data); plan.found) {
-        plan.operation.set<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER, args.bias.data);
-        return run(context, plan, args, 0);
-      }
-      problem.adds_bias = false;
-    }
-    const Plan& plan = plan_for(context, problem, nullptr);
-    if (!plan.found) {
-      fail("matmul: cuBLAS has no algorithm for ", args.a.shape, " by ", args.b.shape, " in ",
-           args.a.dtype);
+      const intptr_t bits = reinterpret_cast<intptr_t>(args.bias.data) | most_alignment;
+      problem.bias_alignment = bits & -bits;
+      Plan& plan = plan_for(context, problem, args.bias.data);
+      plan.operation.set<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER, args.bias.data);
+      if (run(context, plan, args, 0)) return;
+      problem.bias_alignment = 0;
     }
     // Without an epilogue that takes this bias, the product is added to copies of it.
     if (args.bias)
       copy(context, {args.bias.data, args.out.dtype, args.out.shape, {0, 0, 1}}, args.out);
-    run(context, plan, args, args.bias || args.accumulate ? 1 : 0);
+    if (run(context, plan_for(context, problem, nullptr), args,
+            args.bias || args.accumulate ? 1 : 0))
+      return;
+    const bool lacks_bf16 = args.a.dtype == DType::bf16 && context.properties().major < 8;
+    fail("matmul: cuBLAS has no working algorithm for ", args.a.shape, " by ", args.b.shape, " in ",
+         args.a.dtype, lacks_bf16 ? "; on this GPU, use f16" : "");
   }
 
  private:
-  const Plan& plan_for(const Context& context, const Problem& problem, const void* bias) {
+  Plan& plan_for(Context& context, const Problem& problem, const void* bias) {
+    constexpr int most_choices = 3;
     if (const auto known = plans_.find(problem); known != plans_.end()) return known->second;
     Plan plan{operation_of(problem, bias), layout_of(problem, problem.a),
               layout_of(problem, problem.b), layout_of(problem, problem.out)};
-    int count = 0;
-    const cublasStatus_t status = cublas().cublasLtMatmulAlgoGetHeuristic(
-        handle_, plan.operation.get(), plan.a.get(), plan.b.get(), plan.out.get(), plan.out.get(),
-        preference_of(context, problem).get(), 1, &plan.choice, &count);
-    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status);
-    plan.found = status == CUBLAS_STATUS_SUCCESS && count > 0;
+    const auto choose = [&] {
+      std::array<cublasLtMatmulHeuristicResult_t, most_choices> found{};
+      int count = 0;
+      const cublasStatus_t status = cublas().cublasLtMatmulAlgoGetHeuristic(
+          handle_, plan.operation.get(), plan.a.get(), plan.b.get(), plan.out.get(), plan.out.get(),
+          preference_of(context, problem).get(), most_choices, found.data(), &count);
+      if (status == CUBLAS_STATUS_NOT_SUPPORTED) return;
+      check(status);
+      plan.choices.assign(found.begin(), found.begin() + count);
+    };
+    succeeds([&] { context.with_room(choose); });
     if (plans_.size() == max_cached_plans) plans_.clear();
     return plans_.emplace(problem, std::move(plan)).first->second;
   }
 
-  void run(Context& context, const Plan& plan, const MatmulArgs& args, float beta) const {
+  bool run(Context& context, Plan& plan, const MatmulArgs& args, float beta) const {
     const float alpha = 1;
-    const size_t bytes = plan.choice.workspaceSize;
-    check(cublas().cublasLtMatmul(
-        handle_, plan.operation.get(), &alpha, args.b.data, plan.a.get(), args.a.data, plan.b.get(),
-        &beta, args.out.data, plan.out.get(), args.out.data, plan.out.get(), &plan.choice.algo,
-        context.scratch<char>(static_cast<int64_t>(bytes)), bytes, context.stream()));
+    for (auto& choices = plan.choices; !choices.empty(); choices.erase(choices.begin())) {
+      const Context::Loan loan(context);
+      const size_t bytes = choices[0].workspaceSize;
+      char* workspace = context.scratch<char>(static_cast<int64_t>(bytes));
+      const auto start = [&] {
+        check(cublas().cublasLtMatmul(handle_, plan.operation.get(), &alpha, args.b.data,
+                                      plan.a.get(), args.a.data, plan.b.get(), &beta, args.out.data,
+                                      plan.out.get(), args.out.data, plan.out.get(),
+                                      &choices[0].algo, workspace, bytes, context.stream()));
+      };
+      if (succeeds([&] { context.with_room(start); })) return true;
+      // If an earlier kernel is what failed, this says so.
+      check(cudaDeviceSynchronize(), "queued work");
+    }
+    return false;
   }
 
   cublasLtHandle_t handle_ = nullptr;
@@ -232,14 +254,12 @@ Matmul::~Matmul() = default;
 void Matmul::operator()(Context& context, const MatmulArgs& args) {
   // cuBLAS's kernels put the batch in a grid dimension that ends at 65,535.
   constexpr int64_t max_batch = 1 << 15;
-  if (!planner_) planner_ = std::make_unique<Planner>();
-  const View out = dense_view(args.out.data, args.out.dtype, args.out.shape);
+  if (!planner_) planner_ = std::make_unique<Planner>(context);
   for (int64_t first = 0; first < args.out.shape[0]; first += max_batch) {
     const int64_t count = std::min(max_batch, args.out.shape[0] - first);
-    const Context::Loan loan(context);  // the slices share one workspace
     planner_->multiply(
         context, {batch_slice(args.a, first, count), batch_slice(args.b, first, count), args.bias,
-                  batch_slice(out, first, count), args.accumulate});
+                  batch_slice(args.out, first, count), args.accumulate});
   }
 }
 

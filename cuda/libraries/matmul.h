@@ -7,7 +7,8 @@
 
 namespace encore::internal::gpu {
 
-/// One device's matrix products, by cuBLASLt. Sums are in float.
+/// One device's matrix products, by cuBLASLt. Sums are in float. The result may have any strides
+/// that keep its rows dense and apart.
 class Matmul {
  public:
   Matmul();

@@ -1,6 +1,7 @@
 #include <chrono>
 #include <cstring>
 #include <thread>
+#include <utility>
 
 #include <encore/core/error.h>
 #include <encore/cuda/libraries/nccl.h>
@@ -36,7 +37,7 @@ void check_nccl(ncclResult_t status, std::string_view what) {
 
 class NcclSums final : public DeviceSums {
  public:
-  NcclSums(int device, cudaStream_t work) : device_(device), work_(work) {}
+  NcclSums(int device, WorkStream work) : device_(device), work_(std::move(work)) {}
   ~NcclSums() override {
     const CurrentDevice current(device_);
     // Unlike ncclCommDestroy, it does not wait for replicas that may have gone.
@@ -56,7 +57,7 @@ class NcclSums final : public DeviceSums {
 
   void start(const View& values) override {
     const CurrentDevice current(device_);
-    check(cudaEventRecord(ready_, work_), "recording an event");
+    check(cudaEventRecord(ready_, work_()), "recording an event");
     check(cudaStreamWaitEvent(stream_, ready_, 0), "waiting for an event");
     check_nccl(nccl().ncclAllReduce(values.data, values.data, values.shape.numel(), ncclFloat32,
                                     ncclSum, group_, stream_),
@@ -78,7 +79,8 @@ class NcclSums final : public DeviceSums {
 
  private:
   int device_;
-  cudaStream_t work_, stream_ = nullptr;
+  WorkStream work_;
+  cudaStream_t stream_ = nullptr;
   cudaEvent_t ready_ = nullptr;
   ncclComm_t group_ = nullptr;
 };
@@ -87,12 +89,12 @@ class NcclSums final : public DeviceSums {
 
 void load_nccl() { nccl(); }
 
-std::unique_ptr<DeviceSums> join_group(int device, const Context& context, const std::string& group,
+std::unique_ptr<DeviceSums> join_group(int device, const WorkStream& work, const std::string& group,
                                        int rank, int size) {
   ncclUniqueId id{};
   if (group.size() != sizeof id) fail("NCCL: the replicas' versions differ");
   std::memcpy(&id, group.data(), sizeof id);
-  auto sums = std::make_unique<NcclSums>(device, context.stream());
+  auto sums = std::make_unique<NcclSums>(device, work);
   sums->join(id, rank, size);
   return sums;
 }
@@ -113,7 +115,7 @@ namespace encore::internal {
 
 void gpu::load_nccl() { new_nccl_group(); }
 
-std::unique_ptr<DeviceSums> gpu::join_group(int, const Context&, const std::string&, int, int) {
+std::unique_ptr<DeviceSums> gpu::join_group(int, const WorkStream&, const std::string&, int, int) {
   load_nccl();
   return nullptr;
 }

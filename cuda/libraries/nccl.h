@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -12,8 +13,11 @@ namespace encore::internal::gpu {
 
 void load_nccl();
 
-/// Sums on a stream of their own, each after what is queued on the `context`'s stream.
-std::unique_ptr<DeviceSums> join_group(int device, const Context& context, const std::string& group,
+/// Gives the stream that has a device's work so far.
+using WorkStream = std::function<cudaStream_t()>;
+
+/// Sums on a stream of their own, each after the work that came before it.
+std::unique_ptr<DeviceSums> join_group(int device, const WorkStream& work, const std::string& group,
                                        int rank, int size);
 
 }  // namespace encore::internal::gpu

@@ -5,7 +5,7 @@
 #include <encore/core/dtype.h>
 #include <encore/core/error.h>
 
-// What cuBLAS and cuDNN must be told about an operand.
+// What the calls to cuBLAS and to cuDNN share.
 
 namespace encore::internal::gpu {
 
@@ -29,6 +29,21 @@ Name float_type(DType dtype, Name f32, Name bf16, Name f16) {
   if (dtype == DType::f32) return f32;
   if (!is_half(dtype)) fail("CUDA has no ", dtype, " kernels: use f32, or the cpu device");
   return dtype == DType::bf16 ? bf16 : f16;
+}
+
+/// Tries one of a library's ways to do something. If that fails, it warns, and the caller takes the
+/// next. Running out of memory throws instead, so that no choice depends on free memory.
+template <class Attempt>
+bool succeeds(const Attempt& attempt) {
+  try {
+    attempt();
+    return true;
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error& error) {
+    warn(message(error.what(), "; trying another way"));
+    return false;
+  }
 }
 
 /// Plans depend on shapes, which vary without end in some programs; a full cache starts again.

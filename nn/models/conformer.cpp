@@ -57,7 +57,9 @@ struct FeedForward : Module {
         down(this, "linear2", s.inner_width, s.width, s.linear),
         activation(s.activation) {}
 
-  Tensor operator()(const Tensor& x) const { return down(dropout(activation(up(x)))); }
+  Tensor operator()(const Tensor& x) const {
+    return down(activate_and_drop(activation, up(x), dropout.probability()));
+  }
 
   Linear up;
   Dropout dropout;

@@ -65,8 +65,7 @@ struct FeedForward : Module {
         activation(s.activation) {}
 
   Tensor operator()(Tensor x) const {
-    x = activation(up(x));
-    x = dropout(x);
+    x = activate_and_drop(activation, up(x), dropout.probability());
     return down(x);
   }
 

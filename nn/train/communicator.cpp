@@ -1,4 +1,5 @@
 #include <encore/core/error.h>
+#include <encore/core/internal/backend.h>
 #include <encore/nn/train/communicator.h>
 #include <encore/nn/train/internal/agreement.h>
 
@@ -34,7 +35,8 @@ void together(Communicator& replicas, const std::function<void()>& work) {
 Device replica_device(std::string_view name, const Communicator& replicas) {
   const bool any_gpu = name == "auto" || name == "cuda";
   if (!any_gpu || cuda_device_count() == 0) return parse_device(name);
-  return cuda(replicas.local_rank() % cuda_device_count());
+  const int index = replicas.local_rank() % cuda_device_count();
+  return name == "auto" ? internal::cuda_or_cpu(index) : cuda(index);
 }
 
 }  // namespace encore::nn

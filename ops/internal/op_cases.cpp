@@ -11,6 +11,8 @@
 #include <encore/ops/dropout.h>
 #include <encore/ops/index.h>
 #include <encore/ops/internal/decoding.h>
+#include <encore/ops/internal/dropout_mask.h>
+#include <encore/ops/internal/interleaved_attention.h>
 #include <encore/ops/internal/op_cases.h>
 #include <encore/ops/internal/plain.h>
 #include <encore/ops/join.h>
@@ -68,7 +70,14 @@ Cases elementwise() {
       {"gelu", one, ROW(gelu(x[0]))},
       {"gelu.wide", {{9000}}, ROW(gelu(x[0] * 8))},
       {"gelu_tanh", one, ROW(gelu_tanh(x[0]))},
-      {"glu", {{3, 6}}, ROW(glu(x[0]))},
+#define ENCORE_ROW(name)                     \
+  {#name "_dropout",                         \
+   {{3, 16}},                                \
+   ROW(activate_and_drop(name, x[0], 0.25)), \
+   ROW(dropout(name(x[0]), 0.25))},
+      ENCORE_DROPOUT_ACTIVATIONS(ENCORE_ROW)
+#undef ENCORE_ROW
+          {"glu", {{3, 6}}, ROW(glu(x[0]))},
       {"integers", one,
        [](const Tensors& x) {
          const Tensor a = whole({3, 11}, DType::i32);
@@ -144,6 +153,10 @@ Cases products() {
        ROW(plain::matmul(transpose(x[0]), transpose(x[1])))},
       {"matmul.vectors", {{4}, {2, 4, 3}, {3}}, ROW(matmul(matmul(x[0], x[1]), x[2]))},
       {"linear", {{2, 3, 4}, {5, 4}, {5}}, ROW(linear(x[0], x[1], x[2]))},
+      {"linear.shared",
+       {{3, 4}, {5, 4}, {5, 4}},
+       ROW(linear(x[0], x[1]) * linear(x[0], x[2])),
+       ROW(plain::matmul(x[0], transpose(x[1])) * plain::matmul(x[0], transpose(x[2])))},
       {"linear.tiled",
        {{67, 300}, {131, 300}, {131}},
        ROW(linear(x[0], x[1], x[2])),
@@ -196,6 +209,10 @@ Cases norms() {
       {"layer_norm", {{2, 3, 11}, {11}, {11}}, layer, plain_layer},
       {"layer_norm.tall", {{150, 300}, {300}, {300}}, layer, plain_layer},
       {"layer_norm.bare", {{3, 5}}, ROW(layer_norm(x[0])), ROW(plain::standardize(x[0], 1e-5))},
+      {"layer_norm.before_sum",
+       {{5, 16}},
+       ROW(layer_norm(x[0]) + x[0]),
+       ROW(plain::standardize(x[0], 1e-5) + x[0])},
       {"rms_norm",
        {{3, 11}, {11}},
        ROW(rms_norm(x[0], x[1], 0.01)),
@@ -276,6 +293,21 @@ OpCase disentangled_case(const char* name, const Shape& q, int64_t keys, Attenti
           ROW(plain::attention(x[0], x[1], x[2], with_positions(x)))};
 }
 
+OpCase interleaved_case(const char* name, const Shape& qkv, const AttentionOptions& options) {
+  const auto with_positions = [=](const Tensors& x) {
+    AttentionOptions all = options;
+    all.position_k = x[1];
+    return all;
+  };
+  const auto part = [=](const Tensors& x, int64_t index) {
+    return flatten(select(reshape(x[0], {qkv[0], qkv[1], options.heads, 3, -1}), 3, index), 2);
+  };
+  return {name,
+          {qkv, {2 * qkv[1] - 1, qkv[2] / 3}},
+          ROW(interleaved_attention(x[0], with_positions(x))),
+          ROW(plain::attention(part(x, 0), part(x, 1), part(x, 2), with_positions(x)))};
+}
+
 Tensor attend_through_weights(const Tensor& q, const Tensor& k, const Tensor& v,
                               const AttentionOptions& options) {
   const Tensor weights = attention_with_weights(q, k, v, options).weights;
@@ -310,6 +342,9 @@ Cases attentions() {
                      {.heads = 2})),
        ROW(plain::attention(slice(x[0], 2, 0, 4), slice(x[0], 2, 4, 8), slice(x[0], 2, 4, 12, 2),
                             {.heads = 2}))},
+      interleaved_case("attention.interleaved", {2, 4, 12},
+                       {.heads = 2, .key_lengths = {4, 2}, .dropout = 0.25}),
+      interleaved_case("attention.interleaved_tiled", {1, 70, 48}, {.heads = 2}),
       {"attention.weights",
        {{2, 3, 6}, {2, 5, 6}, {2, 5, 6}},
        ROW(attend_through_weights(x[0], x[1], x[2], everything)),

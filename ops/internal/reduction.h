@@ -5,7 +5,7 @@
 #include <encore/core/internal/kernel_args.h>
 #include <encore/core/tensor.h>
 
-// Reductions below the tape.
+// Reductions for the ops to use. All but the last are below the tape.
 
 namespace encore::internal {
 
@@ -17,5 +17,8 @@ Tensor reduce_dims(const Tensor& x, DimSet dims, ReduceArgs::Kind kind, DType dt
 
 /// Undoes broadcasting for a gradient. `x` itself if it has that shape.
 Tensor sum_to(const Tensor& x, const Shape& shape, DType dtype);
+
+/// The sum of all of `x`, divided by `count`.
+Tensor mean_over(const Tensor& x, int64_t count);
 
 }  // namespace encore::internal

@@ -1,7 +1,8 @@
 # Tests of the nvcc build, with the real runtime and libraries. Only cuda-kernels needs a GPU.
 
 add_executable(encore-tests-cuda main.cpp cudnn_plans.cpp start.cpp ../cuda_host/attention_test.cpp
-               ../cuda_host/instructions_test.cpp ../cuda_host/kernels_test.cpp
+               ../cuda_host/instructions_test.cpp ../cuda_host/joined_kernels_test.cpp
+               ../cuda_host/kernels_test.cpp
                ../support/support.cpp $<TARGET_OBJECTS:encore_cuda_probes>)
 set_source_files_properties(../support/support.cpp PROPERTIES
   COMPILE_DEFINITIONS ENCORE_TESTS_FOLDER="${PROJECT_SOURCE_DIR}/tests")

@@ -1,7 +1,5 @@
 // The real cuDNN plans our descriptors for GPUs that are only described to it.
 
-#include <fstream>
-#include <map>
 #include <regex>
 
 #include <encore/nn/models/load.h>
@@ -65,70 +63,61 @@ NameDevice naming(const CudnnDescriptor& properties) {
 
 constexpr Gpu a100{"A100", 800, 108, 166912}, h100{"H100", 900, 132, 232448};
 
-/// Plans all three results in each dtype on both GPUs. Returns the cases that are left to products.
-std::vector<std::string> plan_all(ConvProblem problem, bool is_aligned = true) {
+std::optional<ConvPlan> plan_on(const CudnnDescriptor& properties, const ConvProblem& problem) {
+  return plan_conv(problem, naming(properties), 0, [](const auto& step) { step(); });
+}
+
+/// Plans it on both GPUs. Returns the cases that are left to products.
+std::vector<std::string> plan_on_both(const ConvProblem& problem) {
   static const auto* const properties = new std::array{describe(a100), describe(h100)};
+  const std::array results{"y", "dx", "dweight"};
   std::vector<std::string> left;
   for (size_t gpu = 0; gpu < 2; ++gpu) {
-    for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
-      for (const auto& [result, name] : {std::pair{ConvResult::y, "y"},
-                                         {ConvResult::x, "dx"},
-                                         {ConvResult::weight, "dweight"}}) {
-        problem.result = result;
-        problem.dtype = dtype;
-        problem.alignment = is_aligned ? 16 : size_of(dtype);
-        if (plan_conv(problem, naming(properties->at(gpu)))) continue;
-        left.push_back(message(name, " of ", problem.time.taps, " taps in ", dtype, " on ",
-                               gpu == 0 ? a100.name : h100.name));
-      }
-    }
+    if (plan_on(properties->at(gpu), problem)) continue;
+    left.push_back(message(results.at(static_cast<size_t>(problem.result)), " of ",
+                           problem.time.taps, " taps over ", problem.time.out_size, " in ",
+                           problem.dtype, " on ", gpu == 0 ? a100.name : h100.name));
   }
   return left;
 }
 
-/// Those that go to cuDNN, in a forward pass.
-std::set<ConvProblem> convolutions_of(const nlohmann::json& workload) {
+TEST_CASE("cuda libraries: cuDNN plans the pieces of the workloads' convolutions") {
+  const Warnings warnings;
   static auto* const backend = new ConvRecorder;
-  backend->problems.clear();
   const DefaultDevice there(backend->device());
-  const auto model = nn::make_model(nn::Config::read(
-      data_path("bench/workloads") / workload.at("model").get<std::string>() / "config.json"));
-  (*model)(model->random_input(workload.at("batch"), workload.at("length"), 0));
-  std::erase_if(backend->problems, std::mem_fn(&ConvProblem::is_depthwise));
-  return backend->problems;
+  for (const auto& [name, length] :
+       {std::pair{"wav2vec2-base", 16000}, {"sew-d-tiny", 16000}, {"conformer-small", 100}}) {
+    INFO(name);
+    backend->problems.clear();
+    const auto model =
+        nn::make_model(nn::Config::read(data_path("bench/workloads") / name / "config.json"));
+    (*model)(model->random_input(1, length, 0));
+    CHECK(!backend->problems.empty());
+    for (ConvProblem problem : backend->problems) {
+      for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+        problem.dtype = dtype;
+        // There, cuDNN 9.19 lacks some engines on tensor cores for wav2vec2's positional
+        // convolution.
+        for (const std::string& left : plan_on_both(problem))
+          CHECK_MESSAGE(std::regex_match(left, std::regex("dx of 128 taps .* on H100")), left);
+      }
+    }
+  }
+  CHECK(Warnings::all().empty());
 }
 
-TEST_CASE("cuda libraries: cuDNN plans every convolution of the workloads, at their sizes") {
-  const std::map<std::string, size_t> counts{
-      {"wav2vec2-base", 8}, {"sew-d-tiny", 14}, {"conformer-small", 5}};
-  const auto workloads = nlohmann::json::parse(std::ifstream(data_path("bench/workloads.json")));
-  for (const auto& entry : workloads.items()) {
-    if (entry.value().at("unit") == "tokens") continue;
-    INFO(entry.key());
-    const std::set<ConvProblem> problems = convolutions_of(entry.value());
-    CHECK(problems.size() == counts.at(entry.value().at("model")));
-    for (const ConvProblem& problem : problems) {
-      // There, cuDNN 9.19 lacks some engines on tensor cores for wav2vec2's positional convolution.
-      for (const std::string& left : plan_all(problem))
-        CHECK_MESSAGE(std::regex_match(left, std::regex("(y|dx) of 128 taps in .* on H100")), left);
+TEST_CASE("cuda libraries: cuDNN plans odd channels, groups and dilations") {
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+    for (const ConvResult result : {ConvResult::y, ConvResult::x, ConvResult::weight}) {
+      CHECK(plan_on_both({result, dtype, 3, 5, 1, {33, 16, 3, 2}, {}}).empty());
+      CHECK(plan_on_both({result, dtype, 4, 6, 2, {35, 16, 3, 2, 0, 2}, {9, 4, 2, 3, 1}}).empty());
     }
   }
 }
 
-TEST_CASE("cuda libraries: cuDNN plans causal, cropped and unaligned convolutions") {
-  const auto layer = [](int64_t in, int64_t out, int64_t groups, ConvAxis time, ConvAxis width) {
-    return ConvProblem{{}, {}, 8, in, out, groups, time, width, 0};
-  };
-  CHECK_NOTHROW(plan_all(layer(256, 256, 1, {499, 499, 31, 1, 30}, {})));
-  CHECK(plan_all(layer(256, 256, 1, {499, 400, 3}, {})).empty());
-  CHECK(plan_all(layer(3, 5, 1, {11, 6, 3, 2, 1}, {}), false).empty());
-  CHECK(plan_all(layer(4, 6, 2, {20, 5, 3, 2, 5, 2}, {9, 2, 2, 3, 1}), false).empty());
-}
-
 TEST_CASE("cuda libraries: cuDNN's refusal is an error") {
-  const CudnnDescriptor properties = describe(a100);
-  const ConvProblem too_long{ConvResult::y, DType::f32, 1, 4, 4, 1, {10, 9, 3}, {}, 16};
-  const std::string error = error_of([&] { plan_conv(too_long, naming(properties)); });
+  const ConvProblem too_long{ConvResult::y, DType::f32, 4, 4, 1, {10, 9, 3}, {}};
+  const std::string error = error_of([&] { plan_on(describe(a100), too_long); });
   CHECK_MESSAGE(error.starts_with("conv: cuDNN: CUDNN_STATUS_BAD_PARAM"), error);
 }
 

@@ -62,7 +62,8 @@ def main(tool: Path, objects: list[str]) -> int:
         for (architecture, name), usage in usages.items()
         if resource(usage, "REG") > 128 and not ATTENTION.search(name)
     ]
-    architectures = {architecture for architecture, _ in usages}
+    # Before sm_80, the plain kernels serve halves too.
+    architectures = {a for a, _ in usages if int(a.removeprefix("sm_")) >= 80}
     missing = {
         (a, r, d, h)
         for a in architectures
@@ -73,7 +74,7 @@ def main(tool: Path, objects: list[str]) -> int:
     for key, code in sorted(
         listing(tool, "-sass", [file for file in objects if "attention_mma" in file]).items()
     ):
-        if match := ATTENTION.search(key[1]):
+        if key[0] in architectures and (match := ATTENTION.search(key[1])):
             dtype, product = PRODUCTS[match[2]]
             kind = (key[0], ROLES[int(match[1])], dtype, match[3])
             counts = {word.strip(): code.count(word) for word in (product, "LDSM", "LDGSTS")}

@@ -44,16 +44,18 @@ inline void add_positions(Trial& on, internal::AttentionArgs& args, unsigned ter
     if ((terms & with_second_q) != 0)
       args.q_for_positions = on.strided_input(q, {q[3], q[0] * q[2] * q[3], q[0] * q[3], 1}, dtype);
     args.position_k = on.input(positions, dtype);
-    args.dq_for_positions = on.output(q, dtype);
-    args.dposition_k = on.updated(on.input(positions, DType::f32));
+    const bool joins = (terms & with_second_q) == 0 && args.dq;
+    args.dq_for_positions = joins ? args.dq : on.output(q, dtype);
+    args.dposition_k = on.output(positions, DType::f32);
   }
   if ((terms & with_position_q) != 0) {
     args.position_q = on.input(positions, dtype);
-    args.dposition_q = on.updated(on.input(positions, DType::f32));
+    args.dposition_q = on.output(positions, DType::f32);
   }
   if ((terms & with_position_bias) != 0) {
     args.position_bias = on.input(distances, DType::f32);
     args.dposition_bias = on.updated(on.input(distances, DType::f32));
+    args.adds_to_position_bias = args.causal;
   }
 }
 

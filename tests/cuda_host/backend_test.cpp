@@ -92,7 +92,7 @@ TEST_CASE("cuda back end: a convolution by products, in too little space for one
         if (on->kind() == Device::Kind::cpu) return (backend_of(cpu()).*kernel)(args);
         on->synchronize();
         const gpu::Context::Loan loan(*context);
-        gpu::conv_by_products(*context, matmul, args, result, 1000);
+        gpu::conv_by_unfolding(*context, matmul, args, result, 1000);
         REQUIRE(cudaStreamSynchronize(context->stream()) == cudaSuccess);
       };
       run(&ConvArgs::y, &Backend::conv, ConvResult::y);

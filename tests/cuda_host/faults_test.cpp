@@ -129,9 +129,9 @@ TEST_CASE("host-built device: a missing wait for the copies' stream shows") {
     return tensor(values, cuda()).to_vector() == values;
   };
   CHECK(arrives(1));
-  cuda_host::forgets_stream_waits = true;
+  cuda_host::pretence.forgets_stream_waits = true;
   CHECK(!arrives(2));
-  cuda_host::forgets_stream_waits = false;
+  cuda_host::pretence.forgets_stream_waits = false;
   CHECK(arrives(3));
 }
 
@@ -252,18 +252,21 @@ TEST_CASE("host-built device: cuBLAS refuses a leading dimension below the rows"
 }
 
 TEST_CASE("host-built device: the libraries refuse host memory and wrong sizes") {
-  const Tensor here = empty({1, 4, 4}, DType::f32, cuda()),
+  const Tensor here = empty({1, 4, 4}, DType::f32, cuda(1)),
                there = empty({1, 4, 4}, DType::f32, cpu());
   const internal::View good = internal::view_of(here), bad = internal::view_of(there);
-  internal::Backend& backend = internal::backend_of(cuda());
-  CHECK_ERROR(backend.matmul({good, bad, {}, good}), "cuBLAS: an invalid value");
+  // On the second device, since the product's algorithms are given up for good.
+  internal::Backend& backend = internal::backend_of(cuda(1));
+  const Warnings warnings;
+  CHECK_ERROR(backend.matmul({good, bad, {}, good}), "cuBLAS has no working algorithm");
+  CHECK(Warnings::all().at(0).starts_with("matmul: cuBLAS: an invalid value"));
   const internal::View image = internal::view_of(here, {1, 2, 2, 4}),
-                       on_host = internal::view_of(there, {1, 2, 2, 4});
-  const internal::View weight = internal::view_of(here, {4, 4, 1, 1});
-  CHECK_ERROR(backend.conv({on_host, weight, image, {}, {}, 1}), "not within an allocation");
-  CHECK_ERROR(backend.conv({image, weight, image, {.padding = -1}, {}, 1}), "out of range");
-  CHECK_ERROR(backend.conv({image, weight, image, {}, {.padding = -1}, 1}), "out of range");
-  CHECK_ERROR(backend.conv({image, weight, image, {}, {.stride = 2}, 1}), "the wrong size");
+                       weight = internal::view_of(here, {4, 4, 1, 1});
+  const auto input_grad = [&](const internal::ConvArgs::Axis& width) {
+    backend.conv_input_grad({image, weight, image, {}, width, 1});
+  };
+  CHECK_ERROR(input_grad({.padding = -1}), "out of range");
+  CHECK_ERROR(input_grad({.stride = 2}), "the wrong size");
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <encore/tests/cuda_host/scheduler.h>
 #include <encore/tests/cuda_host/traffic.h>
 #include <encore/tests/cuda_stand_ins/memory.h>
+#include <encore/tests/cuda_stand_ins/runtime.h>
 
 namespace encore::cuda_host {
 namespace {
@@ -129,6 +130,7 @@ float shuffle_xor(unsigned mask, float value, int distance) {
 }
 
 void start_copy(void* to, const void* from, int bytes, bool exists, int line) {
+  if (pretence.kernel_architecture < 80) fault("cp.async needs sm_80");
   check_shared(to, bytes);
   check_aligned(from, bytes);
   if (!is_device_address(from)) fault("a kernel touched host memory");

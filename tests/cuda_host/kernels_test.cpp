@@ -106,8 +106,8 @@ TEST_CASE("cuda kernels: scatter_add of whole rows has the CPU's bits, however o
     const auto results_on = [&](Device device) {
       Trial on(device);
       // On both sides of the counts at which the sort takes another pass.
-      for (const int64_t m : {1, 8, 9, 64, 65, 700}) {
-        for (const int64_t skip : {0, 1}) {
+      for (const int64_t m : {1, 9, 512, 513, 1500, 16385}) {
+        for (int64_t skip = 0; skip <= (m < 1000 ? 1 : 0) && (m < 10000 || dtype == f32); ++skip) {
           const Shape table{2, 50, 24}, picked{2, m, 24};
           std::vector<int64_t> rows = on.integers(m, 0, 49);
           std::fill_n(rows.rbegin(), m / 3, m % 2 == 0 ? 0 : 49);
@@ -298,7 +298,10 @@ TEST_CASE("cuda kernels: a product added to what is there") {
     const View a = on.input(std::vector<float>{1, 2, 3, 4}, {1, 2, 2}, dtype);
     const View out = on.updated(on.input(std::vector<float>{0.5, 1000, 0, -1}, {1, 2, 2}, f32));
     on->matmul({a, a, {}, out, true});
+    on->matmul(
+        {a, a, {}, on.updated(on.input(std::vector<float>{1, 2, 3, -4}, {1, 2, 2}, dtype)), true});
     CHECK(on.results()[0].to_vector() == std::vector<float>{7.5, 1010, 15, 21});
+    CHECK(on.results()[1].to_vector() == std::vector<float>{8, 12, 18, 18});
   }
 }
 
@@ -331,6 +334,20 @@ TEST_CASE("cuda kernels: convolutions over time, whole and stopping short") {
       check_conv({{2, 20, 1, 4}, {6, 4 / groups, 3, 1}, {2, out_time, 1, 6}, {2, 5, 2}, {}});
     }
   }
+}
+
+TEST_CASE("cuda kernels: convolutions whose windows are read where they lie") {
+  for (const int64_t taps : {2, 3, 7, 11}) {
+    for (const int64_t out_time : {(25 - taps) / 2 + 1, int64_t{1}})
+      check_conv({{3, 25, 1, 8}, {4, 8, taps, 1}, {3, out_time, 1, 4}, {2, 0, 1}, {}});
+  }
+  check_conv({{3, 25, 1, 3}, {4, 3, 2, 1}, {3, 7, 1, 4}, {5, 4, 1}, {}});
+  check_conv({{3, 25, 1, 6}, {4, 3, 1, 1}, {3, 25, 1, 4}, {}, {}});
+}
+
+TEST_CASE("cuda kernels: convolutions in several pieces, which end within rows") {
+  check_conv({{3, 12, 1, 256}, {2, 256, 260, 1}, {3, 2, 1, 2}, {250, 249, 1}, {}});
+  check_conv({{3, 90, 1, 2048}, {2, 2048, 3, 1}, {3, 45, 1, 2}, {2, 2, 2}, {}});
 }
 
 TEST_CASE("cuda kernels: convolutions over time and width") {

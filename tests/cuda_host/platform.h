@@ -5,6 +5,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -24,6 +25,7 @@
   auto& name = *static_cast<std::type_identity_t<Type>*>( \
       ::encore::cuda_host::shared_memory(&name##_declaration, sizeof(Type)))
 #define ENCORE_UNROLL
+#define ENCORE_UNROLL_BY_4
 #define ENCORE_NO_UNROLL
 #define ENCORE_INLINE inline
 #undef __launch_bounds__
@@ -42,6 +44,11 @@ inline void __syncwarp() { encore::cuda_host::warp_barrier(); }
 inline float __shfl_xor_sync(unsigned mask, float value, int distance) {
   return encore::cuda_host::shuffle_xor(mask, value, distance);
 }
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+inline float __fadd_rn(float a, float b) { return a + b; }
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+inline float __fmul_rn(float a, float b) { return a * b; }
 
 namespace encore::internal::gpu {
 
@@ -89,6 +96,30 @@ Matrices load_matrices(const uint16_t* row) {
 template <DType Half>
 void multiply_add(float (&c)[8], const Matrices& a, const Matrices& b) {
   cuda_host::multiply_add(Half, c, a, b);
+}
+
+inline bool is_last_to_arrive(unsigned* counter, unsigned count, int line = __builtin_LINE()) {
+  const std::atomic_ref arrived(global(counter, line));
+  if (arrived.fetch_add(1, std::memory_order_acq_rel) != count - 1) return false;
+  arrived.store(0, std::memory_order_relaxed);
+  return true;
+}
+
+inline uint64_t wide_product(uint32_t a, uint32_t b) { return uint64_t{a} * b; }
+
+inline uint2 words_of(uint64_t value) {
+  return {static_cast<uint32_t>(value), static_cast<uint32_t>(value >> 32)};
+}
+
+template <int Table>
+uint32_t bitwise(uint32_t a, uint32_t b, uint32_t c) {
+  const auto choose = [](uint32_t by, uint32_t one, uint32_t zero) {
+    return (by & one) | (~by & zero);
+  };
+  const auto of_c = [&](int row) {
+    return choose(c, -(Table >> (row + 1) & 1U), -(Table >> row & 1U));
+  };
+  return choose(a, choose(b, of_c(6), of_c(4)), choose(b, of_c(2), of_c(0)));
 }
 
 inline int opaque(int value) { return value; }

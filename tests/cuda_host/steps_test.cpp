@@ -6,7 +6,7 @@
 #include <encore/core/internal/portable.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/cuda/staging.h>
-#include <encore/tests/cuda_stand_ins/runtime.h>
+#include <encore/tests/cuda_host/pretending.h>
 #include <encore/tests/nn/suite_models.h>
 
 namespace encore::test {
@@ -68,6 +68,37 @@ TEST_CASE("cuda steps: so does one in pieces, with replays and a loss scale") {
   options.autocast = DType::f16;
   options.loss_scaling.initial_scale = 4;
   check_steady(calls_of_a_step(suite_models().back(), options));
+}
+
+TEST_CASE("cuda steps: after ten steps on random lengths, a hundred more make no cuDNN plan") {
+  const DefaultDevice there(cuda());
+  const Pretending idle({.skips_work = true});
+  int with_plans = 0;
+  for (SuiteModel entry : suite_models()) {
+    CAPTURE(entry.name);
+    // A dtype of its own, so that earlier tests have left no plans.
+    const Autocast half(DType::f16);
+    const auto model = entry.make();
+    Generator random(7);
+    const int64_t scale =
+        model->random_input(1, entry.length, 2).values.dtype() == DType::f32 ? 40 : 1;
+    const auto plans_of = [&](int steps) {
+      const Calls before = calls();
+      for (int step = 0; step < steps; ++step) {
+        Lengths lengths(1 + random.below(4));
+        for (int64_t& length : lengths)
+          length = entry.length / 2 + random.below(scale * entry.length / 2);
+        nn::ModelInput input =
+            model->random_input(std::ssize(lengths), std::ranges::max(lengths), 2);
+        input.lengths = lengths;
+        backward((*model)(input).loss);
+      }
+      return calls_since(before).cudnn_plans;
+    };
+    with_plans += plans_of(10) > 0 ? 1 : 0;
+    CHECK(plans_of(100) == 0);
+  }
+  CHECK(with_plans >= 3);
 }
 
 TEST_CASE("cuda steps: the norm, the scaling and AdamW take a launch each") {
@@ -137,7 +168,7 @@ TEST_CASE("cuda steps: TF32 is used only where it is allowed, and only for f32")
     const Tensor x = ones({1, 4, 4}).to(dtype);
     const Calls before = calls();
     matmul(x, x);
-    conv1d(x, reshape(x, {2, 4, 2}), {}, {});
+    conv1d(x, reshape(x, {2, 4, 2}), {}, {.dilation = 2});
     return calls_since(before).tf32_products;
   };
   CHECK(tf32_products(DType::f32) == 0);

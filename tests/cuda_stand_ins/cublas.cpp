@@ -55,6 +55,8 @@ struct Preference : cublasLtMatmulPreferenceOpaque_t {
 struct Algorithm {
   std::array<uint32_t, 4> alignments;
   size_t workspace;
+  intptr_t bias_alignment;
+  int place;
 };
 
 template <class T>
@@ -91,7 +93,11 @@ struct Product {
     }
     const bool shapes_agree = a.sizes[1] == b.sizes[2] && a.sizes[2] == d.sizes[2] &&
                               b.sizes[1] == d.sizes[1] && c.sizes == d.sizes;
-    const bool outputs_overlap = d.sizes[0] > 1 && d.strides[0] < d.sizes[1] * d.sizes[2];
+    // The batch's matrices follow each other, or take turns column by column.
+    const int64_t rows = d.sizes[2], apart = d.strides[0];
+    const bool follow = apart >= (d.sizes[1] - 1) * d.strides[1] + rows;
+    const bool take_turns = apart >= rows && (d.sizes[0] - 1) * apart + rows <= d.strides[1];
+    const bool outputs_overlap = d.sizes[0] > 1 && !follow && !take_turns;
     if (!shapes_agree || outputs_overlap || (adds_bias() && operation.bias == nullptr))
       return invalid;
     const bool types_agree =
@@ -135,12 +141,14 @@ int current_device() {
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* lightHandle) {
   static std::array<cublasLtContext, 2> handles{{{0}, {1}}};
+  if (!has_room_to_load()) return CUBLAS_STATUS_NOT_INITIALIZED;
   *lightHandle = &handles.at(current_device());
   return success;
 }
 
 const char* cublasLtGetStatusString(cublasStatus_t status) {
   if (status == success) return "success";
+  if (status == CUBLAS_STATUS_EXECUTION_FAILED) return "the function failed to launch on the GPU";
   return status == invalid ? "an invalid value was passed" : "the feature is not supported";
 }
 
@@ -221,10 +229,14 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
   if (const cublasStatus_t status = product.validate(); status != success) return status;
   const auto& wishes = *static_cast<Preference*>(preference);
   // The library may succeed and find nothing. Here that befalls a bias on an unaligned output.
-  *returnAlgoCount = product.adds_bias() && wishes.alignments[3] < 16 ? 0 : 1;
-  const Algorithm algorithm{wishes.alignments, std::min(workspace_bytes, wishes.max_workspace)};
-  heuristicResultsArray[0] = {{}, algorithm.workspace, success, 1, {}};
-  std::memcpy(&heuristicResultsArray[0].algo, &algorithm, sizeof algorithm);
+  *returnAlgoCount = product.adds_bias() && wishes.alignments[3] < 16 ? 0 : requestedAlgoCount;
+  const intptr_t bias = reinterpret_cast<intptr_t>(product.operation.bias) | 256;
+  for (int i = 0; i < *returnAlgoCount; ++i) {
+    const Algorithm algorithm{wishes.alignments, std::min(workspace_bytes, wishes.max_workspace),
+                              std::max<intptr_t>(bias & -bias, 16), i};
+    heuristicResultsArray[i] = {{}, algorithm.workspace, success, 1, {}};
+    std::memcpy(&heuristicResultsArray[i].algo, &algorithm, sizeof algorithm);
+  }
   return success;
 }
 
@@ -245,12 +257,16 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
   if (lightHandle->device != current_device() || !p.a.fits(A, alignments[0]) ||
       !p.b.fits(B, alignments[1]) || !p.c.fits(C, alignments[2]) || !p.d.fits(D, alignments[3]) ||
       (C == D && p.c.strides != p.d.strides) ||
-      (p.adds_bias() && !p.bias().fits(p.operation.bias, 16)) ||
+      (p.adds_bias() && !p.bias().fits(p.operation.bias, algorithm.bias_alignment)) ||
       workspaceSizeInBytes < algorithm.workspace ||
       (workspaceSizeInBytes > 0 && !space.fits(workspace, 256))) {
     return invalid;
   }
-  if (p.uses_tf32()) count_tf32_product();
+  if (algorithm.place < pretence.failing_choices || !has_room_to_load())
+    return CUBLAS_STATUS_EXECUTION_FAILED;
+  count(&Calls::library_calls);
+  if (p.uses_tf32()) count(&Calls::tf32_products);
+  if (pretence.skips_work) return success;
   const float scale = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta);
   const auto work = [=] {
     std::fill_n(static_cast<char*>(workspace), algorithm.workspace, -1);

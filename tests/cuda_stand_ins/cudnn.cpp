@@ -90,7 +90,11 @@ void execute(cudaStream_t stream, const Descriptor& plan, const Descriptor& pack
   const auto note = plan.engine.note;
   require(!note || note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE,
           "this engine would be inexact or not repeatable", CUDNN_STATUS_EXECUTION_FAILED);
-  if (note && !is_half(conv.operands[0].dtype)) count_tf32_product();
+  require(plan.engine.place >= pretence.failing_choices, "a planted fault",
+          CUDNN_STATUS_EXECUTION_FAILED);
+  require(has_room_to_load(), "a kernel could not be loaded", CUDNN_STATUS_EXECUTION_FAILED);
+  count(&Calls::library_calls);
+  if (note && !is_half(conv.operands[0].dtype)) count(&Calls::tf32_products);
 
   const auto& ids = pack.values(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, 3);
   const auto& pointers = pack.values(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, 3);
@@ -106,6 +110,7 @@ void execute(cudaStream_t stream, const Descriptor& plan, const Descriptor& pack
   auto* workspace = std::bit_cast<char*>(
       pack.values(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1)[0]);
   require(bytes == 0 || is_allocated(workspace, bytes), "the workspace is too small");
+  if (pretence.skips_work) return;
   const auto work = [=] {
     std::fill_n(workspace, bytes, -1);
     conv.run(data);
@@ -116,6 +121,7 @@ void execute(cudaStream_t stream, const Descriptor& plan, const Descriptor& pack
 }  // namespace
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
+  if (!has_room_to_load()) return CUDNN_STATUS_INTERNAL_ERROR;
   *handle = new cudnnContext;
   return CUDNN_STATUS_SUCCESS;
 }

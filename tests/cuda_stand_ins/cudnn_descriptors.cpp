@@ -2,6 +2,7 @@
 #include <bit>
 
 #include <encore/tests/cuda_stand_ins/cudnn_descriptors.h>
+#include <encore/tests/cuda_stand_ins/runtime.h>
 
 namespace encore::cuda_host {
 namespace {
@@ -79,12 +80,13 @@ std::vector<Engine> engines_for(const Convolution& conv, int64_t mode) {
   const bool grouped = x.sizes[3] != conv.operands[Convolution::weight].sizes[3];
   if (mode == CUDNN_HEUR_MODE_A && grouped) return {};
   if (grouped) return {{CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC}, {std::nullopt, 512}};
+  const int place = mode == CUDNN_HEUR_MODE_A ? 0 : 1;
   return {{CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC},
           {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS},
           {std::nullopt, 0, false},
           {std::nullopt, int64_t{6} << 30},
-          {CUDNN_NUMERICAL_NOTE_TENSOR_CORE},
-          {std::nullopt, 512}};
+          {CUDNN_NUMERICAL_NOTE_TENSOR_CORE, 0, true, place},
+          {std::nullopt, 512, true, place}};
 }
 
 void inherit(Descriptor& to, const Descriptor& from, cudnnBackendDescriptorType_t type) {
@@ -150,6 +152,8 @@ void Descriptor::finalize() {
     case CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR:
       inherit(*this, part(*this, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH),
               CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+      if (value(*this, CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE) == CUDNN_HEUR_MODE_A)
+        count(&Calls::cudnn_plans);
       engines =
           engines_for(convolution, value(*this, CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE));
       break;

@@ -28,6 +28,8 @@ struct Engine {
   std::optional<cudnnBackendNumericalNote_t> note;
   int64_t workspace_bytes = 0;
   bool is_supported = true;
+  /// Among those that the back end would take.
+  int place = 0;
 };
 
 struct Descriptor {

@@ -6,6 +6,7 @@
 #include <new>
 
 #include <encore/tests/cuda_stand_ins/memory.h>
+#include <encore/tests/cuda_stand_ins/runtime.h>
 
 namespace encore::cuda_host {
 namespace {
@@ -44,7 +45,7 @@ void* Memory::allocate(size_t bytes, int device) {
   char* pointer = start_ + offset;
   ASAN_UNPOISON_MEMORY_REGION(pointer, bytes);
   live_.emplace(pointer, Allocation{bytes, device});
-  fresh_.push_back(pointer);
+  if (!pretence.skips_work) fresh_.push_back(pointer);
   return pointer;
 }
 

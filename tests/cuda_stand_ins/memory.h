@@ -9,7 +9,7 @@
 namespace encore::cuda_host {
 
 /// Shared by all devices.
-constexpr size_t memory_bytes = size_t{4} << 30;
+constexpr size_t memory_bytes = size_t{16} << 30;
 inline uintptr_t memory_start = 0;
 
 inline bool is_device_address(const void* pointer) {

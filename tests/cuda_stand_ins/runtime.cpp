@@ -91,11 +91,6 @@ bool is_current(cudaStream_t stream) {
   return stream != nullptr && stream->device == current_device;
 }
 
-void count(int64_t Calls::*kind) {
-  const std::lock_guard lock(runtime().mutex);
-  ++(runtime().calls.*kind);
-}
-
 bool may_have(const void* function, size_t shared_bytes) {
   const std::lock_guard lock(runtime().mutex);
   return shared_bytes <= usual_shared_bytes ||
@@ -134,7 +129,12 @@ void launch(const void* function, dim3 blocks, dim3 threads, size_t shared_bytes
     refuse(cudaErrorInvalidValue);
     return;
   }
+  if (!has_room_to_load()) {
+    refuse(cudaErrorMemoryAllocation);
+    return;
+  }
   count(&Calls::launches);
+  if (pretence.skips_work) return;
   auto work = [=, run = std::move(run)] { stream->fault = run(); };
   if (!enqueue_work(stream, std::move(work))) refuse(cudaErrorInvalidResourceHandle);
 }
@@ -159,14 +159,30 @@ Calls calls() {
 Calls calls_since(const Calls& before) {
   Calls now = calls();
   for (const auto kind :
-       {&Calls::launches, &Calls::waits, &Calls::allocations, &Calls::frees,
-        &Calls::pageable_uploads, &Calls::pinned_uploads, &Calls::tf32_products}) {
+       {&Calls::launches, &Calls::library_calls, &Calls::cudnn_plans, &Calls::waits,
+        &Calls::allocations, &Calls::frees, &Calls::pageable_uploads, &Calls::pinned_uploads,
+        &Calls::tf32_products}) {
     now.*kind -= before.*kind;
   }
   return now;
 }
 
-void count_tf32_product() { count(&Calls::tf32_products); }
+void count(int64_t Calls::*kind) {
+  const std::lock_guard lock(runtime().mutex);
+  ++(runtime().calls.*kind);
+}
+
+int capability_in_environment() {
+  const char* chosen = std::getenv("ENCORE_TEST_CAPABILITY");
+  return chosen != nullptr ? std::stoi(chosen) : 80;
+}
+
+bool has_room_to_load() {
+  const std::lock_guard lock(runtime().mutex);
+  const std::optional<size_t> capacity = runtime().capacity;
+  return pretence.loading_bytes == 0 || !capacity ||
+         runtime().memory.live_bytes() + pretence.loading_bytes <= *capacity;
+}
 
 bool is_allocated(const void* pointer, int64_t bytes) {
   const std::lock_guard lock(runtime().mutex);
@@ -235,11 +251,18 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   if (device < 0 || device >= device_count) return refuse(cudaErrorInvalidDevice);
   *prop = {};
   std::string_view(device_name).copy(prop->name, sizeof prop->name - 1);
-  prop->major = 8;
+  prop->major = pretence.capability / 10;
+  prop->minor = pretence.capability % 10;
   prop->sharedMemPerBlockOptin = most_shared_bytes;
   prop->uuid.bytes[0] = static_cast<char>(device);
   prop->totalGlobalMem = memory_bytes;
   return cudaSuccess;
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attr, const void* /*func*/) {
+  *attr = {};
+  attr->ptxVersion = pretence.kernel_architecture;
+  return attr->ptxVersion > 0 ? cudaSuccess : refuse(cudaErrorNoKernelImageForDevice);
 }
 
 cudaError_t cudaFuncSetAttribute(const void* func, cudaFuncAttribute attr, int value) {
@@ -263,7 +286,12 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return finish(*stream);
 }
 
-cudaError_t cudaStreamQuery(cudaStream_t stream) { return cudaStreamSynchronize(stream); }
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  if (pretence.polls_until_ready == 0) return cudaStreamSynchronize(stream);
+  --pretence.polls_until_ready;
+  return refuse(cudaErrorNotReady);
+}
+
 cudaError_t cudaStreamDestroy(cudaStream_t stream) { return cudaStreamSynchronize(stream); }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned int /*flags*/) {
@@ -301,7 +329,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 
 /// The other stream runs as far as the event and no further, so a missing wait shows.
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned int /*flags*/) {
-  if (forgets_stream_waits) return cudaSuccess;
+  if (pretence.forgets_stream_waits) return cudaSuccess;
   const bool queued = enqueue_work(stream, [recorded = *event] {
     if (recorded.stream != nullptr) recorded.stream->run_until(recorded.position);
   });

@@ -43,7 +43,11 @@ Downloads downloads();
 
 /// Calls since the process began.
 struct Calls {
+  /// Of the back end's own kernels.
   int64_t launches = 0;
+  /// Products and convolutions, each of which is at least one more launch.
+  int64_t library_calls = 0;
+  int64_t cudnn_plans = 0;
   /// Those that make the host wait for the device, apart from `cudaFree`.
   int64_t waits = 0;
   /// Of device memory and of pinned memory, and their ends.
@@ -57,10 +61,29 @@ struct Calls {
 Calls calls();
 /// Since `before`.
 Calls calls_since(const Calls& before);
-void count_tf32_product();
+void count(int64_t Calls::*kind);
 
-/// Plants a fault: while set, `cudaStreamWaitEvent` does nothing.
-inline bool forgets_stream_waits = false;
+/// `ENCORE_TEST_CAPABILITY`, such as 75 for sm_75, or else 80.
+int capability_in_environment();
+
+/// What a test may plant, or make the devices pretend.
+struct Pretence {
+  /// `cudaStreamWaitEvent` does nothing.
+  bool forgets_stream_waits = false;
+  /// Kernels and the libraries' calls are counted, but do not run. So sizes cost only addresses.
+  bool skips_work = false;
+  /// A kernel, or a library's call, fails unless this much memory is free.
+  int64_t loading_bytes = 0;
+  /// So many of the engines and algorithms that the libraries offer first fail when they run.
+  int failing_choices = 0;
+  /// `cudaStreamQuery` answers "not ready" so many more times.
+  int64_t polls_until_ready = 0;
+  /// Of devices that have not been used yet, and of the kernels that they find, or zero for none.
+  int capability = capability_in_environment(), kernel_architecture = capability;
+};
+inline Pretence pretence;
+/// Whether `Pretence::loading_bytes` are free.
+bool has_room_to_load();
 
 /// The NVTX ranges that this thread began since the last call, each after a `>` for every one
 /// around it, and how many are still open.

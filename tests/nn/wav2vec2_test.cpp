@@ -22,6 +22,32 @@ nn::StudyResult measure(nn::Model& model, const nn::ModelInput& input, Policy po
                    {.policy = policy, .steps = 0, .other_leaves = {input.values}});
 }
 
+TEST_CASE("rows of nearly one length share the feature encoder, and get what they would alone") {
+  for (const bool large_layout : {false, true}) {
+    const auto model = nn::make_model(small(large_layout));
+    model->eval();
+    const NoGrad no_grad;
+    Lengths lengths;
+    for (int64_t row = 0; row < 24; ++row) lengths.push_back(row == 5 ? 500 : 1000 + row * 37 % 90);
+    const Tensor audio = mask_by_length(randn({24, 1100}), lengths, NAN);
+    struct Convolutions : Observer {
+      int count = 0;
+      void on_begin(const OpInfo& info) override { count += info.op == "conv1d" ? 1 : 0; }
+    } convolutions;
+    const nn::ModelOutput all = [&] {
+      const Observing observing(convolutions);
+      return (*model)({.values = audio, .lengths = lengths});
+    }();
+    // Seven for each pair and for the short row, at most, and the positional one.
+    CHECK(convolutions.count <= 7 * 13 + 1);
+    for (int64_t row = 0; row < 24; ++row) {
+      const Tensor own = slice(slice(audio, 0, row, row + 1), 1, 0, lengths[row]);
+      const Tensor logits = slice(slice(all.logits, 0, row, row + 1), 1, 0, all.lengths[row]);
+      CHECK(relative_error(logits, (*model)({.values = own}).logits) < 1e-4);
+    }
+  }
+}
+
 TEST_CASE("a frozen feature encoder makes no node, keeps nothing and is never recomputed") {
   const DefaultDevice dry(meta());
   const nn::Config base = nn::builtin_config("wav2vec2-base").value();

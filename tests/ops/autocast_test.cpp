@@ -51,6 +51,42 @@ TEST_CASE("an island casts half inputs up, which switching autocast off does not
   CHECK(linear(half, weight).item() == 1);
 }
 
+TEST_CASE("a half product's weight and bias get gradients that were never rounded to a half") {
+  for (const DType low : {bf16, f16}) {
+    nn::Linear layer(1, 1);
+    const Tensor x = tensor({1, 0x1p-12}, {2, 1});
+    const auto loss = [&] {
+      const Autocast guard(low);
+      return sum(layer(x) * x);
+    };
+    // The second pass adds to the gradients of the first.
+    for (const double passes : {1, 2}) {
+      backward(loss());
+      CHECK(layer.bias.grad().item() == passes * (1 + 0x1p-12));
+    }
+    layer.zero_grad();
+    for (const double passes : {1, 2}) {
+      const Autocast guard(low);
+      backward(sum(layer(x)));
+      CHECK(layer.weight.grad().item() == passes * (1 + 0x1p-12));
+    }
+  }
+}
+
+TEST_CASE("a cast's own gradient has its dtype wherever it can be seen") {
+  const Tensor weight = ones({1, 1}).set_requires_grad();
+  const Tensor x = tensor({1, 0x1p-12}, {2, 1}).to(bf16);
+  const Tensor cast = weight.to(bf16);
+  CHECK(grad(sum(linear(x, cast)), {cast})[0].dtype() == bf16);
+
+  const Tensor hooked = weight.to(bf16);
+  std::vector<DType> seen;
+  add_grad_hook(hooked, [&](const Tensor& gradient) { seen.push_back(gradient.dtype()); });
+  backward(sum(linear(x, hooked)));
+  CHECK(seen == std::vector{bf16});
+  CHECK(weight.grad().item() == 1);
+}
+
 TEST_CASE("GM1: the library's threads inherit autocast, and other threads do not") {
   const int threads = thread_count();
   set_thread_count(3);

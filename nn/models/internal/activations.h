@@ -4,10 +4,9 @@
 
 #include <encore/core/tensor.h>
 #include <encore/nn/weights/config.h>
+#include <encore/ops/internal/dropout_mask.h>
 
 namespace encore::internal {
-
-using Activation = Tensor (*)(const Tensor&);
 
 /// The activation that a config's key names, by transformers' names.
 Activation activation_in(const nn::Config& config, std::string_view key, std::string_view fallback);

@@ -5,8 +5,10 @@
 #include <encore/nn/internal/layers.h>
 #include <encore/nn/models/internal/disentangled_encoder.h>
 #include <encore/nn/models/internal/standard_layers.h>
+#include <encore/nn/models/internal/weight_casts.h>
 #include <encore/ops/arithmetic.h>
 #include <encore/ops/creation.h>
+#include <encore/ops/internal/interleaved_attention.h>
 #include <encore/ops/join.h>
 #include <encore/ops/matmul.h>
 #include <encore/ops/sequence.h>
@@ -63,13 +65,15 @@ class SelfAttention : public Module {
                              .dropout = dropout_.probability(),
                              .scale = scale_,
                              .position_rows = context.position_rows};
-    const Tensors qkv =
-        joined_ ? project_joined(x) : Tensors{(*query_)(x), (*key_)(x), (*value_)(x)};
+    Tensors qkv =
+        joined_ ? Tensors{project_joined(x)} : Tensors{(*query_)(x), (*key_)(x), (*value_)(x)};
     if (context.positions.defined()) {
       const Tensor positions = position_dropout_(context.positions);
       if (position_key_) options.position_k = (*position_key_)(positions);
       if (position_query_) options.position_q = (*position_query_)(positions);
     }
+    if (joined_ && context.weights == nullptr) return interleaved_attention(qkv[0], options);
+    if (joined_) qkv = taken_apart(qkv[0]);
     return attend(qkv[0], qkv[1], qkv[2], options, context.weights);
   }
 
@@ -80,12 +84,16 @@ class SelfAttention : public Module {
   }
 
   /// The first version has one weight, with each head's queries, keys and values in turn.
-  Tensors project_joined(const Tensor& x) const {
-    const int64_t size = x.size(2) / heads_;
-    const Tensor biases = concat(
-        {pad(reshape(q_bias_, {heads_, size}), 1, 0, size), reshape(v_bias_, {heads_, size})}, 1);
-    const Tensor all = linear(x, joined_->weight, flatten(biases));
-    Tensors parts = split(reshape(all, {x.size(0), x.size(1), heads_, 3 * size}), size, 3);
+  Tensor project_joined(const Tensor& x) const {
+    const Shape by_head{heads_, x.size(2) / heads_};
+    const Tensor none = expand(scalar(0, q_bias_.dtype(), q_bias_.device()), by_head);
+    const Tensor biases = concat({reshape(q_bias_, by_head), none, reshape(v_bias_, by_head)}, 1);
+    return linear(x, joined_->weight, flatten(biases));
+  }
+
+  Tensors taken_apart(const Tensor& all) const {
+    const int64_t size = all.size(2) / heads_ / 3;
+    Tensors parts = split(reshape(all, {all.size(0), all.size(1), heads_, 3 * size}), size, 3);
     for (Tensor& part : parts) part = flatten(part, 2);
     return parts;
   }
@@ -195,8 +203,10 @@ ModelOutput DisentangledEncoder::operator()(Tensor x, const Lengths& lengths,
     if (position_norm_) context.positions = (*position_norm_)(context.positions);
   }
   const Convolution* convolution = convolution_.get();
+  const CastTogether all_casts(weights_to_keep(layers_));
   for (const Layer& layer : layers_) {
     if (asked.output_hidden_states) output.hidden_states.push_back(x);
+    const CastTogether casts(weights_to_cast(layer));
     if (convolution == nullptr) {
       x = layer(std::move(x), context);
     } else {

@@ -104,10 +104,12 @@ struct FeedForward : Sublayer {
     Tensor hidden = normed(x);
     Tensor factor = gate ? (*gate)(hidden) : Tensor();
     hidden = up(hidden);
-    hidden = activation(hidden);
+    const bool drops_later = gate || wide_range() != autocast_dtype();
+    hidden =
+        activate_and_drop(activation, std::move(hidden), drops_later ? 0 : dropout.probability());
     const Autocast range(wide_range());
     if (gate) hidden = hidden * std::exchange(factor, {});
-    hidden = dropout(hidden);
+    if (drops_later) hidden = dropout(hidden);
     hidden = down(hidden);
     return added(hidden, x);
   }

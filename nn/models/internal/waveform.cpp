@@ -1,7 +1,11 @@
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
+#include <encore/autograd/grad_mode.h>
 #include <encore/nn/models/internal/waveform.h>
+#include <encore/nn/models/internal/weight_casts.h>
 #include <encore/ops/compare.h>
 #include <encore/ops/internal/checks.h>
 #include <encore/ops/join.h>
@@ -20,6 +24,28 @@ int64_t positional_groups(const Config& config, int64_t width) {
   const int64_t groups = config.integer("num_conv_pos_embedding_groups", 16);
   if (width % groups != 0)
     config.reject("num_conv_pos_embedding_groups", "it must divide hidden_size");
+  return groups;
+}
+
+/// The first convolution's values for this share of a batch take about as much memory as one
+/// transformer layer does for all of it.
+constexpr double group_share = 1.0 / 8;
+
+/// Rows that can run together, each group's longest first. With its padding, a group of several has
+/// at most `share` of all the samples. No row is padded by more than a sixteenth.
+std::vector<std::vector<size_t>> groups_of(const Lengths& samples, double share) {
+  std::vector<size_t> order(samples.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (share > 0)
+    std::ranges::stable_sort(order, std::greater(), [&](size_t row) { return samples[row]; });
+  const double room = share * std::accumulate(samples.begin(), samples.end(), 0.0);
+  std::vector<std::vector<size_t>> groups;
+  for (const size_t row : order) {
+    const int64_t longest = groups.empty() ? 0 : samples[groups.back()[0]];
+    const bool joins = !groups.empty() && longest - samples[row] <= samples[row] / 16 &&
+                       static_cast<double>((std::ssize(groups.back()) + 1) * longest) <= room;
+    (joins ? groups.back() : groups.emplace_back()).push_back(row);
+  }
   return groups;
 }
 
@@ -77,13 +103,15 @@ int64_t FeatureEncoder::frames(int64_t samples) const {
   return samples;
 }
 
-Tensor FeatureEncoder::encode_row(Tensor x) const {
+Tensor FeatureEncoder::encode(Tensor x, Lengths lengths) const {
   const LayerScope front_end;
+  const CastTogether casts(weights_to_cast(*this));
   // NOLINTNEXTLINE(modernize-loop-convert): a range-for would nest a region for each convolution
   for (int64_t i = 0; i < layers_.size(); ++i) {
     const Layer& layer = layers_[i];
     x = layer.conv(x);
-    if (layer.group_norm) x = (*layer.group_norm)(x);
+    for (int64_t& length : lengths) length = layer.conv.output_length(length);
+    if (layer.group_norm) x = (*layer.group_norm)(x, lengths);
     if (layer.layer_norm) x = (*layer.layer_norm)(x);
     x = activation_(x);
   }
@@ -104,8 +132,21 @@ Padded FeatureEncoder::operator()(const Tensor& audio, const Lengths& lengths) c
       checked_lengths("the model's input", lengths, audio.size(0), audio.size(1));
   const Tensor& weight = layers_[0].conv.weight;
   Tensors rows = split(audio.to(weight.dtype()).to(weight.device()), 1);
-  for (size_t row = 0; row < rows.size(); ++row) {
-    rows[row] = squeeze(encode_row(unsqueeze(slice(rows[row], 1, 0, samples[row]), 2)), 0);
+  const bool needs_grad =
+      grad_enabled() &&
+      (rows[0].requires_grad() || std::ranges::any_of(parameters(), &Tensor::requires_grad));
+  // A backward pass through a group would hold all its rows' layers at once.
+  for (const std::vector<size_t>& group : groups_of(samples, needs_grad ? 0 : group_share)) {
+    Tensors members;
+    Lengths counts;
+    for (const size_t row : group) {
+      members.push_back(
+          pad(slice(rows[row], 1, 0, samples[row]), 1, 0, samples[group[0]] - samples[row]));
+      counts.push_back(samples[row]);
+    }
+    members = split(encode(unsqueeze(concat(std::exchange(members, {}), 0), 2), counts), 1);
+    for (size_t i = 0; i < group.size(); ++i)
+      rows[group[i]] = squeeze(slice(members[i], 1, 0, frames(counts[i])), 0);
   }
   return pad_rows(rows, 0, frames(audio.size(1)));
 }

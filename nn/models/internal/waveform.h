@@ -24,8 +24,8 @@ class FeatureEncoder : public nn::Module {
   };
   FeatureEncoder(Module* parent, std::string name, const nn::Config& config, const Layout& layout);
 
-  /// [batch, samples] to [batch, frames, channels]. Each row runs by itself, cut to its length: so
-  /// padding cannot leak into a norm, and the wide first layer never holds the whole batch.
+  /// [batch, samples] to [batch, frames, channels]. Rows are cut to their lengths, and run alone or
+  /// a few at a time, so the wide first layer never holds a large batch.
   Padded operator()(const Tensor& audio, const Lengths& lengths) const;
 
   int64_t channels() const;
@@ -44,7 +44,7 @@ class FeatureEncoder : public nn::Module {
     std::optional<nn::LayerNorm> layer_norm;
   };
 
-  Tensor encode_row(Tensor x) const;
+  Tensor encode(Tensor x, Lengths lengths) const;
 
   nn::List<Layer> layers_{this, "conv_layers"};
   Activation activation_;

@@ -63,7 +63,9 @@ class Head {
     const Scratch<T> weights(query_tile * score_stride);
     const Scratch<T> dscores(query_tile * score_stride);
     const Accumulator<T> dq = accumulator(args_.dq, 0, queries_);
-    const Accumulator<T> dq_for_positions = accumulator(args_.dq_for_positions, 0, queries_);
+    const bool joins = args_.dq_for_positions.data == args_.dq.data;
+    const Accumulator<T> apart = accumulator(args_.dq_for_positions, 0, joins ? 0 : queries_);
+    const Accumulator<T>& dq_for_positions = joins ? dq : apart;
     const auto scale = static_cast<T>(args_.scale);
     for (int64_t key = 0; key < keys_; key += key_tile) {
       const Accumulator<T> dk = accumulator(args_.dk, key, std::min(key_tile, keys_ - key));
@@ -105,7 +107,7 @@ class Head {
       dv.store();
     }
     dq.store();
-    dq_for_positions.store();
+    apart.store();
   }
 
  private:
@@ -243,6 +245,10 @@ void CpuBackend::attention_grad(const AttentionArgs& args) {
   const int64_t head_tasks = args.dbias && args.dbias.strides[1] == 0 ? 1 : heads;
   const int64_t cost = args.q.shape[1] * args.k.shape[1] * 8;
   with_float_type(args.q.dtype, [&]<class T>(T) {
+    const View bias = args.adds_to_position_bias ? View() : args.dposition_bias;
+    for (const View& sums : {args.dposition_k, args.dposition_q, bias}) {
+      if (sums) std::fill_n(data_if<T>(sums), sums.shape.numel(), T(0));
+    }
     for_ranges(row_tasks * head_tasks, cost, [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
         for (int64_t row = task / head_tasks; row < rows; row += row_tasks) {

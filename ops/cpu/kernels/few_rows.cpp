@@ -51,7 +51,7 @@ template <int64_t Rows>
 
 bool has_few_rows(const MatmulArgs& args) {
   return args.out.dtype != DType::f64 && args.out.shape[0] == 1 && args.out.shape[1] <= most_rows &&
-         args.b.strides[1] == 1 && !args.accumulate;
+         args.b.strides[1] == 1 && !args.accumulate && args.out.dtype == args.b.dtype;
 }
 
 void multiply_few_rows(const MatmulArgs& args) {

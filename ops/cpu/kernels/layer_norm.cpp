@@ -38,8 +38,9 @@ void backward(const NormArgs& args, int64_t begin, int64_t end, T* dweight, T* d
   const Rows<T> xs(args.x, n);
   const Rows<T> dys(args.dy, n);
   const Rows<T> dxs(args.dx, n);
-  const Scratch<T> buffer(n);
+  const Scratch<T> buffer(2 * n);
   T* z = buffer.data();
+  T* before = z + n;
   for (int64_t row = begin; row < end; ++row) {
     const T scale = standardize(args, n, xs.read(row), z);
     const T* dy = dys.read(row);
@@ -49,6 +50,7 @@ void backward(const NormArgs& args, int64_t begin, int64_t end, T* dweight, T* d
     }
     if (args.dbias) add_to(n, dbias, dy);
     if (!args.dx) continue;
+    if (args.adds_to_dx) load_line(args.dx, row * n, n, 1, before);
     dxs.write(row, [&](T* dx) {
       if (args.weight) transform(n, dx, times, dy, data_if<T>(args.weight));
       const T* dz = args.weight ? dx : dy;
@@ -56,6 +58,7 @@ void backward(const NormArgs& args, int64_t begin, int64_t end, T* dweight, T* d
       const T along = sum_of(n, times, dz, z) / T(n);
       transform(
           n, dx, [=](auto g, auto v) { return (g - mean - v * along) * scale; }, dz, z);
+      if (args.adds_to_dx) add_to(n, dx, before);
     });
   }
 }

@@ -1,18 +1,12 @@
-#include <array>
-
 #include <encore/core/error.h>
 #include <encore/ops/cpu/kernels/lanes.h>
 #include <encore/ops/cpu/kernels/lines.h>
+#include <encore/ops/cpu/kernels/map.h>
 
 namespace encore::internal::cpu_kernels {
 namespace {
 
 constexpr int64_t chunk = 1024;
-
-template <class T>
-using Inputs = std::array<const T*, max_operands>;
-template <class T>
-using LineFunction = void (*)(int64_t count, T* out, const Inputs<T>& in);
 
 template <class F, class T>
 void apply_to_line(int64_t count, T* out, const Inputs<T>& in) {
@@ -72,17 +66,24 @@ void map_lines(const MapArgs& args, int operands, LineFunction<T> function) {
 
 }  // namespace
 
-void CpuBackend::map(const MapArgs& args) {
-  with_compute_type(args.compute, [&]<class T>(T) {
-    LineFunction<T> function = nullptr;
-    int operands = 0;
-    visit_formula(args.formula, [&]<class F>(F) {
-      if constexpr (F::serves_integers || !std::is_integral_v<T>) function = apply_to_line<F, T>;
-      operands = F::operands;
-    });
-    if (function == nullptr) fail("map: this formula has no integer form");
-    map_lines(args, operands, function);
+template <class T>
+LineFunction<T> line_function(Formula formula) {
+  LineFunction<T> function = nullptr;
+  visit_formula(formula, [&]<class F>(F) {
+    if constexpr (F::serves_integers || !std::is_integral_v<T>) function = apply_to_line<F, T>;
   });
+  if (function == nullptr) fail("map: this formula has no integer form");
+  return function;
+}
+
+template LineFunction<float> line_function(Formula);
+template LineFunction<double> line_function(Formula);
+
+void CpuBackend::map(const MapArgs& args) {
+  int operands = 0;
+  visit_formula(args.formula, [&]<class F>(F) { operands = F::operands; });
+  with_compute_type(args.compute,
+                    [&]<class T>(T) { map_lines(args, operands, line_function<T>(args.formula)); });
 }
 
 }  // namespace encore::internal::cpu_kernels

@@ -17,8 +17,10 @@ void CpuBackend::matmul(const MatmulArgs& args) {
       const Scratch<T> buffer(tile.columns);
       const T* bias =
           args.bias ? read_line(args.bias, tile.column, tile.columns, 1, buffer.data()) : nullptr;
-      const Accumulator<T> out(args.out, (tile.index * m + tile.row) * n + tile.column, tile.rows,
-                               tile.columns, n, false);
+      const int64_t corner = (tile.index * m + tile.row) * n + tile.column;
+      const Accumulator<T> out(args.out, corner, tile.rows, tile.columns, n, false);
+      for (int64_t i = 0; args.accumulate && is_half(args.out.dtype) && i < tile.rows; ++i)
+        load_line(args.out, corner + i * n, tile.columns, 1, out.data() + i * out.stride());
       multiply<T>({out.data(), out.stride(), tile.rows, tile.columns, k,
                    factor(args.a).from(tile.row, 0), factor(args.b).from(0, tile.column), 1,
                    args.accumulate, bias});

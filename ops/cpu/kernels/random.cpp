@@ -3,6 +3,7 @@
 
 #include <encore/ops/cpu/kernels/lanes.h>
 #include <encore/ops/cpu/kernels/lines.h>
+#include <encore/ops/cpu/kernels/map.h>
 #include <encore/ops/cpu/kernels/random.h>
 
 namespace encore::internal::cpu_kernels {
@@ -135,16 +136,24 @@ void CpuBackend::dropout(const DropoutArgs& args) {
   with_float_type(args.x.dtype, [&]<class T>(T) {
     using V = Lanes<T>;
     const auto masked = [](V x, V factor) { return select(factor == V(0), V(0), x * factor); };
+    const LineFunction<T> formula = line_function<T>(args.formula);
     for_ranges(args.x.shape[0] * chunks, std::min(n, chunk), [&](int64_t begin, int64_t end) {
       T factors[chunk];
       T buffer[chunk];
+      T at_buffer[chunk];
       for (int64_t item = begin; item < end; ++item) {
         const int64_t column = item % chunks * chunk;
         const int64_t count = std::min(chunk, n - column);
         const int64_t offset = item / chunks * n + column;
         dropout_factors(args.mask, dropout_block(item / chunks, column, n), count, factors);
         T* out = line_or(args.out, offset, 1, factors);
-        transform(count, out, masked, read_line(args.x, offset, count, 1, buffer), factors);
+        const T* x = read_line(args.x, offset, count, 1, buffer);
+        if (args.formula != Formula::copy) {
+          formula(count, buffer,
+                  {x, args.at ? read_line(args.at, offset, count, 1, at_buffer) : x});
+          x = buffer;
+        }
+        transform(count, out, masked, x, factors);
         if (args.residual) add_to(count, out, read_line(args.residual, offset, count, 1, buffer));
         store_line(args.out, offset, count, 1, out);
       }
