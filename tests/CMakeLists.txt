@@ -60,6 +60,9 @@ if(ENCORE_HAS_CUDA_HEADERS)
   target_link_libraries(encore-tests-cuda-host PRIVATE encore_cuda_host encore_cuda_host_headers)
   encore_test(cuda-host COMMAND encore-tests-cuda-host ${usual} ENVIRONMENT ENCORE_TEST_DEVICE=cuda)
 endif()
+if(ENCORE_HAS_CUDA)
+  add_subdirectory(cuda_ptx)
+endif()
 
 if(ENCORE_MPIRUN)
   # For Open MPI as root, in a container, with more replicas than cores. It leaks by design.
