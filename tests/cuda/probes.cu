@@ -1,7 +1,7 @@
 #include <cstring>
 
 #include <encore/core/internal/tensor_data.h>
-#include <encore/cuda/kernels/launch.cuh>
+#include <encore/cuda/kernels/collective.cuh>
 #include <encore/tests/cuda/probes.h>
 
 namespace encore::test {
@@ -20,6 +20,10 @@ ENCORE_INLINE uint4 multiplied(uint4* own) {
   return words[0];
 }
 
+}  // namespace
+
+// A name in an unnamed namespace would differ between compilations, and `planted_faults.py` puts
+// another compilation of this kernel in its place.
 __global__ void probe_kernel(const Probe probe, uint4* const registers) {
   uint4* const own = registers + int64_t{4} * lane_index();
   auto* const rows = reinterpret_cast<uint4*>(dynamic_shared());
@@ -44,10 +48,13 @@ __global__ void probe_kernel(const Probe probe, uint4* const registers) {
     value = quick_exp(value);
     memcpy(&result.x, &value, sizeof value);
   }
+  if (probe == Probe::shuffles) {
+    const auto value = static_cast<float>(result.x);
+    result.x = static_cast<uint32_t>(across_lanes(value, Sum{}));
+    result.y = static_cast<uint32_t>(across_lanes<4>(value, Max{}));
+  }
   global(own) = result;
 }
-
-}  // namespace
 
 Registers run_probe(Probe probe, const Registers& given) {
   const Tensor x = from_bytes(std::as_bytes(std::span(given)), {sizeof given}, DType::u8, cuda());

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-// Runs one wrapper of `cuda/kernels/platform.cuh` in one warp, on a GPU or the host-built device.
+// Runs one wrapper of `cuda/kernels/` in one warp, on a GPU or a test device.
 
 namespace encore::test {
 
@@ -24,6 +24,8 @@ enum class Probe {
   multiply_f16,
   /// Of word 0.
   quick_exp,
+  /// Word 0 becomes its sum over the warp, and word 1 its maximum over each four lanes.
+  shuffles,
 };
 
 Registers run_probe(Probe probe, const Registers& given);

@@ -89,6 +89,16 @@ TEST_CASE("cuda instructions: mma adds a product, and a swapped fragment shows")
   }
 }
 
+TEST_CASE("cuda instructions: shuffles give every lane the result of its group") {
+  Registers given{}, expected{};
+  for (uint32_t lane = 0; lane < 32; ++lane) {
+    given.at(lane)[0] =
+        lane / 4 * 10 + (lane + lane / 4) % 4;  // the largest has each place in turn
+    expected.at(lane) = {4 * 280 + 8 * 6, lane / 4 * 10 + 3};
+  }
+  CHECK(run_probe(Probe::shuffles, given) == expected);
+}
+
 TEST_CASE("cuda instructions: the quick exponential") {
   const auto argument = [](int lane) {
     return lane == 0 ? -INFINITY : static_cast<float>(lane - 28);
