@@ -1,7 +1,8 @@
 # shellcheck shell=bash disable=SC2154
 # The steps of `./dev release-check`, which sources this file. docs/linking.md describes them.
 
-steps=(g++ clang++ fetch-content headers bare-root few-packages random-programs threads kernel-races)
+steps=(g++ clang++ fetch-content headers bare-root few-packages random-programs threads kernel-races
+  ptx-speech)
 export CI=true  # warnings are errors
 
 has_nvcc() {
@@ -103,6 +104,20 @@ step_kernel-races() {
   report=$(watched encore-tests-cuda-host --test-case='*a missing barrier shows' 2>&1) || true
   grep -m1 'ThreadSanitizer: data race' <<<"$report"
   watched encore-tests-cuda-host --test-case='cuda instructions:*,cuda kernels:*'
+}
+
+# A published model hears real speech through the code that nvcc made.
+step_ptx-speech() {
+  local clip=/usr/share/pocketsphinx/test/data/cards/003.wav heard
+  if ! has_nvcc; then
+    left_out+=("$step: there is no nvcc")
+    return
+  fi
+  build_with g++ ON encore-cuda-ptx
+  heard=$("$build-g++/encore-cuda-ptx" transcribe facebook/wav2vec2-base-960h "$clip" \
+    --device cuda --autocast bf16)
+  echo "$heard"
+  [[ $heard == 'SEVEN OF CLUBS' ]]
 }
 
 # release_check STEP...: by default, all.
