@@ -1,6 +1,7 @@
 // From a kernel's text to its instructions and basic blocks.
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <set>
 #include <unordered_map>
@@ -56,9 +57,9 @@ class Decoder {
 
   void add(std::string_view statement) {
     if (statement == "{") {
-      scopes_.emplace_back();
+      scopes_.emplace_front();
     } else if (statement == "}") {
-      scopes_.pop_back();
+      scopes_.pop_front();
     } else if (statement.ends_with(':')) {
       kernel_.labels.emplace_back(position(), statement.substr(0, statement.size() - 1));
     } else if (statement.starts_with(".reg")) {
@@ -93,16 +94,16 @@ class Decoder {
     const Words words = split(statement.substr(4), " \t\n,");
     for (const std::string_view word : std::span(words).subspan(1)) {
       const Words parts = split(word, "<>");
-      scopes_.back()[parts[0]] = new_registers(parts.size() == 1 ? 1 : literal(parts[1]).value(),
-                                               words[0].ends_with("64"));
+      scopes_.front()[parts[0]] = new_registers(parts.size() == 1 ? 1 : literal(parts[1]).value(),
+                                                words[0].ends_with("64"));
     }
   }
 
   std::optional<uint32_t> find_register(std::string_view name) const {
     const std::string_view stem = name.substr(0, name.find_last_not_of("0123456789") + 1);
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      if (const auto found = scope->find(name); found != scope->end()) return found->second;
-      if (const auto found = scope->find(stem); found != scope->end())
+    for (const Scope& scope : scopes_) {
+      if (const auto found = scope.find(name); found != scope.end()) return found->second;
+      if (const auto found = scope.find(stem); found != scope.end())
         return found->second + static_cast<uint32_t>(literal(name.substr(stem.size())).value());
     }
     const auto* special = std::ranges::find(special_registers, name);
@@ -210,7 +211,8 @@ class Decoder {
 
   std::span<const Variable> outer_;
   Kernel kernel_;
-  std::vector<Scope> scopes_{1};
+  /// The innermost first.
+  std::deque<Scope> scopes_{1};
   std::vector<bool> is_wide_;
   std::unordered_map<uint64_t, uint32_t> constants_;
   /// By position, the label of each branch. A return has an empty one.

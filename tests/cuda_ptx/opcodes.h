@@ -48,8 +48,8 @@ class Opcodes {
   /// An instruction whose result in each lane is a function of that lane's inputs. The function
   /// also runs on whatever the inactive lanes hold.
   template <class Function>
-  void lanewise(std::string name, Function /*function*/) {
-    add(std::move(name), opcode_of(Function{}, decltype(&Function::operator()){}));
+  void lanewise(const std::string& name, Function /*function*/) {
+    add(name, opcode_of(Function{}, decltype(&Function::operator()){}));
   }
 
   /// The same for each of several types, whose suffix ends the name.

@@ -91,8 +91,7 @@ int disagreements(int dropped_bits) {
       continue;
     }
     count += std::bit_cast<uint32_t>(Ours::widen(bits)) != std::bit_cast<uint32_t>(value);
-    const float tie =
-        std::bit_cast<float>(std::bit_cast<uint32_t>(value) | 1 << (dropped_bits - 1));
+    const auto tie = std::bit_cast<float>(std::bit_cast<uint32_t>(value) | 1 << (dropped_bits - 1));
     for (const float x :
          {value, value / 2, tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)})
       count += Ours::narrow(x) != std::bit_cast<uint16_t>(Theirs(x));

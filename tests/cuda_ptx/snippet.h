@@ -9,7 +9,7 @@
 namespace encore::test {
 
 /// Runs PTX in one block. It starts with the thread's index in `%r0`, and may use `tile` and
-/// `other`, each 128 bytes of shared memory.
+/// `other`, each 128 bytes of shared memory. Its result is `%r1`.
 class Snippet {
  public:
   explicit Snippet(std::string_view body, unsigned threads = 32) : results(threads) {
@@ -31,7 +31,7 @@ class Snippet {
     std::memcpy(results.data(), found->data, threads * sizeof(uint32_t));
     for (const cuda_ptx::BasicBlock& block : kernel.blocks)
       instructions += block.executions * (block.end - block.first);
-    instructions -= 4 * ((threads + 31) / 32);
+    instructions -= int64_t{4} * ((threads + 31) / 32);  // those around the body
   }
 
   /// Whether `%r1` ended as `expected(thread)` in every thread.

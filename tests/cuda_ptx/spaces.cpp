@@ -54,9 +54,8 @@ AddressSpaces::Window AddressSpaces::window_around(uint64_t address, size_t byte
   }
   if (wanted != Space::global) fail("out of bounds: no ", name_of(space), " variable is there");
   if (holds(last_allocation_)) return last_allocation_;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  const std::span<const char> found =
-      cuda_host::allocation_around(reinterpret_cast<char*>(address));
+  const auto* pointer = reinterpret_cast<char*>(address);  // NOLINT(performance-no-int-to-ptr)
+  const std::span<const char> found = cuda_host::allocation_around(pointer);
   last_allocation_ = {reinterpret_cast<uint64_t>(found.data()), found.size(),
                       const_cast<char*>(found.data())};
   if (!holds(last_allocation_)) fail("out of bounds: no device allocation holds those bytes");
