@@ -44,6 +44,8 @@ struct StudyFlags {
   std::string model;
   /// A batch of zero stands for the largest that fits.
   int64_t batch = 0, length = 0, target_length = 0, beams = 1;
+  /// With it, each step draws its rows' lengths from this to `length`.
+  std::optional<int64_t> min_length;
   std::vector<std::string> policies;
   std::string mode = "train", optimizer = "none";
   int steps = 3;

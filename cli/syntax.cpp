@@ -169,6 +169,8 @@ CLI::App& add_study(CLI::App& app, CommonFlags& common, StudyFlags& flags) {
   add_count(command, "--length", flags.length, "Samples, frames or tokens in a row",
             uint64_t{1} << 40, 0)
       ->required();
+  add_count(command, "--min-length", flags.min_length,
+            "Ragged rows: each step draws new lengths, from this to --length", uint64_t{1} << 40);
   add_count(command, "--target-length", flags.target_length, "Labels in a row", INT32_MAX);
   add_repeatable(command, "--checkpoint", flags.policies, "POLICY",
                  "none, cheap, layers, sqrt or budget:SIZE; default: the first three")
@@ -184,6 +186,9 @@ CLI::App& add_study(CLI::App& app, CommonFlags& common, StudyFlags& flags) {
   command.callback([&] {
     if (flags.batch == 0 && !common.memory_limit)
       throw CLI::RequiredError("--batch, or --memory-limit to find the largest,");
+    if (flags.min_length > flags.length)
+      throw CLI::ValidationError(
+          "--min-length", message(*flags.min_length, " is more than --length, ", flags.length));
   });
   add_count(command, "--steps", flags.steps, "Timed steps; default: 3", 1 << 20);
   command.add_flag("--dry-run", flags.dry_run, "Predict bytes and FLOPs without running");

@@ -60,13 +60,17 @@ class Study {
 
   StudyResult run() const {
     clear_gradients();
+    prepare(0);
     const Tensors moments = optimizer_state();
     const Checkpointing policy(options_.policy);
     StudyResult result = measure(moments);
     if (device_ == meta()) return result;
     result.gradient_digest = gradient_digest(module_);
-    std::vector<double> seconds(std::max(options_.steps, 0));
-    std::ranges::generate(seconds, [&] { return time_step(); });
+    std::vector<double> seconds;
+    for (int done = 0; done < options_.steps; ++done) {
+      prepare(done + 1);
+      seconds.push_back(result.timed_steps.emplace_back(time_step()).seconds);
+    }
     if (!seconds.empty()) result.step_seconds = median(seconds);
     return result;
   }
@@ -76,6 +80,10 @@ class Study {
     const Tensors parameters = module.parameters();
     if (parameters.empty()) fail("study: the module has no parameters");
     return parameters[0].device();
+  }
+
+  void prepare(int step) const {
+    if (options_.before_step) options_.before_step(step);
   }
 
   /// With everything frozen there is no backward to run.
@@ -134,13 +142,16 @@ class Study {
     return result;
   }
 
-  double time_step() const {
+  TimedStep time_step() const {
     device_.synchronize();
+    const TapeStats before = tape_stats();
     const auto start = std::chrono::steady_clock::now();
     clear_gradients();
     finish(forward(nullptr), nullptr);
     device_.synchronize();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    const TapeStats step = tape_stats() - before;
+    return {taken.count(), step.forward_flops + step.backward_flops};
   }
 
   Module& module_;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <encore/autograd/policy.h>
 #include <encore/nn/module.h>
@@ -29,6 +30,15 @@ struct StudyOptions {
   /// These go to an `Observing` around forward and backward. Only the measured step is observed.
   Observer* observer = nullptr;
   KeepRule keep{};
+  /// Called before each step, outside its time: with 0 for the step that is measured, and then with
+  /// 1 to `steps`. It is the place to give `forward` a new batch.
+  std::function<void(int step)> before_step{};
+};
+
+struct TimedStep {
+  double seconds = 0;
+  /// Forward and backward, without replay.
+  int64_t flops = 0;
 };
 
 /// Bytes count every tensor on the module's device. FLOPs are as in `TapeStats`.
@@ -46,10 +56,12 @@ struct StudyResult {
   int64_t recomputed_flops = 0;
   int64_t tape_nodes = 0;
   int64_t replayed_nodes = 0;
-  /// The median.
+  /// The median of `timed_steps`.
   std::optional<double> step_seconds;
   /// A hash of the parameters' gradient bits, in the order of their names. Absent on `meta()`.
   std::optional<std::string> gradient_digest;
+  /// In the order in which they ran.
+  std::vector<TimedStep> timed_steps{};
 };
 
 /// Measures `forward`, which returns the loss, and its backward under a policy, with a generator of

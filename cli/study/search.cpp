@@ -46,7 +46,7 @@ int64_t largest_fitting_batch(Subject& subject, Policy policy, int64_t limit) {
 }
 
 FittingBudget least_fitting_budget(Subject& subject, int64_t too_small, double most_redone) {
-  const Subject& dry = subject.dry();
+  Subject& dry = subject.dry();
   const MemoryLimit unlimited(meta(), std::nullopt);
   const nn::StudyResult roomy = dry.measure(Policy::budget(INT64_MAX));
   FittingBudget best{roomy.peak_bytes, roomy};
@@ -66,7 +66,7 @@ FittingBudget least_fitting_budget(Subject& subject, int64_t too_small, double m
 std::vector<nn::StudyResult> sweep_budgets(Subject& subject) {
   constexpr int steps = 24;
   const FittingBudget least = least_fitting_budget(subject, 0, 2);
-  const Subject& dry = subject.dry();
+  Subject& dry = subject.dry();
   const MemoryLimit unlimited(meta(), std::nullopt);
   const auto range = static_cast<double>(dry.measure(Policy::none).peak_bytes - least.bytes);
   std::vector<nn::StudyResult> results{least.result};

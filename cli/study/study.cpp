@@ -45,6 +45,30 @@ void check_writable(const std::string& flag, const std::filesystem::path& file) 
   }
 }
 
+void add_lengths(JsonLine& line, const RowLengths& rows) {
+  const auto add = [&](const char* key, const Lengths& lengths) {
+    std::vector<std::string> numbers;
+    for (const int64_t length : lengths) numbers.push_back(message(length));
+    line.add_json(key, json_list(numbers));
+  };
+  add("lengths", rows.inputs);
+  if (!rows.targets.empty()) add("target_lengths", rows.targets);
+}
+
+/// Enough for another program to run batches of the same shapes.
+void add_ragged_steps(JsonLine& line, const std::vector<RowLengths>& lengths,
+                      const std::vector<nn::TimedStep>& timed) {
+  add_lengths(line, lengths.at(0));
+  std::vector<std::string> steps;
+  for (const nn::TimedStep& step : timed) {
+    JsonLine entry;
+    add_lengths(entry.add("seconds", step.seconds).add("flops", step.flops),
+                lengths.at(steps.size() + 1));
+    steps.push_back(entry.text());
+  }
+  if (!steps.empty()) line.add_json("timed_steps", json_list(steps));
+}
+
 void write_text(const std::string& file, const std::string& text) {
   internal::write_file(file, [&](std::ostream& stream) { stream << text; });
 }
@@ -101,7 +125,8 @@ class Study {
     findings_.setting = message(
         fixed(static_cast<double>(subject_->model().parameter_count()) / 1e6, 1), " M parameters, ",
         flags_.batch > 0 ? message("batch ", flags_.batch) : "the largest batch", " x ",
-        flags_.length, " (", flags_.dry_run ? "dry run" : place, ")");
+        flags_.min_length ? message(*flags_.min_length, " to ") : "", flags_.length, " (",
+        flags_.dry_run ? "dry run" : place, ")");
     if (common_.json) return;
     print_line(printable(flags_.model) + ": " + findings_.setting);
     print_cells("policy", "batch", {"saved MB", "peak MB", "GFLOP", "redone", "nodes", "seconds"},
@@ -141,6 +166,7 @@ class Study {
         .add("recomputed_flops", result.recomputed_flops)
         .add("tape_nodes", result.tape_nodes);
     if (result.gradient_digest) line.add("gradient_digest", *result.gradient_digest);
+    if (flags_.min_length) add_ragged_steps(line, subject_->row_lengths(), result.timed_steps);
     line.print();
   }
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cmath>
 #include <filesystem>
 
 #include <encore/cli/study/subject.h>
@@ -10,6 +12,7 @@
 #include <encore/ops/arithmetic.h>
 #include <encore/ops/autocast.h>
 #include <encore/ops/reduce.h>
+#include <encore/ops/view.h>
 
 namespace encore::cli {
 namespace {
@@ -28,6 +31,13 @@ std::unique_ptr<nn::Model> open_model(const std::string& name, const nn::LoadOpt
   return io::load_model(folder, options);
 }
 
+/// `count * part / whole`, rounded to the nearest, and at least one.
+int64_t share_of(int64_t count, int64_t part, int64_t whole) {
+  const double exact =
+      static_cast<double>(count) * static_cast<double>(part) / static_cast<double>(whole);
+  return std::max<int64_t>(std::llround(exact), 1);
+}
+
 }  // namespace
 
 Subject::Subject(const CommonFlags& common, const StudyFlags& flags, Device device)
@@ -40,6 +50,9 @@ Subject::Subject(const CommonFlags& common, const StudyFlags& flags, Device devi
   for (const std::string& parts : nn::usually_frozen(*model_)) model_->freeze(parts);
   nn::freeze_by_stored_names(*model_, common.freeze, report_);
   model_->train(is_training());
+  if (flags.min_length && *flags.min_length < model_->shortest_input())
+    fail("--min-length is ", *flags.min_length, ", but the model needs at least ",
+         model_->shortest_input());
 }
 
 Subject::Subject(const Subject& real, std::unique_ptr<nn::Model> model)
@@ -62,18 +75,56 @@ Subject& Subject::dry() {
 }
 
 void Subject::set_batch(int64_t batch) {
-  if (batch == batch_) return;
+  if (batch != batch_) draw(batch, 0);
+}
+
+void Subject::draw(int64_t batch, int step) {
   input_ = {};
   batch_ = 0;
   if (batch == 0) return;
-  Generator generator(~common_.seed);  // not the stream that dropout will use
+  // Not the stream that dropout will use. Each step has a stretch of its own.
+  Generator generator;
+  generator.set_state({~common_.seed, static_cast<uint64_t>(step) << 40});
   const UseGenerator use(generator);
-  input_ = model_->random_input(batch, flags_.length, flags_.target_length);
-  if (!is_training() && model_->head() != nn::Head::generation) input_ = {.values = input_.values};
+  input_ = flags_.min_length ? ragged_input(batch, step)
+                             : model_->random_input(batch, flags_.length, flags_.target_length);
+  if (!is_training() && model_->head() != nn::Head::generation)
+    input_ = {.values = input_.values, .lengths = input_.lengths};
   if (flags_.input_grad && !is_floating(input_.values.dtype()))
     fail("--input-grad is for speech models: token ids can have no gradient");
   input_.values.set_requires_grad(flags_.input_grad);
   batch_ = batch;
+}
+
+nn::ModelInput Subject::ragged_input(int64_t batch, int step) const {
+  Lengths lengths(batch);
+  for (int64_t& length : lengths)
+    length = *flags_.min_length + default_generator().below(flags_.length - *flags_.min_length + 1);
+  // The bytes come from the first step, so it is padded to the largest size that any step can have.
+  if (step == 0) lengths[0] = flags_.length;
+  const int64_t longest = std::ranges::max(lengths);
+
+  // Generation writes the same number of tokens in every row and step.
+  const bool shrinks_targets = flags_.mode != "generate";
+  int64_t labels = flags_.target_length;
+  if (labels > 0 && shrinks_targets && longest < flags_.length) {
+    labels = share_of(labels, longest, flags_.length);
+    if (model_->head() == nn::Head::ctc) labels = std::min(labels, model_->frames(longest));
+  }
+  nn::ModelInput input =
+      model_->random_input(batch, shrinks_targets ? longest : flags_.length, labels);
+  if (!shrinks_targets) input.values = slice(input.values, 1, 0, longest);
+  for (size_t row = 0; shrinks_targets && row < input.targets.size(); ++row)
+    input.targets[row].resize(share_of(std::ssize(input.targets[row]), lengths[row], longest));
+  input.lengths = std::move(lengths);
+  return input;
+}
+
+void Subject::start_ragged_step(int step) {
+  draw(batch_, step);
+  RowLengths& rows = row_lengths_.emplace_back(RowLengths{input_.lengths, {}});
+  for (const std::vector<int64_t>& target : input_.targets)
+    rows.targets.push_back(std::ssize(target));
 }
 
 Tensor Subject::forward() const {
@@ -82,8 +133,8 @@ Tensor Subject::forward() const {
     const nn::EncoderDecoder& decoder = nn::as_encoder_decoder(*model_);
     const int64_t tokens = std::ssize(input_.targets.at(0));
     nn::SequenceGenerator(
-        decoder,
-        {.max_new_tokens = tokens, .min_new_tokens = tokens, .beams = flags_.beams})(input_.values);
+        decoder, {.max_new_tokens = tokens, .min_new_tokens = tokens, .beams = flags_.beams})(
+        input_.values, input_.lengths);
     return input_.values;
   }
   const nn::ModelOutput output = (*model_)(input_);
@@ -92,18 +143,24 @@ Tensor Subject::forward() const {
   return output.loss.rank() == 0 ? output.loss : sum(output.loss);
 }
 
-nn::StudyResult Subject::measure(Policy policy, Observer* observer) const {
-  return nn::study(*model_, [&] { return forward(); },
-                   {.policy = policy,
-                    .backward = is_training(),
-                    .steps = flags_.steps,
-                    .seed = common_.seed,
-                    .other_leaves = {input_.values},
-                    .optimizer_moments = flags_.optimizer == "adamw" ? 2 : 0,
-                    .observer = observer});
+nn::StudyResult Subject::measure(Policy policy, Observer* observer) {
+  nn::StudyOptions options{.policy = policy,
+                           .backward = is_training(),
+                           .steps = flags_.steps,
+                           .seed = common_.seed,
+                           .optimizer_moments = flags_.optimizer == "adamw" ? 2 : 0,
+                           .observer = observer};
+  row_lengths_.clear();
+  if (flags_.min_length) {
+    options.before_step = [&](int step) { start_ragged_step(step); };
+  } else {
+    options.other_leaves = {input_.values};
+  }
+  return nn::study(
+      *model_, [&] { return forward(); }, options);
 }
 
-std::optional<nn::StudyResult> Subject::try_measure(Policy policy) const {
+std::optional<nn::StudyResult> Subject::try_measure(Policy policy) {
   try {
     return measure(policy);
   } catch (const OutOfMemory&) {

@@ -2,12 +2,18 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include <encore/cli/commands.h>
 #include <encore/nn/models/load.h>
 #include <encore/nn/study.h>
 
 namespace encore::cli {
+
+/// The lengths in one step's batch. There are no target lengths if the head takes no targets.
+struct RowLengths {
+  Lengths inputs, targets;
+};
 
 /// The model and the random batch that `study` measures.
 class Subject {
@@ -19,10 +25,12 @@ class Subject {
   void set_batch(int64_t batch);
   int64_t batch() const { return batch_; }
 
-  nn::StudyResult measure(Policy policy, Observer* observer = nullptr) const;
+  nn::StudyResult measure(Policy policy, Observer* observer = nullptr);
   /// None if it runs out of memory.
-  std::optional<nn::StudyResult> try_measure(Policy policy) const;
+  std::optional<nn::StudyResult> try_measure(Policy policy);
   Tensor forward() const;
+  /// With `--min-length`, those of each step of the last `measure`, the untimed one first.
+  const std::vector<RowLengths>& row_lengths() const { return row_lengths_; }
 
   nn::Model& model() const { return *model_; }
   const nn::LoadReport& report() const { return report_; }
@@ -30,6 +38,10 @@ class Subject {
  private:
   Subject(const Subject& real, std::unique_ptr<nn::Model> model);
   bool is_training() const { return flags_.mode == "train"; }
+  /// Replaces the input with that of a step. It depends only on the flags and these two numbers.
+  void draw(int64_t batch, int step);
+  nn::ModelInput ragged_input(int64_t batch, int step) const;
+  void start_ragged_step(int step);
 
   const CommonFlags& common_;
   const StudyFlags& flags_;
@@ -37,6 +49,7 @@ class Subject {
   std::unique_ptr<nn::Model> model_;
   int64_t batch_ = 0;
   nn::ModelInput input_;
+  std::vector<RowLengths> row_lengths_;
   std::unique_ptr<Subject> dry_;
 };
 

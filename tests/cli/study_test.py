@@ -108,5 +108,91 @@ class StudyTest(ProgramCase):
         self.assertEqual(run("study", TINY.parent / "deberta_masked_lm", *flags).returncode, 1)
 
 
+class RaggedTest(ProgramCase):
+    def study(self, model, *flags, low=300, high=900):
+        flags = ["--batch", 3, "--min-length", low, "--length", high, *flags]
+        return self.lines("study", TINY.parent / model, *flags)
+
+    def lengths(self, line, key="lengths"):
+        return [step[key] for step in [line, *line["timed_steps"]]]
+
+    def test_each_step_has_new_lengths_which_only_the_seed_changes(self):
+        none, cheap, layers = self.study(TINY, "--set=hidden_dropout=0.1")
+        (other,) = self.study(TINY, "--seed=1", "--checkpoint=none")
+        steps = self.lengths(none)
+        self.assertEqual(steps[0][0], 900)
+        self.assertEqual(len({tuple(rows) for rows in steps + self.lengths(other)}), 8)
+        for rows in steps:
+            self.assertEqual(len(set(rows)), 3)
+            self.assertTrue(all(300 <= length <= 900 for length in rows), rows)
+        for line in (cheap, layers):
+            self.assertEqual(self.lengths(line), steps)
+            self.assertEqual(line["gradient_digest"], none["gradient_digest"])
+        seconds = sorted(step["seconds"] for step in none["timed_steps"])
+        self.assertEqual(none["step_seconds"], seconds[1])
+
+    def test_both_ends_of_the_range_are_drawn(self):
+        (line,) = self.study("deberta_masked_lm", "--checkpoint=none", "--steps=6", low=7, high=8)
+        self.assertEqual({n for rows in self.lengths(line)[1:] for n in rows}, {7, 8})
+
+    def test_a_step_is_padded_to_its_own_longest_row(self):
+        flags = ["--checkpoint=none", "--batch", 1, "--min-length", 3, "--length", 14]
+        model = TINY.parent / "deberta_v3_classification"
+        (line,) = self.lines("study", model, *flags)
+        for step in line["timed_steps"]:
+            (equal,) = self.lines("study", model, *flags[:3], "--length", *step["lengths"])
+            self.assertEqual(step["flops"], equal["flops"])
+        self.assertLess(min(step["flops"] for step in line["timed_steps"]), line["flops"])
+
+    def test_the_model_is_given_the_lengths(self):
+        # Text rows have no targets to shrink, and the same seed gives the same tokens.
+        ragged, equal = (
+            self.study("deberta_masked_lm", "--checkpoint=none", low=low, high=12)[0]
+            for low in (2, 12)
+        )
+        self.assertEqual(equal["lengths"], [12] * 3)
+        self.assertNotEqual(ragged["gradient_digest"], equal["gradient_digest"])
+
+    def test_targets_shrink_with_their_rows_but_not_in_generation(self):
+        flags = ["t5_loss", "--checkpoint=none", "--target-length=10"]
+        (line,) = self.study(*flags, low=1, high=30)
+        for step in [line, *line["timed_steps"]]:
+            for length, labels in zip(step["lengths"], step["target_lengths"], strict=True):
+                self.assertAlmostEqual(labels, max(length / 3, 1), delta=1)
+        (line,) = self.study(*flags, "--mode=generate", low=1, high=30)
+        self.assertEqual(self.lengths(line, "target_lengths"), [[10] * 3] * 4)
+
+    def test_a_dry_run_predicts_the_first_step_of_every_family(self):
+        for model, low, high, more in [
+            (TINY, 300, 900, ["--input-grad"]),
+            (TINY, 300, 900, ["--mode=infer"]),
+            ("sew_d_ctc", 400, 900, []),
+            ("conformer_ctc_train", 9, 40, []),
+            ("deberta_v2_question_answering", 1, 12, []),
+            ("t5_loss", 1, 12, []),
+        ]:
+            with self.subTest(model):
+                flags = [model, "--checkpoint=layers", *more]
+                (real,) = self.study(*flags, low=low, high=high)
+                (dry,) = self.study(*flags, "--dry-run", low=low, high=high)
+                self.assertIn("lengths", dry)
+                self.assertEqual({key: real[key] for key in dry}, dry)
+
+    def test_the_largest_batch_runs_every_step_within_the_limit(self):
+        flags = ["--length", 900, "--min-length", 300, "--memory-limit", "400kB"]
+        (line,) = self.lines("study", TINY, *flags, "--checkpoint=none")
+        self.assertGreater(line["batch"], 1)
+        self.assertEqual([len(rows) for rows in self.lengths(line)], [line["batch"]] * 4)
+
+    def test_equal_rows_print_no_lengths(self):
+        (line,) = self.lines(*STUDY, "--checkpoint=none")
+        self.assertFalse(line.keys() & {"lengths", "target_lengths", "timed_steps"})
+
+    def test_a_bad_range_is_an_error(self):
+        self.fails(2, "--min-length: 901 is more than --length, 900", *STUDY, "--min-length", 901)
+        self.fails(2, "not a whole number from 1", *STUDY, "--min-length", 0)
+        self.fails(1, "--min-length is 2, but the model needs at least", *STUDY, "--min-length", 2)
+
+
 if __name__ == "__main__":
     unittest.main()
