@@ -18,7 +18,8 @@ TEST_CASE("study: each step runs the batch that before_step gave it") {
   const nn::StudyResult result =
       nn::study(layer, [&] { return sum(layer(input)); }, {.steps = 3, .before_step = next_batch});
   CHECK(steps == std::vector{0, 1, 2, 3});
-  constexpr int64_t flops_per_row = 2 * 2 * 4 * 8;  // the output, and the weight's gradient
+  constexpr int64_t flops_per_row =
+      int64_t{2} * 2 * 4 * 8;  // the output, and the weight's gradient
   CHECK(result.flops == flops_per_row);
   REQUIRE(result.timed_steps.size() == 3);
   Values seconds;
