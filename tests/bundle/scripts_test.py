@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -72,6 +73,20 @@ class Limits(Case):
         self.assertEqual(self.runner.failures, ["kernels: bad", "late"])
         self.assertIn("kernels: 1 of 2 jobs passed", self.read("report.md"))
         self.assertIn("0 of 1 jobs passed, and 1 ran out of time", self.read("report.md"))
+
+    def test_the_sanitizer_runs_each_case_without_the_cache_and_its_errors_count(self):
+        listing = r"printf '[doctest]\n=====\none\ntwo\n=====\n[doctest] 2\n'"
+        tests = self.write("tests", f"#!/bin/sh\n{listing}\n")
+        finds = '[ "$ENCORE_NO_CACHE $2 $7" != "1 racecheck --first=2" ]'
+        for program in (tests, self.write("compute-sanitizer", f"#!/bin/sh\n{finds}\n")):
+            program.chmod(0o755)
+        with (
+            mock.patch.multiple(suites, TESTS=tests, CUDA_TESTS=tests),
+            mock.patch.dict(os.environ, PATH=f"{self.folder}:{os.environ['PATH']}"),
+        ):
+            suites.run_sanitizer(self.runner, ["memcheck", "racecheck"])
+        self.assertEqual(self.runner.failures, ["racecheck: two"] * 2)
+        self.assertIn("memcheck: 4 of 4 jobs passed", self.read("report.md"))
 
 
 class Timings(Case):

@@ -13,7 +13,8 @@ from runner import ENCORE, ROOT, Failure, Outcome, Runner
 
 CUDA_TESTS, TESTS = ROOT / "bin/encore-tests-cuda", ROOT / "bin/encore-tests"
 INSTRUCTIONS = "cuda instructions:*"
-SANITIZER_TOOLS = ["memcheck", "racecheck", "initcheck", "synccheck"]
+# racecheck is the slowest, so it must not use up the others' time.
+SANITIZER_TOOLS = ["memcheck", "synccheck", "initcheck", "racecheck"]
 # These two run every kernel at small sizes, and every family of models.
 WHOLE_BACK_END = "--test-case=every kernel matches*,the reference cases*"
 
@@ -114,7 +115,7 @@ def run_sanitizer(runner: Runner, tools: Sequence[str]) -> None:
     cases = doctest_jobs(runner, "", [CUDA_TESTS, f"--test-case={INSTRUCTIONS},cuda kernels:*"], 1)
     cases = doctest_jobs(runner, "", [TESTS, WHOLE_BACK_END], 1) + cases  # the slowest first
     jobs = [
-        Job(tool, x.name, ["compute-sanitizer", "--tool", tool, "--error-exitcode=1", *x.command])
+        Job(tool, x.name, ["compute-sanitizer", "--tool", tool, "--error-exitcode", 1, *x.command])
         for tool in tools or SANITIZER_TOOLS
         for x in cases
     ]
