@@ -1,75 +1,12 @@
 // Attention in bf16 and f16 on tensor cores. One kernel template has four roles. In each, a block
 // owns all that it writes and finds the scores for itself, so nothing is added atomically.
 
-#include <encore/cuda/kernels/attention_mma_tile.cuh>
+#include <encore/cuda/kernels/attention_mma_bias.cuh>
+#include <encore/cuda/kernels/attention_mma_sweep.cuh>
 
 namespace encore::internal::gpu {
 namespace mma {
 namespace {
-
-ENCORE_INLINE Spot spot_of(const Attention& p, int64_t row, int64_t head, int64_t query,
-                           int64_t key) {
-  return {static_cast<int>(row), static_cast<int>(head), static_cast<int>(query),
-          static_cast<int>(key), static_cast<int>(global(p.key_lengths + row))};
-}
-
-ENCORE_INLINE bool sees_any(const Attention& p, const Spot& at) {
-  return at.query < p.queries && at.key < at.length &&
-         (!p.causal || at.key - at.query < tile + p.keys - p.queries);
-}
-
-/// Whether there is a tile to work on at `at`, or for a window, in a later row of its part.
-template <Role R>
-ENCORE_INLINE bool settle(const Job& job, Spot& at) {
-  if constexpr (R == Role::windows) {
-    while (!sees_any(job.p, at) && at.row + job.windows.parts < job.p.batch) {
-      const int back = at.query < at.key ? at.query : at.key;
-      at = spot_of(job.p, at.row + job.windows.parts, at.head, at.query - back, at.key - back);
-    }
-  }
-  return sees_any(job.p, at);
-}
-
-/// Calls `body(tile)` for the role's tiles from `next` on. On return, all copies have arrived and
-/// no warp reads another's rows. `is_first` is for `load_keeps`.
-template <Role R, DType Half, int Head, class Body>
-ENCORE_INLINE void sweep(const Job& job, Spot next, bool is_first, const Body& body) {
-  // A round starts one tile on its way, and works on the tile that the round before started. With
-  // one stage, a round does only one of the two.
-  Spot at{};
-  bool has_arrived = false, has_next = settle<R>(job, next);
-  for (int stage = 0; has_arrived || has_next; stage = job.stage_bytes - stage) {
-    const bool loads = has_next && (job.stage_bytes > 0 || !has_arrived);
-    if (loads) load_tile<R, Head>(job, stage_at<R>(job, stage), next, is_first);
-    if (has_arrived) {
-      const Tile<R, Half, Head> current{job, stage_at<R>(job, job.stage_bytes - stage), at};
-      if (job.has_terms) current.find_terms();
-      const bool needs_all = R == Role::windows || (R == Role::queries && job.bias_sums != nullptr);
-      if (needs_all || !current.is_idle()) body(current);
-    }
-    has_arrived = loads;
-    if (loads) {
-      at = next;
-      if (queries_move(R)) next.query += tile;
-      if (keys_move(R)) next.key += tile;
-      has_next = settle<R>(job, next);
-    }
-    finish_copies();
-    __syncthreads();
-  }
-  finish_copies();
-  __syncthreads();
-}
-
-/// The tile of the `positions` of a head that a task owns.
-ENCORE_INLINE Spot spot_of_task(const Attention& p, int64_t task, bool of_keys) {
-  const int64_t tiles = ceil_div(of_keys ? p.keys : p.queries, tile);
-  const int64_t head = task / tiles, position = task % tiles * tile;
-  const int64_t first_seeing = p.causal ? position - (p.keys - p.queries) : 0;
-  return spot_of(p, head / p.heads, head % p.heads,
-                 of_keys ? (first_seeing > 0 ? first_seeing / tile * tile : 0) : position,
-                 of_keys ? position : 0);
-}
 
 template <DType Half, int Head>
 ENCORE_INLINE void attend(const Job& job, const Spot& at) {
@@ -135,49 +72,6 @@ ENCORE_INLINE void add_output_dots(const Job& job, const Spot& at, float (&delta
   __syncthreads();  // keys take the place of `out`
 }
 
-/// The length of a line of `Job::bias_sums`.
-ENCORE_PORTABLE int bias_line(const Attention& p) {
-  return static_cast<int>(round_up(p.keys, tile)) + tile;
-}
-
-/// The second half of a tile's window is the first half of the next one's.
-struct BiasLine {
-  /// The lane's share of the half that is under way, and where that starts in the line.
-  float sums[2]{};
-  int first = 0;
-
-  /// Writes that half, and starts the next.
-  ENCORE_INLINE void advance(const Job& job, int64_t task) {
-    float* line = job.bias_sums + task * bias_line(job.p);
-    const float low = across_lanes<row_lanes>(sums[0], Sum{});
-    const float high = across_lanes<row_lanes>(sums[1], Sum{});
-    const int half = lane_index() % row_lanes;
-    if (half < 2)
-      global(line + (first + warp_index() * square + row_of(2 * half))) = half == 0 ? low : high;
-    sums[0] = sums[1] = 0;
-    first += tile;
-  }
-};
-
-ENCORE_INLINE void add_up_bias_lines(const Job& job) {
-  const Attention& p = job.p;
-  const int lines = static_cast<int>(ceil_div(p.queries, tile)), length = bias_line(p);
-  for (int64_t i = first_item(); i < p.heads * p.distances(); i += item_step()) {
-    const int64_t head = i / p.distances();
-    const auto first = static_cast<int>(i % p.distances() + tile + 1 - p.queries);
-    float sum = 0;
-    for (int line = 0; line < lines; ++line) {
-      const int place = first + line * tile;
-      if (place < 0 || place >= length) continue;
-      ENCORE_UNROLL_BY_4
-      for (int64_t row = 0; row < p.batch; ++row)
-        sum += global(job.bias_sums + (((row * p.heads + head) * lines + line) * length + place));
-    }
-    global(job.dposition_bias + i) =
-        job.adds_to_position_bias ? global(job.dposition_bias + i) + sum : sum;
-  }
-}
-
 template <DType Half, int Head>
 ENCORE_INLINE void find_query_grads(const Job& job, int64_t task) {
   const Spot at = spot_of_task(job.p, task, false);
@@ -185,8 +79,8 @@ ENCORE_INLINE void find_query_grads(const Job& job, int64_t task) {
   const Backward& p = job.p;
   load_queries<Role::queries, Head>(job, job.buffers, at);
   Square dq[Head / square]{}, dq_for_positions[Head / square]{};
-  float deltas[2] = {};
   BiasLine bias;
+  float(&deltas)[2] = bias.sums;  // the first pass borrows the registers
   const bool sums_deltas = at.length <= most_summed_keys;
   if (!sums_deltas) add_output_dots<Half, Head>(job, at, deltas);
   // The first pass finds the deltas. As a loop, the two share their code.
@@ -218,6 +112,7 @@ ENCORE_INLINE void find_query_grads(const Job& job, int64_t task) {
     ENCORE_UNROLL
     for (int r = 0; r < 2; ++r) {
       const float delta = across_lanes<row_lanes>(deltas[r], Sum{});
+      deltas[r] = 0;
       if (const int i = Work::own(2 * r); column_of(0) == 0 && at.query + i < p.queries) {
         shared(buffer<float>(job.buffers.deltas) + i) = delta;
         global(p.deltas + (first_query(p, at) + i)) = delta;
@@ -363,27 +258,28 @@ int lay_out(Job& job, Role role, int stages) {
   const bool is_backward = role != Role::forward;
   const bool shares = role == Role::windows || (role == Role::queries && job.bias_sums != nullptr);
   const struct {
-    int Buffers::*member;
+    int* offset;
     int bytes;
     bool is_needed, moves;
-  } buffers[] = {{&Buffers::q, tile * row_bytes, true, queries_move(role)},
-                 {&Buffers::q_for_positions, tile * row_bytes, !lends_q, queries_move(role)},
-                 {&Buffers::dout, tile * row_bytes, is_backward, queries_move(role)},
-                 {&Buffers::logsumexp, tile * 4, is_backward, queries_move(role)},
-                 {&Buffers::deltas, tile * 4, is_backward, queries_move(role)},
-                 {&Buffers::k, tile * row_bytes, true, keys_move(role)},
-                 {&Buffers::v, tile * row_bytes, true, keys_move(role)},
-                 {&Buffers::position_k, window * row_bytes, bool{p.position_k}, window_moves(role)},
-                 {&Buffers::position_q, window * row_bytes, bool{p.position_q}, window_moves(role)},
-                 {&Buffers::position_bias, window * 4, bool{p.position_bias}, window_moves(role)},
-                 {&Buffers::keeps, tile * tile / 8, p.dropout.threshold > 0, true},
-                 {&Buffers::terms, tile * terms_stride * 4, job.has_terms || shares, false}};
+  } buffers[] = {
+      {&job.buffers.q, tile * row_bytes, true, queries_move(role)},
+      {&job.buffers.q_for_positions, tile * row_bytes, !lends_q, queries_move(role)},
+      {&job.buffers.dout, tile * row_bytes, is_backward, queries_move(role)},
+      {&job.buffers.logsumexp, tile * 4, is_backward, queries_move(role)},
+      {&job.buffers.deltas, tile * 4, is_backward, queries_move(role)},
+      {&job.buffers.k, tile * row_bytes, true, keys_move(role)},
+      {&job.buffers.v, tile * row_bytes, true, keys_move(role)},
+      {&job.buffers.position_k, window * row_bytes, bool{p.position_k}, window_moves(role)},
+      {&job.buffers.position_q, window * row_bytes, bool{p.position_q}, window_moves(role)},
+      {&job.buffers.position_bias, window * 4, bool{p.position_bias}, window_moves(role)},
+      {&job.buffers.keeps, tile * tile / 8, p.dropout.threshold > 0, true},
+      {&job.buffers.terms, tile * terms_stride * 4, job.has_terms || shares, false}};
   int bytes = 0;
   const auto place = [&](bool moving) {
     const int start = bytes;
     for (const auto& buffer : buffers) {
       if (buffer.moves != moving) continue;
-      job.buffers.*buffer.member = bytes;
+      *buffer.offset = bytes;
       bytes += buffer.is_needed ? buffer.bytes : 0;
     }
     return bytes - start;

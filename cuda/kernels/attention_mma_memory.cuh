@@ -24,7 +24,7 @@ constexpr int terms_stride = tile + 4;
 /// What a block keeps while it passes over tiles, and so whose sums it makes.
 enum class Role {
   forward,  // queries: out and logsumexp
-  queries,  // queries: the deltas, dq, dq_for_positions and `Job::bias_sums`
+  queries,  // queries: the deltas, dq, dq_for_positions and `Scratch::bias_sums`
   keys,     // keys: dk and dv
   windows,  // a window, along a diagonal of tiles: the gradients of the position terms
 };
@@ -235,7 +235,7 @@ ENCORE_INLINE void load_window(const Job& job, const Buffers& to, const Spot& at
 }
 
 /// A thread has the bits of one query and 32 keys. `is_first` tells the sweep that fills
-/// `Job::keeps`.
+/// `Scratch::keeps`.
 template <Role R>
 ENCORE_INLINE void load_keeps(const Job& job, const Buffers& to, const Spot& at, bool is_first) {
   const Attention& p = job.p;

@@ -31,6 +31,10 @@ struct Tile {
   static ENCORE_INLINE const HalfBits* rows(int offset, int first) {
     return after(buffer<HalfBits>(offset), first * stride);
   }
+  /// Many sums leave no registers to keep, from tile to tile, what follows from this value.
+  static ENCORE_INLINE int afresh(int value) {
+    return Head > 64 || R == Role::windows ? opaque(value) : value;
+  }
   static ENCORE_INLINE int own(int e) { return warp_index() * square + row_of(e); }
   /// How far element `e` of square `n` is from the lane's first of a piece.
   static ENCORE_INLINE constexpr int queries_to(int n, int e) {
@@ -80,6 +84,7 @@ struct Tile {
   };
   template <bool OfKeys>
   ENCORE_INLINE Cell<OfKeys> cell(int strip, int row, int column) const {
+    row = afresh(row);
     const int position = strip * square + row;
     const int other = OfKeys ? row + tile - column : column + row - square;
     return {OfKeys == by_key ? term_at(position, other) : term_at(other, position), other};
@@ -177,7 +182,7 @@ struct Tile {
     const Attention& p = job.p;
     add_dots<Half, Head, stride>(scores, rows(by_key ? in.k : in.q, warp_index() * square),
                                  rows(by_key ? in.q : in.k, first));
-    const int query = query_of(first), key = key_of(first);
+    const int query = afresh(query_of(first)), key = afresh(key_of(first));
     float scale = p.scale;
     if (job.has_terms) {
       for_elements(

@@ -25,7 +25,8 @@ encore_test(cuda-ptx.counts COMMAND encore-tests-ptx-counts)
 
 encore_test_program(encore-tests-cuda-ptx coverage_test.cpp interpreter_test.cpp opcodes_test.cpp
                     ../cuda_host/attention_test.cpp ../cuda_host/instructions_test.cpp
-                    ../cuda_host/kernels_test.cpp $<TARGET_OBJECTS:encore_suites>
+                    ../cuda_host/joined_kernels_test.cpp ../cuda_host/kernels_test.cpp
+                    $<TARGET_OBJECTS:encore_suites>
                     $<TARGET_OBJECTS:encore_cuda_probes>)
 target_link_libraries(encore-tests-cuda-ptx PRIVATE encore_cuda_ptx encore_cuda_host_headers)
 # The order puts the check that every kernel has run after the cases that run them.
