@@ -14,15 +14,17 @@ TEST_CASE("cuda kernels: every formula on whole packs") {
   for (const auto& row : {ENCORE_FORMULAS(ENCORE_ROW)}) {
     INFO("formula ", static_cast<int>(row.first));
     check_against_cpu(DType::f32, [&](Trial& on) {
-      const Shape shape{512};
-      MapArgs args{row.first, DType::f32, {}, on.output(shape, DType::f32)};
-      for (int k = 0; k < row.second; ++k) {
-        // Quarters, so that there are ties and zeros.
-        std::vector<float> values = on.noise(shape.numel());
-        for (float& value : values) value = std::round(4 * value) / 4;
-        args.operands.at(k).view = on.input(values, shape, DType::f32);
+      // Some formulas take another kernel for a single row.
+      for (const Shape& shape : {Shape{512}, {8, 64}}) {
+        MapArgs args{row.first, DType::f32, {}, on.output(shape, DType::f32)};
+        for (int k = 0; k < row.second; ++k) {
+          // Quarters, so that there are ties and zeros.
+          std::vector<float> values = on.noise(shape.numel());
+          for (float& value : values) value = std::round(4 * value) / 4;
+          args.operands.at(k).view = on.input(values, shape, DType::f32);
+        }
+        on->map(args);
       }
-      on->map(args);
     });
   }
 #undef ENCORE_ROW
