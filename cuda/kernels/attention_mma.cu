@@ -38,10 +38,12 @@ ENCORE_INLINE void attend(const Job& job, const Spot& at) {
       weights[n][e] = work.exponential(weights[n][e], shift[half_of(e)]);
       sum[half_of(e)] += weights[n][e];
     });
-    if (p.dropout.threshold > 0)
-      Work::for_elements(
-          [&](int n, int e) { weights[n][e] = work.keeps(0, n, e) ? weights[n][e] : 0; });
-    work.add_weighted(out, 0, weights, work.in.v);
+    if (p.dropout.threshold == 0) return work.add_weighted(out, 0, weights, work.in.v);
+    ENCORE_UNROLL
+    for (int n = 0; n < Work::squares; ++n) {
+      add_rows<Half, Work::stride>(out, rounded<Half>(weights[n], work.keep_masks(n)),
+                                   Work::rows(work.in.v, n * square));
+    }
   });
   float factors[2];
   ENCORE_UNROLL
@@ -185,7 +187,7 @@ ENCORE_INLINE void find_window_grads(const Job& job, int64_t task) {
     }
     __syncthreads();
     const auto add = [&](auto& sums, const Square& grads, int offset, int strip) {
-      add_rows<Half, Work::stride, true>(sums, grads,
+      add_rows<Half, Work::stride, true>(sums, rounded<Half>(grads),
                                          Work::rows(offset, strip * square) + own.feature);
     };
     ENCORE_UNROLL
@@ -227,11 +229,35 @@ ENCORE_INLINE void find_window_grads(const Job& job, int64_t task) {
   }
 }
 
+/// The usual job has heads of 64 in wide pieces, and scores that are bare products.
+bool is_usual(const Job& job) {
+  return job.p.size == 64 && job.has_whole_heads && !job.has_terms && !job.p.position_bias &&
+         job.late_scale == job.p.scale;
+}
+
+/// The same job, with all that `is_usual` implies as constants. The compiler then drops the tests,
+/// and the sums, that only other jobs need.
+template <Role R>
+ENCORE_INLINE Job as_usual(Job job) {
+  job.p.size = 64;
+  job.granule = 8;
+  job.has_whole_heads = true;
+  job.has_terms = false;
+  job.p.position_rows = nullptr;
+  job.p.position_q.data = job.p.position_bias.data = job.bias_sums = nullptr;
+  if (R == Role::queries) job.second.array.data = nullptr;
+  job.buffers.q_for_positions = job.buffers.q;
+  job.late_scale = job.p.scale;
+  return job;
+}
+
 /// A block does one task. A loop over several would hold more in registers than there are.
-template <Role R, DType Half, int Head>
+template <Role R, DType Half, int Head, bool Usual>
 __global__ void __launch_bounds__(threads, R == Role::forward && Head == 64 ? 3 : 2)
-    attention_mma_kernel(const __grid_constant__ Job job, const int64_t first_task) {
+    attention_mma_kernel(const __grid_constant__ Job given, const int64_t first_task) {
   const int64_t task = first_task + blockIdx.x;
+  const Job usual = as_usual<R>(given);
+  const Job& job = Usual ? usual : given;
   if constexpr (!targets_tensor_cores) {
     // `fits_tensor_cores` has refused.
   } else if constexpr (R == Role::forward) {
@@ -296,7 +322,8 @@ Job job_of(const Backward& p, const View& first = {}, const View& second = {},
   // A power of two scales without rounding, so a row's largest score less itself is still zero.
   int exponent = 0;
   const bool scales_late = !has_terms && !p.position_bias && std::frexp(p.scale, &exponent) == 0.5F;
-  Job job{scratch, p, first, second, {}, 0, 0, has_terms, scales_late ? p.scale : 1};
+  Job job{scratch, p, first, second,    Keeps(p.dropout),         {},
+          0,       0, false, has_terms, scales_late ? p.scale : 1};
   auto bits = static_cast<uintptr_t>(p.size) * 2;
   for (const Array& x : {p.position_k, p.position_q}) bits |= reinterpret_cast<uintptr_t>(x.data);
   for (const Strided& x :
@@ -306,6 +333,7 @@ Job job_of(const Backward& p, const View& first = {}, const View& second = {},
             (x.strides[0] | x.strides[1] | x.strides[2]) * 2;
   }
   job.granule = bits % 16 == 0 ? 8 : bits % 8 == 0 ? 4 : 1;
+  job.has_whole_heads = job.granule == 8 && p.size == padded_head(p);
   return job;
 }
 
@@ -313,16 +341,21 @@ int shared_limit(const Context& context) {
   return static_cast<int>(context.properties().sharedMemPerBlockOptin);
 }
 
+template <Role R, DType Half>
+auto* kernel_for(const Job& job) {
+  if constexpr (R != Role::windows) {
+    if (is_usual(job)) return attention_mma_kernel<R, Half, 64, true>;
+  }
+  return padded_head(job.p) == 64 ? attention_mma_kernel<R, Half, 64, false>
+                                  : attention_mma_kernel<R, Half, 128, false>;
+}
+
 template <Role R>
 void run(Context& context, const char* name, Job job, int64_t tasks) {
   // A second block on the multiprocessor hides a wait as well as a second stage does, and more.
   const int bytes = lay_out(job, R, 2 * lay_out(job, R, 2) > shared_limit(context) ? 1 : 2);
-  const bool is_bf16 = job.p.q.array.dtype == DType::bf16;
-  auto* kernel =
-      is_bf16 ? attention_mma_kernel<R, DType::bf16, 64> : attention_mma_kernel<R, DType::f16, 64>;
-  if (padded_head(job.p) == 128)
-    kernel = is_bf16 ? attention_mma_kernel<R, DType::bf16, 128>
-                     : attention_mma_kernel<R, DType::f16, 128>;
+  auto* kernel = job.p.q.array.dtype == DType::bf16 ? kernel_for<R, DType::bf16>(job)
+                                                    : kernel_for<R, DType::f16>(job);
   for (int64_t first = 0; first < tasks; first += max_blocks)
     launch(context, name, kernel, {tasks - first, threads, bytes}, job, first);
 }

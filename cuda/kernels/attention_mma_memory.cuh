@@ -56,12 +56,15 @@ struct Job : Scratch {
   Backward p;
   /// What the role writes. `windows` writes to its own.
   Strided first, second;
+  Keeps mask;
   Buffers buffers;
   /// With a second stage, the next tile arrives while the block works on this one. It has the
   /// buffers that change with the tile, this far from the first. Else zero.
   int stage_bytes;
   /// How many elements the sizes, strides and addresses of all heads allow in one access.
   int granule;
+  /// Whether that is 8, and the heads need no padding.
+  bool has_whole_heads;
   /// Whether `Buffers::terms` holds anything to add to the scores.
   bool has_terms;
   /// The scale, where scores are left as bare products until their exponential. Else 1.
@@ -156,9 +159,26 @@ ENCORE_INLINE void for_pieces(const Job& job, const Body& body) {
   for_pieces_of<Head, Count, 1>(body);
 }
 
+/// What `load_rows` does with a tile that has all its rows and features, in wide pieces.
+template <int Head>
+ENCORE_INLINE void load_whole(const Rows& from, int row, int column) {
+  constexpr int rows = threads / (Head / 8);
+  const HalfBits* source = from.data + (row * from.stride + column);
+  HalfBits* target = after(buffer<HalfBits>(from.buffer), row * row_stride<Head> + column);
+  ENCORE_UNROLL
+  for (int i = 0; i < tile; i += rows) {
+    start_copy<16>(after(target, i * row_stride<Head>), source, true);
+    if (i + rows < tile) source += int64_t{rows} * from.stride;
+  }
+}
+
 /// Of each tile, the first `count` rows exist.
 template <int Head, class... Tiles>
 ENCORE_INLINE void load_rows(const Job& job, int count, const Tiles&... from) {
+  if (count >= tile && job.has_whole_heads) {
+    const int thread = opaque(thread_index()) & (threads - 1);
+    return (load_whole<Head>(from, thread / (Head / 8), thread % (Head / 8) * 8), ...);
+  }
   for_pieces<Head, tile>(job, [&](const auto& piece) {
     const bool exists = piece.row < (piece.column < job.p.size ? count : 0);
     const int row = exists ? piece.row : 0, column = piece.column < job.p.size ? piece.column : 0;
@@ -214,15 +234,19 @@ ENCORE_INLINE void load_window(const Job& job, const Buffers& to, const Spot& at
     return static_cast<unsigned>(start + i) < static_cast<unsigned>(p.distances());
   };
   if (p.position_rows != nullptr) {
+    const auto width = static_cast<unsigned>(p.heads * p.size);
     for_pieces<Head, window>(job, [&](const auto& piece) {
       const bool is_feature = piece.column < p.size, exists = is_distance(piece.row) && is_feature;
-      const int64_t row =
-          global(p.position_rows + (is_distance(piece.row) ? start + piece.row : 0));
-      const int64_t offset = (row * p.heads + at.head) * p.size + (is_feature ? piece.column : 0);
-      if (p.position_k)
-        piece.copy(to.position_k, static_cast<HalfBits*>(p.position_k.data) + offset, exists);
-      if (p.position_q)
-        piece.copy(to.position_q, static_cast<HalfBits*>(p.position_q.data) + offset, exists);
+      const unsigned distance = is_distance(piece.row) ? start + piece.row : 0;
+      const auto row = static_cast<unsigned>(global(p.position_rows + distance));
+      const auto copy = [&](int buffer, const Array& table) {
+        if (!table) return;
+        const auto* own = static_cast<HalfBits*>(table.data) +
+                          (at.head * p.size + (is_feature ? piece.column : 0));
+        piece.copy(buffer, own + uint64_t{row} * width, exists);
+      };
+      copy(to.position_k, p.position_k);
+      copy(to.position_q, p.position_q);
     });
   }
   if (p.position_bias) {
@@ -256,9 +280,10 @@ ENCORE_INLINE void load_keeps(const Job& job, const Buffers& to, const Spot& at,
       return;
     }
   }
-  const uint64_t block = dropout_block(first_query(p, at) + thread_index() % tile,
-                                       at.key + thread_index() / tile * 32, p.keys);
-  const uint32_t keeps = draw_keeps<32 / dropout_lanes>(p.dropout, block);
+  const uint64_t block =
+      dropout_block(first_query(p, at) + thread_index() % tile,
+                    static_cast<unsigned>(at.key + thread_index() / tile * 32), p.keys);
+  const uint32_t keeps = job.mask.draw<32 / dropout_lanes>(block);
   shared(place) = keeps;
   if (R == Role::queries && stored != nullptr) global(stored) = keeps;
 }

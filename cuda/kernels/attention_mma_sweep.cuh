@@ -13,8 +13,8 @@ ENCORE_INLINE Spot spot_of(const Attention& p, int64_t row, int64_t head, int64_
 }
 
 ENCORE_INLINE bool sees_any(const Attention& p, const Spot& at) {
-  return at.query < p.queries && at.key < at.length &&
-         (!p.causal || at.key - at.query < tile + p.keys - p.queries);
+  const int most_ahead = p.causal ? tile + static_cast<int>(p.keys - p.queries) : INT32_MAX;
+  return queries_from(p, at) > 0 && at.key < at.length && at.key - at.query < most_ahead;
 }
 
 /// Whether there is a tile to work on at `at`, or for a window, in a later row of its part.

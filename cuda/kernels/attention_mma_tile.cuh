@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cfloat>
+
 #include <encore/cuda/kernels/attention_mma_memory.cuh>
 
 // The scores of one tile on tensor cores, and their gradients.
@@ -101,14 +103,15 @@ struct Tile {
     const Cell<OfKeys> corner = cell<OfKeys>(strip, row_of(0), column_of(0));
     const auto put = [&](bool to_others) {
       ENCORE_UNROLL
-      for (int n = 0; n < band_squares; ++n) {
+      for (int n = 0; n < band_squares - 1; ++n) {
         ENCORE_UNROLL
         for (int e = 0; e < Square::count; ++e) {
-          const Cell<OfKeys> to = corner.moved(rows_to(e), n * square + columns_to(e));
-          const bool exists = to.exists(n == 0 || n == band_squares - 1);
-          const float term = job.p.scale * dots[n][e];
-          set_shared_if(exists, to.place,
-                        to_others ? shared_or_zero(exists, to.place) + term : term);
+          // An element that the band's first square lacks, its last has.
+          const Cell<OfKeys> first = corner.moved(rows_to(e), n * square + columns_to(e));
+          const bool wraps = !first.exists(n == 0);
+          float* place = wraps ? first.moved(0, tile).place : first.place;
+          const float dot = wraps ? dots[band_squares - 1][e] : dots[n][e];
+          shared(place) = to_others ? fmaf(job.p.scale, dot, shared(place)) : job.p.scale * dot;
         }
       }
     };
@@ -154,16 +157,24 @@ struct Tile {
     return shared(after(term_at(own(0), first + column_of(0)), step));
   }
 
-  /// A query's value in a buffer of words. Neighbouring columns come in one access.
+  /// The lane's queries' values for square `n`, from a buffer of words. `query_slot` finds an
+  /// element's.
   template <class Two>
-  static ENCORE_INLINE auto of_query(int offset, int first, int n, int e) {
+  static ENCORE_INLINE void read_queries(int offset, int first, int n, decltype(Two::x) (&to)[4]) {
     const auto* values = after(buffer<decltype(Two::x)>(offset), query_of(first));
-    if constexpr (by_key) {
-      const Two two = shared(reinterpret_cast<const Two*>(after(values, queries_to(n, e & ~1))));
-      return e % 2 == 0 ? two.x : two.y;
-    } else {
-      return shared(after(values, queries_to(n, e)));
+    ENCORE_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      if constexpr (by_key) {
+        const Two two = shared(reinterpret_cast<const Two*>(after(values, queries_to(n, 4 * i))));
+        to[2 * i] = two.x;
+        to[2 * i + 1] = two.y;
+      } else {
+        to[i] = shared(after(values, queries_to(n, 2 * i)));
+      }
     }
+  }
+  static ENCORE_INLINE constexpr int query_slot(int e) {
+    return by_key ? e / 4 * 2 + e % 2 : half_of(e);
   }
 
   /// Calls `body(n, e)` for the lane's elements of a piece.
@@ -186,13 +197,14 @@ struct Tile {
     float scale = p.scale;
     if (job.has_terms) {
       for_elements(
-          [&](int n, int e) { scores[n][e] = scale * scores[n][e] + own_term(first, n, e); });
+          [&](int n, int e) { scores[n][e] = fmaf(scale, scores[n][e], own_term(first, n, e)); });
       scale = 1;
     }
     if (p.position_bias) {
       const float* bias = after(buffer<float>(in.position_bias), tile + key - query);
       for_elements([&](int n, int e) {
-        scores[n][e] = scale * scores[n][e] + shared(after(bias, keys_to(n, e) - queries_to(n, e)));
+        scores[n][e] =
+            fmaf(scale, scores[n][e], shared(after(bias, keys_to(n, e) - queries_to(n, e))));
       });
     } else if (scale != job.late_scale) {
       for_elements([&](int n, int e) { scores[n][e] *= scale; });
@@ -209,16 +221,33 @@ struct Tile {
 
   /// The probability of a score from `find_scores`, if `shift` is its query's log-sum-exp.
   ENCORE_INLINE float exponential(float score, float shift) const {
-    return quick_exp(score * job.late_scale - shift);
+    return quick_exp(fmaf(score, job.late_scale, -shift));
   }
 
-  /// Whether dropout keeps an element of the piece that starts at column `first`.
-  ENCORE_INLINE bool keeps(int first, int n, int e) const {
-    const int key = key_of(first), step = keys_to(n, e), half = key / 32 + step / 32;
-    const uint32_t bits = of_query<uint2>(in.keeps + half * tile * 4, first, n, e);
-    // Whichever of the two the lane has fewer of is shifted.
-    if (by_key) return (bits & (1U << keep_bit(step) << keep_bit(key % 32))) != 0;
-    return (bits >> keep_bit(column_of(0)) & (1U << keep_bit(step % 32))) != 0;
+  /// Dropout's words for square `n` of the piece that starts at column `first`. A strip of
+  /// queries has few, so it shifts them to the lane's first key. One of keys shifts the bit
+  /// instead.
+  ENCORE_INLINE void read_keeps(int first, int n, uint32_t (&words)[4]) const {
+    const int key = key_of(first);
+    read_queries<uint2>(in.keeps + (key / 32 + keys_to(n, 0) / 32) * tile * 4, first, n, words);
+    if constexpr (!by_key) {
+      words[0] >>= keep_bit(column_of(0));
+      words[1] >>= keep_bit(column_of(0));
+    }
+  }
+  ENCORE_INLINE bool keeps(const uint32_t (&words)[4], int n, int e) const {
+    const uint32_t bit = 1U << keep_bit(keys_to(n, e) % 32);
+    return (words[query_slot(e)] & (by_key ? bit << keep_bit(own(0) % 32) : bit)) != 0;
+  }
+  /// The same as masks for `rounded`. A pair's bits lie half a word apart.
+  ENCORE_INLINE uint4 keep_masks(int n) const {
+    static_assert(!by_key);
+    uint32_t words[4];
+    read_keeps(0, n, words);
+    const auto mask = [&](int e) {
+      return spread_tops(words[half_of(e)] << (15 - keep_bit(keys_to(n, e) % 32)));
+    };
+    return {mask(0), mask(2), mask(4), mask(6)};
   }
 
   /// Fills pieces of zeros with the probabilities that dropout keeps, not yet scaled up, and with
@@ -229,18 +258,28 @@ struct Tile {
     find_scores(first, weights);
     add_dots<Half, Head, stride>(dscores, rows(by_key ? in.v : in.dout, warp_index() * square),
                                  rows(by_key ? in.dout : in.v, first));
-    const auto find = [&](int n, int e, bool kept) {
-      const float probability =
-          exponential(weights[n][e], shift_for(of_query<float2>(in.logsumexp, first, n, e)));
-      const float dweight = (kept ? dscores[n][e] : 0) * static_cast<float>(p.dropout.scale);
-      dscores[n][e] = probability * (dweight - of_query<float2>(in.deltas, first, n, e));
-      weights[n][e] = kept ? probability : 0;
+    const auto scale = static_cast<float>(p.dropout.scale);
+    const auto find = [&](bool drops) {
+      ENCORE_UNROLL
+      for (int n = 0; n < squares; ++n) {
+        float logsumexps[4], deltas[4];
+        uint32_t words[4];
+        read_queries<float2>(in.logsumexp, first, n, logsumexps);
+        read_queries<float2>(in.deltas, first, n, deltas);
+        if (drops) read_keeps(first, n, words);
+        ENCORE_UNROLL
+        for (int e = 0; e < Square::count; ++e) {
+          const bool kept = !drops || keeps(words, n, e);
+          // A query that sees nothing has -inf, as do its scores.
+          const float shift = fmaxf(logsumexps[query_slot(e)], -FLT_MAX);
+          const float probability = exponential(weights[n][e], shift);
+          dscores[n][e] =
+              probability * fmaf(kept ? dscores[n][e] : 0, scale, -deltas[query_slot(e)]);
+          weights[n][e] = kept ? probability : 0;
+        }
+      }
     };
-    if (p.dropout.threshold > 0) {
-      for_elements([&](int n, int e) { find(n, e, keeps(first, n, e)); });
-    } else {
-      for_elements([&](int n, int e) { find(n, e, true); });
-    }
+    p.dropout.threshold > 0 ? find(true) : find(false);
   }
 
   /// `sums += piece · the other side's rows` of a buffer.
@@ -248,7 +287,7 @@ struct Tile {
                                   int offset) const {
     ENCORE_UNROLL
     for (int n = 0; n < squares; ++n)
-      add_rows<Half, stride>(sums, piece[n], rows(offset, first + n * square));
+      add_rows<Half, stride>(sums, rounded<Half>(piece[n]), rows(offset, first + n * square));
   }
 
   /// Puts a piece in the place of its terms.
@@ -279,8 +318,9 @@ struct Tile {
     __syncwarp();
     ENCORE_UNROLL
     for (int first = 0; first <= tile; first += square)
-      add_rows<Half, stride>(sums, sheared<by_key, false>(warp_index(), first, first % tile == 0),
-                             after(band, first * stride));
+      add_rows<Half, stride>(
+          sums, rounded<Half>(sheared<by_key, false>(warp_index(), first, first % tile == 0)),
+          after(band, first * stride));
   }
 
   /// Adds the lane's share of what 16 rows of the window, from `first`, get from the shared

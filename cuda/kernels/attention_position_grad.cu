@@ -71,7 +71,7 @@ __global__ void attention_window_grad_kernel(const __grid_constant__ Backward p,
   }
 }
 
-constexpr int sum_levels = 8;
+constexpr int most_levels = 8;
 
 /// The gradient of a table or of the bias, and the sums that it is made from.
 struct Total {
@@ -98,7 +98,8 @@ struct Totals {
 __global__ void attention_window_sum_kernel(const __grid_constant__ Attention p,
                                             const Windows windows,
                                             const __grid_constant__ Totals totals) {
-  ENCORE_SHARED(float[sum_levels][warp_size], of_level);
+  ENCORE_SHARED(float[most_levels][warp_size], of_level);
+  const int levels = thread_count() / warp_size;
   // How far the first window starts before the first distance.
   const int64_t lead = round_up(p.queries, windows.side) - p.queries + 1;
   for (int64_t task = blockIdx.x; task < totals.strips(); task += gridDim.x) {
@@ -115,22 +116,26 @@ __global__ void attention_window_sum_kernel(const __grid_constant__ Attention p,
       const int64_t head = is_bias ? i / p.distances() : i / p.size % p.heads;
       const int64_t begin = is_bias ? i % p.distances() : global(ranges + 2 * row);
       const int64_t end = is_bias ? begin + 1 : global(ranges + (2 * row + 1));
-      for (int64_t distance = begin + warp_index(); distance < end; distance += sum_levels) {
+      for (int64_t distance = begin + warp_index(); distance < end; distance += levels) {
         const auto position = static_cast<uint64_t>(distance + lead);
         const auto diagonal = static_cast<int64_t>(position / windows.side);
-        for (int64_t part = 0; part < windows.parts; ++part) {
-          const int64_t low =
-              windows.row(p, part, head, diagonal, distance + lead - diagonal * windows.side);
-          if (diagonal > 0) sum += global(sums + ((low - windows.side) * width + d));
-          if (diagonal < windows.diagonals) sum += global(sums + (low * width + d));
-        }
+        const int64_t low =
+            windows.row(p, 0, head, diagonal, distance + lead - diagonal * windows.side);
+        const int64_t part_step = windows.row(p, 1, 0, 0, 0) * width;
+        const auto add = [&](int64_t at) {
+          const float* from = sums + (at * width + d);
+          ENCORE_UNROLL_BY_4
+          for (int part = 0; part < static_cast<int>(windows.parts); ++part)
+            sum += global(from + part * part_step);
+        };
+        if (diagonal > 0) add(low - windows.side);
+        if (diagonal < windows.diagonals) add(low);
       }
     }
     shared(&of_level[warp_index()][lane_index()]) = sum;
     __syncthreads();
     if (warp_index() == 0 && i < count) {
-      for (int level = 1; level < sum_levels; ++level)
-        sum += shared(&of_level[level][lane_index()]);
+      for (int level = 1; level < levels; ++level) sum += shared(&of_level[level][lane_index()]);
       if (is_bias && totals.adds_to_bias) sum += global(gradient + i);
       global(gradient + i) = is_bias ? sum : p.scale * sum;
     }
@@ -162,12 +167,14 @@ void add_up_windows(Context& context, const Attention& p, const AttentionArgs& a
     return Total{sums, static_cast<float*>(gradient.data), gradient ? gradient.shape.numel() : 0,
                  ranges};
   };
+  int64_t longest = 1;
   const auto of_table = [&](const float* sums, const View& gradient) {
     std::vector<int64_t> ranges(gradient ? 2 * gradient.shape[0] : 0);
     for (int64_t distance = 0; gradient && distance < p.distances(); ++distance) {
       int64_t* range = &ranges[2 * args.position_rows[distance]];
       if (range[1] == 0) range[0] = distance;
       range[1] = distance + 1;
+      longest = std::max(longest, range[1] - range[0]);
     }
     return total(sums, gradient, context.stage<int64_t>(ranges));
   };
@@ -176,7 +183,8 @@ void add_up_windows(Context& context, const Attention& p, const AttentionArgs& a
        total(windows.of_bias, args.dposition_bias, nullptr)},
       args.adds_to_position_bias};
   launch(context, "attention_grad", attention_window_sum_kernel,
-         {totals.strips(), sum_levels * warp_size}, p, windows, totals);
+         {totals.strips(), threads_for(longest * warp_size, most_levels * warp_size)}, p, windows,
+         totals);
 }
 
 void add_position_grads(Context& context, const Backward& p, const AttentionArgs& args) {

@@ -11,7 +11,8 @@ static_assert(dropout_lanes == pack_size);
 /// has the same bits in all of them.
 struct Dropping {
   Array x, residual, out;
-  DropoutMask mask;
+  Keeps mask;
+  bool drops = false;
   float scale = 1;
 
   Dropping() = default;
@@ -20,6 +21,7 @@ struct Dropping {
         residual(args.residual),
         out(args.out),
         mask(args.mask),
+        drops(args.mask.threshold > 0),
         scale(static_cast<float>(args.mask.scale)) {}
 
   /// Writes the result for the values of one Philox block, and returns it as it is stored. The last
@@ -27,7 +29,7 @@ struct Dropping {
   ENCORE_INLINE Pack apply(Pack values, int64_t block, int64_t i, int64_t count,
                            bool is_packed) const {
     const Pack base = residual ? residual.load_some(i, count, is_packed) : Pack{};
-    const uint32_t keeps = mask.threshold > 0 ? draw_keeps<1>(mask, block) : ~0U;
+    const uint32_t keeps = drops ? mask.draw<1>(block) : ~0U;
     ENCORE_UNROLL
     for (int j = 0; j < pack_size; ++j) {
       values[j] = (keeps >> keep_bit(j) & 1) != 0 ? __fmul_rn(values[j], scale) : 0;

@@ -45,15 +45,28 @@ struct Right {
   Matrices matrices;
 };
 
-template <DType Half>
-ENCORE_INLINE Left rounded(const Square& x) {
-  return {{{narrow(Half, x[0], x[1]), narrow(Half, x[2], x[3]), narrow(Half, x[4], x[5]),
-            narrow(Half, x[6], x[7])}}};
+/// Calls `body.operator()<i>()` for each `i` below `Count`, for what must be a constant.
+template <int Count, class Body>
+ENCORE_INLINE void for_constants(const Body& body) {
+  if constexpr (Count > 0) {
+    for_constants<Count - 1>(body);
+    body.template operator()<Count - 1>();
+  }
 }
 
-template <int Stride>
+/// `masks` has a word for each pair of elements, which keeps their bits or clears them.
+template <DType Half>
+ENCORE_INLINE Left rounded(const Square& x, uint4 masks = {~0U, ~0U, ~0U, ~0U}) {
+  return {{{narrow(Half, x[0], x[1]) & masks.x, narrow(Half, x[2], x[3]) & masks.y,
+            narrow(Half, x[4], x[5]) & masks.z, narrow(Half, x[6], x[7]) & masks.w}}};
+}
+
+// Each load takes the square that starts `Offset` elements after `corner`.
+
+template <int Stride, int Offset = 0>
 ENCORE_INLINE Left load_left(const HalfBits* corner) {
-  return {load_matrices<false>(corner + (lane_index() % 16 * Stride + lane_index() / 16 * 8))};
+  return {
+      load_matrices<false, Offset>(corner + (lane_index() % 16 * Stride + lane_index() / 16 * 8))};
 }
 
 /// Another order for the terms of a product's sums. In it, neighbouring lanes of the left factor
@@ -62,16 +75,16 @@ ENCORE_INLINE constexpr int dealt(int column) {
   return column / 8 * 8 + column % 8 / 2 + column % 2 * 4;
 }
 
-template <int Stride, bool Dealt>
+template <int Stride, bool Dealt, int Offset = 0>
 ENCORE_INLINE Right load_right(const HalfBits* corner) {
   const int row = Dealt ? dealt(lane_index() % 16) : lane_index() % 16;
-  return {load_matrices<true>(corner + (row * Stride + lane_index() / 16 * 8))};
+  return {load_matrices<true, Offset>(corner + (row * Stride + lane_index() / 16 * 8))};
 }
 
-template <int Stride>
+template <int Stride, int Offset = 0>
 ENCORE_INLINE Right load_right_transposed(const HalfBits* corner) {
   const int row = lane_index() % 8 + lane_index() / 16 * 8, column = lane_index() / 8 % 2 * 8;
-  return {load_matrices<false>(corner + (row * Stride + column))};
+  return {load_matrices<false, Offset>(corner + (row * Stride + column))};
 }
 
 template <DType Half>
@@ -82,24 +95,21 @@ ENCORE_INLINE void add_product(Square& sums, const Left& a, const Right& b) {
 /// `dots += left · rightᵀ`, for 16 rows of `left`, 16 of `right` a square, and `Width` columns.
 template <DType Half, int Width, int Stride, int Count>
 ENCORE_INLINE void add_dots(Square (&dots)[Count], const HalfBits* left, const HalfBits* right) {
-  ENCORE_UNROLL
-  for (int k = 0; k < Width; k += square) {
-    const Left a = load_left<Stride>(left + k);
-    ENCORE_UNROLL
-    for (int n = 0; n < Count; ++n)
-      add_product<Half>(dots[n], a,
-                        load_right_transposed<Stride>(right + (n * square * Stride + k)));
-  }
+  for_constants<Width / square>([&]<int K>() {
+    const Left a = load_left<Stride, K * square>(left);
+    for_constants<Count>([&]<int N>() {
+      add_product<Half>(dots[N], a,
+                        load_right_transposed<Stride, (N * Stride + K) * square>(right));
+    });
+  });
 }
 
-/// `sums += weights · rows`, for 16 rows. The weights are rounded first, and their columns may be
-/// `dealt`.
+/// `sums += weights · rows`, for 16 rows. The weights' columns may be `dealt`.
 template <DType Half, int Stride, bool Dealt = false, int Count>
-ENCORE_INLINE void add_rows(Square (&sums)[Count], const Square& weights, const HalfBits* rows) {
-  const Left a = rounded<Half>(weights);
-  ENCORE_UNROLL
-  for (int n = 0; n < Count; ++n)
-    add_product<Half>(sums[n], a, load_right<Stride, Dealt>(after(rows, n * square)));
+ENCORE_INLINE void add_rows(Square (&sums)[Count], const Left& weights, const HalfBits* rows) {
+  for_constants<Count>([&]<int N>() {
+    add_product<Half>(sums[N], weights, load_right<Stride, Dealt, N * square>(rows));
+  });
 }
 
 }  // namespace encore::internal::gpu

@@ -39,9 +39,6 @@ ENCORE_INLINE T& shared(T* pointer) {
 ENCORE_INLINE float shared_or_zero(bool exists, const float* pointer) {
   return exists ? *pointer : 0;
 }
-ENCORE_INLINE void set_shared_if(bool exists, float* pointer, float value) {
-  if (exists) *pointer = value;
-}
 
 /// The `Grid::shared_bytes` of the launch.
 ENCORE_INLINE char* dynamic_shared() {
@@ -76,18 +73,18 @@ struct Matrices {
 };
 ENCORE_INLINE uint4 words_of(const Matrices& matrices) { return matrices.bits; }
 
-/// From shared memory. Lanes 8m to 8m + 7 give the rows of matrix m.
-template <bool Transposed>
+/// From shared memory. Lanes 8m to 8m + 7 give the rows of matrix m, each `Offset` elements on.
+template <bool Transposed, int Offset = 0>
 ENCORE_INLINE Matrices load_matrices(const uint16_t* row) {
   uint4 m;
   if constexpr (Transposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4+%5];"
                  : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-                 : "r"(shared_address(row)));
+                 : "r"(shared_address(row)), "n"(2 * Offset));
   } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4+%5];"
                  : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
-                 : "r"(shared_address(row)));
+                 : "r"(shared_address(row)), "n"(2 * Offset));
   }
   return {m};
 }
@@ -142,6 +139,13 @@ template <int Table>
 ENCORE_INLINE uint32_t bitwise(uint32_t a, uint32_t b, uint32_t c) {
   uint32_t result;
   asm("lop3.b32 %0, %1, %2, %3, %4;" : "=r"(result) : "r"(a), "r"(b), "r"(c), "n"(Table));
+  return result;
+}
+
+/// Fills each half of a word with that half's top bit.
+ENCORE_INLINE uint32_t spread_tops(uint32_t word) {
+  uint32_t result;
+  asm("prmt.b32 %0, %1, 0, 0xBB99;" : "=r"(result) : "r"(word));
   return result;
 }
 

@@ -79,9 +79,10 @@ def main(tool: Path, objects: list[str]) -> int:
             kind = (key[0], ROLES[int(match[1])], dtype, match[3])
             counts = {word.strip(): code.count(word) for word in (product, "LDSM", "LDGSTS")}
             print(*kind, counts, resource(usages[key], "REG"), "registers")
-            if all(counts.values()):
-                missing.discard(kind)
-    faults += [f"attention is not on tensor cores for {kind}" for kind in sorted(missing)]
+            missing.discard(kind)
+            if not all(counts.values()):
+                faults.append(f"{key[1]} is not on tensor cores on {key[0]}")
+    faults += [f"attention has no kernel for {kind}" for kind in sorted(missing)]
     if not usages:
         faults.append(
             "there is no machine code: name a real architecture in CMAKE_CUDA_ARCHITECTURES"

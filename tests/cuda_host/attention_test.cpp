@@ -60,6 +60,7 @@ TEST_CASE("cuda kernels: tensor cores, with the terms of each model") {
       {{70, 200, 32, true}, like_t5},
       {{135, 135, 44, false}, like_conformer},
       {{129, 140, 64, false}, like_deberta},
+      {{130, 300, 64, false}, with_dropout},
       {{66, 66, 16, false}, with_position_q},
       // The deltas of the first row come from `out`, and those of the last are summed.
       {{20, 300, 64, false}, like_t5},
@@ -89,6 +90,7 @@ TEST_CASE("cuda kernels: tensor cores, with each gradient alone, and several row
                          .dout = input(),
                          .key_lengths = lengths,
                          .scale = 0.5,
+                         .dropout = {{1, 2}, 10000, 1.25},
                          .position_bias = on.input({shape[2], 2 * shape[1] - 1}, f32)};
       args.*wanted = wanted == &AttentionArgs::dposition_bias
                          ? on.updated(on.input(args.position_bias.shape, f32))

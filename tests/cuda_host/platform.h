@@ -77,20 +77,15 @@ inline float shared_or_zero(bool exists, const float* pointer, int line = __buil
   return exists ? *pointer : 0;
 }
 
-inline void set_shared_if(bool exists, float* pointer, float value, int line = __builtin_LINE()) {
-  cuda_host::note_access(cuda_host::Space::shared, line, exists ? pointer : nullptr, sizeof(float));
-  if (exists) *pointer = value;
-}
-
 template <int Bytes>
 void start_copy(void* to, const void* from, bool exists, int line = __builtin_LINE()) {
   static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16);
   cuda_host::start_copy(to, from, Bytes, exists, line);
 }
 
-template <bool Transposed>
+template <bool Transposed, int Offset = 0>
 Matrices load_matrices(const uint16_t* row) {
-  return cuda_host::load_matrices(row, Transposed);
+  return cuda_host::load_matrices(row + Offset, Transposed);
 }
 
 template <DType Half>
@@ -121,6 +116,8 @@ uint32_t bitwise(uint32_t a, uint32_t b, uint32_t c) {
   };
   return choose(a, choose(b, of_c(6), of_c(4)), choose(b, of_c(2), of_c(0)));
 }
+
+inline uint32_t spread_tops(uint32_t word) { return (word >> 15 & 0x10001) * 0xFFFF; }
 
 inline int opaque(int value) { return value; }
 

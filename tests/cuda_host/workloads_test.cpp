@@ -54,8 +54,8 @@ TEST_CASE("cuda workloads: a step's launches, and the bytes that it moves outsid
     int64_t launches;
     double bytes;
   };
-  for (const auto& [workload, launches, bytes] : {Most{"wav2vec2-base-gpu", 795, 19.3e9},
-                                                  {"deberta-base-gpu", 640, 16.6e9},
+  for (const auto& [workload, launches, bytes] : {Most{"wav2vec2-base-gpu", 795, 16.8e9},
+                                                  {"deberta-base-gpu", 640, 16.3e9},
                                                   {"t5-small-gpu", 475, 8e9}}) {
     CAPTURE(workload);
     const Tracer::Cost cost = cost_of_a_step(workload);

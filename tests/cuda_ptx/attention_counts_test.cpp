@@ -46,7 +46,7 @@ int64_t instructions_per_tile(const char* name, int64_t batch, int64_t length,
 }
 
 TEST_CASE("ptx counts: plain attention") {
-  CHECK(instructions_per_tile("plain", 4, 512, {}) <= 21000);
+  CHECK(instructions_per_tile("plain", 4, 512, {}) <= 12000);
 }
 
 // The tables' gradients are finished once for a whole batch, so this one is the workload's.
@@ -54,7 +54,7 @@ TEST_CASE("ptx counts: DeBERTa's attention") {
   constexpr int64_t length = 512, rows = 2 * length - 1;
   AttentionOptions options{.position_k = input({rows, width}), .position_q = input({rows, width})};
   for (int64_t row = rows - 1; row >= 0; --row) options.position_rows.push_back(row);
-  CHECK(instructions_per_tile("DeBERTa", 32, length, options) <= 70000);
+  CHECK(instructions_per_tile("DeBERTa", 32, length, options) <= 36000);
 }
 
 TEST_CASE("ptx counts: T5's attention") {
@@ -62,8 +62,8 @@ TEST_CASE("ptx counts: T5's attention") {
     const Tensor bias = input({1, 2 * length - 1}, DType::f32);
     return instructions_per_tile("T5", batch, length, {.scale = 1, .position_bias = bias});
   };
-  CHECK(count(16, 256) <= 42000);  // the workload's length
-  CHECK(count(4, 512) <= 33000);
+  CHECK(count(16, 256) <= 20000);  // the workload's length
+  CHECK(count(4, 512) <= 16000);
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ FAULTS = [
     ("mma", "{%8, %9}", "{%9, %8}"),
     ("mma", 'ENCORE_MMA("bf16", 4', 'ENCORE_MMA("f16", 4'),
     ("ldmatrix", ".x4.trans.", ".x4."),
-    ("ldmatrix", "{%0, %1, %2, %3}, [%4]", "{%0, %2, %1, %3}, [%4]"),
+    ("ldmatrix", "{%0, %1, %2, %3}, [%4+", "{%0, %2, %1, %3}, [%4+"),
     ("cp.async", "16, %2;", "16;"),
     ("cp.async", "cp.async.wait_all;", "cp.async.commit_group;"),
     ("shuffles", "__shfl_xor_sync(", "__shfl_down_sync("),
