@@ -26,8 +26,13 @@ enum class Probe {
   quick_exp,
   /// Word 0 becomes its sum over the warp, and word 1 its maximum over each four lanes.
   shuffles,
+  /// Words 0 and 1 become their wide product, word 2 becomes `(0 & ~1) | 2`, and word 3 has its
+  /// tops spread.
+  words,
 };
 
+/// Without them, as on sm_75, no kernel copies or multiplies, and nor do the probes.
+bool has_tensor_cores();
 Registers run_probe(Probe probe, const Registers& given);
 
 }  // namespace encore::test

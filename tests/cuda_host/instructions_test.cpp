@@ -18,6 +18,7 @@ void put_half(Registers& registers, int lane, int index, uint32_t bits) {
 }
 
 TEST_CASE("cuda instructions: cp.async copies its bytes, or writes as many zeros") {
+  if (!has_tensor_cores()) return;
   Registers given{};
   for (uint32_t i = 0; i < 32 * 4; ++i) given.at(i / 4).at(i % 4) = 100 + i;
   for (const auto& [probe, words] :
@@ -82,6 +83,7 @@ int wrong_sums(DType dtype, int first, int second) {
 }
 
 TEST_CASE("cuda instructions: mma adds a product, and a swapped fragment shows") {
+  if (!has_tensor_cores()) return;
   for (const DType dtype : {DType::bf16, DType::f16}) {
     CHECK(wrong_sums(dtype, 0, 0) == 0);
     CHECK(wrong_sums(dtype, 9, 10) > 128);
@@ -97,6 +99,19 @@ TEST_CASE("cuda instructions: shuffles give every lane the result of its group")
     expected.at(lane) = {4 * 280 + 8 * 6, lane / 4 * 10 + 3};
   }
   CHECK(run_probe(Probe::shuffles, given) == expected);
+}
+
+TEST_CASE("cuda instructions: wide products, functions of bits, and spread tops") {
+  Registers given{}, expected{};
+  for (uint32_t lane = 0; lane < 32; ++lane) {
+    const uint32_t a = 0x9E3779B9 * (lane + 1), b = 0x85EBCA6B * (lane + 3), c = a * b, d = c ^ a;
+    const uint64_t product = uint64_t{a} * b;
+    const uint32_t low = (d & 0x8000) != 0 ? 0xFFFF : 0, high = d >> 31 != 0 ? 0xFFFF0000 : 0;
+    given.at(lane) = {a, b, c, d};
+    expected.at(lane) = {static_cast<uint32_t>(product), static_cast<uint32_t>(product >> 32),
+                         (a & ~b) | c, low | high};
+  }
+  CHECK(run_probe(Probe::words, given) == expected);
 }
 
 TEST_CASE("cuda instructions: the quick exponential") {
