@@ -7,7 +7,8 @@
 namespace encore::internal::gpu {
 namespace {
 
-__global__ void attention_kernel(const __grid_constant__ Attention p) {
+__global__ void __launch_bounds__(attention_threads, 4)
+    attention_kernel(const __grid_constant__ Attention p) {
   ENCORE_SHARED(Tiles, tiles);
   for (int64_t index = blockIdx.x; index < p.tasks(p.queries); index += gridDim.x) {
     const Attention::Task task = p.task(index, p.queries);

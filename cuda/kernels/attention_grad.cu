@@ -32,8 +32,9 @@ __global__ void attention_delta_kernel(const __grid_constant__ Backward p) {
   }
 }
 
-__global__ void attention_query_grad_kernel(const __grid_constant__ Backward p, const Strided dq,
-                                            const Strided dq_for_positions) {
+__global__ void __launch_bounds__(attention_threads, 4)
+    attention_query_grad_kernel(const __grid_constant__ Backward p, const Strided dq,
+                                const Strided dq_for_positions) {
   ENCORE_SHARED(Tiles, tiles);
   for (int64_t index = blockIdx.x; index < p.tasks(p.queries); index += gridDim.x) {
     const Attention::Task task = p.task(index, p.queries);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <encore/cuda/kernels/attention_mma_memory.cuh>
+#include <encore/cuda/kernels/attention_mma_job.cuh>
 
 // The position bias's gradient, by way of `Scratch::bias_sums`.
 

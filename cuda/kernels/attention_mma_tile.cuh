@@ -103,15 +103,14 @@ struct Tile {
     const Cell<OfKeys> corner = cell<OfKeys>(strip, row_of(0), column_of(0));
     const auto put = [&](bool to_others) {
       ENCORE_UNROLL
-      for (int n = 0; n < band_squares - 1; ++n) {
+      for (int n = 0; n < band_squares; ++n) {
         ENCORE_UNROLL
         for (int e = 0; e < Square::count; ++e) {
-          // An element that the band's first square lacks, its last has.
-          const Cell<OfKeys> first = corner.moved(rows_to(e), n * square + columns_to(e));
-          const bool wraps = !first.exists(n == 0);
-          float* place = wraps ? first.moved(0, tile).place : first.place;
-          const float dot = wraps ? dots[band_squares - 1][e] : dots[n][e];
-          shared(place) = to_others ? fmaf(job.p.scale, dot, shared(place)) : job.p.scale * dot;
+          const Cell<OfKeys> to = corner.moved(rows_to(e), n * square + columns_to(e));
+          const bool exists = to.exists(n == 0 || n == band_squares - 1);
+          set_shared_if(exists, to.place,
+                        to_others ? fmaf(job.p.scale, dots[n][e], shared_or_zero(exists, to.place))
+                                  : job.p.scale * dots[n][e]);
         }
       }
     };

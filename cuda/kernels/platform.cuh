@@ -39,6 +39,9 @@ ENCORE_INLINE T& shared(T* pointer) {
 ENCORE_INLINE float shared_or_zero(bool exists, const float* pointer) {
   return exists ? *pointer : 0;
 }
+ENCORE_INLINE void set_shared_if(bool exists, float* pointer, float value) {
+  if (exists) *pointer = value;
+}
 
 /// The `Grid::shared_bytes` of the launch.
 ENCORE_INLINE char* dynamic_shared() {

@@ -77,6 +77,11 @@ inline float shared_or_zero(bool exists, const float* pointer, int line = __buil
   return exists ? *pointer : 0;
 }
 
+inline void set_shared_if(bool exists, float* pointer, float value, int line = __builtin_LINE()) {
+  cuda_host::note_access(cuda_host::Space::shared, line, exists ? pointer : nullptr, sizeof(float));
+  if (exists) *pointer = value;
+}
+
 template <int Bytes>
 void start_copy(void* to, const void* from, bool exists, int line = __builtin_LINE()) {
   static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16);

@@ -230,7 +230,7 @@ TEST_CASE("OM3: whichever allocation fails, the retry leaves no trace") {
   };
   const Rows rows = toy_rows(4, 2, 4);
   const auto run = [&](int64_t nth, Outcome& outcome) {
-    Tagger model({.layers = 1, .dropout = 0.3, .batch_norm = true});
+    Tagger model({.layers = 2, .dropout = 0.3, .batch_norm = true});
     nn::TrainerOptions options = toy_options(1, 4);
     options.micro_batch = 2;
     options.before_update = [&](const nn::StepReport&) {

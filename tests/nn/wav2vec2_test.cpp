@@ -26,7 +26,7 @@ TEST_CASE("rows of nearly one length share the feature encoder, and get what the
   for (const bool large_layout : {false, true}) {
     const auto model = nn::make_model(small(large_layout));
     model->eval();
-    const NoGrad no_grad;
+    model->freeze();
     Lengths lengths;
     for (int64_t row = 0; row < 24; ++row) lengths.push_back(row == 5 ? 500 : 1000 + row * 37 % 90);
     const Tensor audio = mask_by_length(randn({24, 1100}), lengths, NAN);

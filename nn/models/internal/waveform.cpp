@@ -27,9 +27,9 @@ int64_t positional_groups(const Config& config, int64_t width) {
   return groups;
 }
 
-/// The first convolution's values for this share of a batch take about as much memory as one
-/// transformer layer does for all of it.
-constexpr double group_share = 1.0 / 8;
+/// The share of a batch that may run at once. Its first convolution then takes less memory than a
+/// transformer layer will for the whole batch. A backward pass would hold all of a group's layers.
+double group_share(bool needs_grad) { return needs_grad ? 0 : grad_enabled() ? 1.0 / 8 : 1.0 / 16; }
 
 /// Rows that can run together, each group's longest first. With its padding, a group of several has
 /// at most `share` of all the samples. No row is padded by more than a sixteenth.
@@ -135,8 +135,7 @@ Padded FeatureEncoder::operator()(const Tensor& audio, const Lengths& lengths) c
   const bool needs_grad =
       grad_enabled() &&
       (rows[0].requires_grad() || std::ranges::any_of(parameters(), &Tensor::requires_grad));
-  // A backward pass through a group would hold all its rows' layers at once.
-  for (const std::vector<size_t>& group : groups_of(samples, needs_grad ? 0 : group_share)) {
+  for (const std::vector<size_t>& group : groups_of(samples, group_share(needs_grad))) {
     Tensors members;
     Lengths counts;
     for (const size_t row : group) {
