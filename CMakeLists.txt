@@ -3,6 +3,7 @@ project(encore VERSION 0.1.0 LANGUAGES CXX)
 
 set(ENCORE_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
 set(ENCORE_MPI AUTO CACHE STRING "Build encore::mpi on MPI: AUTO, ON or OFF")
+set(ENCORE_CPU_KERNELS "" CACHE STRING "Build only these of baseline, avx2 and avx512; empty for all")
 option(ENCORE_IO "Build encore::io and the program" ${PROJECT_IS_TOP_LEVEL})
 option(ENCORE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(ENCORE_INSTALL "Give encore install rules" ${PROJECT_IS_TOP_LEVEL})
@@ -42,13 +43,21 @@ include_directories(${ENCORE_INCLUDE})
 include(cmake/flags.cmake)
 include(cmake/system_libraries.cmake)
 
-# Everything but the back ends' kernels. The tests link it with the host-built CUDA device too.
-file(GLOB_RECURSE engine_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS
+# All but the back ends' kernels, in two parts. The engine is what a model of one's own needs:
+# tensors, autograd, ops, layers and optimizers. The rest is the built-in models, their files and
+# the trainer. The tests link both with their own CUDA devices too.
+file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS
      core/*.cpp autograd/*.cpp ops/*.cpp nn/*.cpp)
-list(FILTER engine_sources EXCLUDE REGEX "^(ops/cpu|nn/io|nn/mpi)/")
+list(FILTER sources EXCLUDE REGEX "^(ops/cpu|nn/io|nn/mpi)/")
+set(engine_sources ${sources})
+list(FILTER engine_sources EXCLUDE REGEX "^nn/(.+/|study|recorder|dtype_trace)|selftest|op_cases")
+list(APPEND engine_sources nn/train/optimizer.cpp)
+list(REMOVE_ITEM sources ${engine_sources})
 add_library(encore_engine OBJECT ${engine_sources})
-target_link_libraries(encore_engine PRIVATE nlohmann_json::nlohmann_json)
+add_library(encore_models OBJECT ${sources})
+target_link_libraries(encore_models PRIVATE nlohmann_json::nlohmann_json)
 encore_precompile(encore_engine)
+encore_precompile(encore_models)
 
 add_subdirectory(ops/cpu)  # sets ENCORE_CPU_OBJECTS
 add_subdirectory(cuda)     # makes encore_cuda; sets ENCORE_HAS_CUDA and ENCORE_CUDA_LIBRARIES
@@ -56,8 +65,9 @@ add_subdirectory(cuda)     # makes encore_cuda; sets ENCORE_HAS_CUDA and ENCORE_
 # Makes a static library of the engine, the CPU back end and a CUDA back end's objects.
 function(encore_add_library name cuda_objects)
   set_source_files_properties(${ENCORE_CPU_OBJECTS} PROPERTIES EXTERNAL_OBJECT ON GENERATED ON)
-  add_library(${name} STATIC $<TARGET_OBJECTS:encore_engine> $<TARGET_OBJECTS:encore_cpu>
-                             ${ENCORE_CPU_OBJECTS} $<TARGET_OBJECTS:${cuda_objects}>)
+  add_library(${name} STATIC $<TARGET_OBJECTS:encore_engine> $<TARGET_OBJECTS:encore_models>
+                             $<TARGET_OBJECTS:encore_cpu> ${ENCORE_CPU_OBJECTS}
+                             $<TARGET_OBJECTS:${cuda_objects}>)
   add_dependencies(${name} encore_cpu_kernels)
   target_compile_features(${name} PUBLIC cxx_std_20)
   target_include_directories(${name} ${ENCORE_SYSTEM} PUBLIC $<BUILD_INTERFACE:${ENCORE_INCLUDE}>)
@@ -86,6 +96,11 @@ if(ENCORE_INSTALL)
 endif()
 if(ENCORE_EXAMPLES)
   add_subdirectory(examples)
+  # The toy encoder on the engine alone, which `./dev run` can show before the rest is compiled.
+  add_executable(encore_first_run examples/toy_encoder.cpp ${ENCORE_CPU_OBJECTS})
+  add_dependencies(encore_first_run encore_cpu_kernels)
+  target_link_libraries(encore_first_run PRIVATE encore_engine encore_cpu encore_cuda Threads::Threads
+                                                 ${ENCORE_CUDA_LIBRARIES})
 endif()
 if(ENCORE_TESTS)
   enable_testing()

@@ -1,5 +1,5 @@
 #include <encore/autograd/backward.h>
-#include <encore/autograd/internal/budget.h>
+#include <encore/autograd/internal/keep/budget.h>
 #include <encore/autograd/internal/node.h>
 #include <encore/autograd/internal/pass.h>
 #include <encore/core/internal/map.h>
@@ -30,14 +30,13 @@ Tensor seed_for(std::string_view caller, const Tensor& output, const Tensor& see
 /// Outside the scope of any budget, a pass keeps to the one that its tape was recorded under.
 Tensors run(std::string_view caller, const Tensor& output, const Tensors* targets,
             const BackwardOptions& options) {
-  const internal::Node* node =
-      output.requires_grad() ? internal::data_of(output).autograd->node.get() : nullptr;
+  const internal::Edge root(output);
   std::optional<internal::BudgetScope> own;
-  if (node != nullptr && node->budget && internal::BudgetScope::current() == nullptr)
-    own.emplace(*node->budget);
-  if (internal::BudgetScope* budget = internal::BudgetScope::current(); budget && node)
-    budget->add_device(output.device());
-  return internal::run_backward(output, seed_for(caller, output, options.seed), targets,
+  if (root.needs_grad && root.source) {
+    if (root.source->budget && !internal::BudgetScope::current()) own.emplace(*root.source->budget);
+    if (auto* budget = internal::BudgetScope::current()) budget->add_device(output.device());
+  }
+  return internal::run_backward(root, seed_for(caller, output, options.seed), targets,
                                 options.retain_tape);
 }
 

@@ -39,6 +39,9 @@ struct MemoryChange {
 };
 
 /// Watches a thread's steps. What it does with tensors itself is neither observed nor recorded.
+///
+/// It also sees the tasks of a `parallel_for`. Its calls never overlap, but each comes on the
+/// thread that runs the op, so one task's op may begin before another's has ended.
 class Observer {
  public:
   virtual ~Observer() = default;

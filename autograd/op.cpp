@@ -1,12 +1,11 @@
-#include <encore/autograd/internal/budget.h>
 #include <encore/autograd/internal/interception.h>
+#include <encore/autograd/internal/keep/budget.h>
 #include <encore/autograd/internal/node.h>
 #include <encore/autograd/internal/observation.h>
 #include <encore/autograd/internal/pass.h>
-#include <encore/autograd/internal/record.h>
 #include <encore/autograd/op.h>
 #include <encore/core/internal/map.h>
-#include <encore/core/internal/thread_state.h>
+#include <encore/core/internal/task_lock.h>
 
 namespace encore {
 namespace {
@@ -32,26 +31,29 @@ void note_device(internal::BudgetScope& budget, const Tensors& inputs) {
 }
 
 Tensors run_and_record(std::unique_ptr<const Op> op, const Tensors& inputs) {
-  const internal::ThreadState caller = internal::thread_state();
+  const internal::ThreadState& caller = internal::thread_state();
   if (internal::BudgetScope* budget = internal::BudgetScope::current())
     note_device(*budget, inputs);
   internal::Observation* const observation = internal::Observation::of_ops();
   internal::Label label = observation != nullptr ? observation->label(inputs) : nullptr;
-  if (observation != nullptr)
-    observation->begin({Phase::forward, op->name(), internal::text_of(label)});
+  const auto info = [&] { return OpInfo{Phase::forward, op->name(), internal::text_of(label)}; };
+  if (observation != nullptr) observation->tell(&Observer::on_begin, info());
   Tensors outputs = internal::run_forward(*op, inputs);
   const int64_t flops = op->flops(inputs);
   if (observation != nullptr) {
     if (flops == 0) observation->note_outputs(inputs, outputs);
-    observation->end({Phase::forward, op->name(), internal::text_of(label)}, flops);
+    observation->tell(&Observer::on_end, info(), flops);
   }
-  if (flops > 0 && !caller.inside_op) internal::counters().forward_flops += flops;
+  if (flops > 0 && !caller.inside_op) internal::counters.forward_flops += flops;
   if (caller.detect_anomaly && !inputs.empty()) {
     for (size_t i = 0; i < std::min(outputs.size(), op->first_private_output()); ++i) {
       internal::check_finite(*op, "output", i, outputs[i]);
     }
   }
-  if (caller.observer != nullptr) caller.observer->on_op(*op, inputs, outputs);
+  if (caller.tap != nullptr) {
+    const internal::TaskLock lock;
+    caller.tap->on_op(*op, inputs, outputs);
+  }
   if (caller.grad_enabled)
     internal::record(std::move(op), flops, std::move(label), inputs, outputs);
   return outputs;
@@ -96,16 +98,16 @@ bool BackwardArgs::add_in_place(size_t input, DType dtype,
                                 const std::function<void(const Tensor&)>& add) const {
   if (!needs(input)) return false;
   const internal::Edge& own = node_.inputs[input];
-  const internal::Edge& edge = dtype == own.dtype ? own : totals_.behind_cast(own);
-  return edge.dtype == dtype && totals_.add_in_place(edge, add);
+  const internal::Edge& edge = dtype == own.layout.dtype ? own : totals_.behind_cast(own);
+  return edge.layout.dtype == dtype && totals_.add_in_place(edge, add);
 }
 
 DType BackwardArgs::grad_dtype(size_t input) const {
-  return needs(input) ? totals_.behind_cast(node_.inputs[input]).dtype : dtype(input);
+  return needs(input) ? totals_.behind_cast(node_.inputs[input]).layout.dtype : dtype(input);
 }
 
-const Shape& BackwardArgs::shape(size_t input) const { return edge_of(node_, input).shape; }
-DType BackwardArgs::dtype(size_t input) const { return edge_of(node_, input).dtype; }
+const Shape& BackwardArgs::shape(size_t input) const { return edge_of(node_, input).layout.shape; }
+DType BackwardArgs::dtype(size_t input) const { return edge_of(node_, input).layout.dtype; }
 
 Device BackwardArgs::device(size_t input) const {
   const internal::Edge& edge = edge_of(node_, input);

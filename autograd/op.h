@@ -101,6 +101,23 @@ class BackwardArgs {
   std::span<const Tensor> grads_, values_;
 };
 
+/// The type that an `Autocast` guard gives an op's float inputs, f64 aside, before its forward.
+struct AutocastRule {
+  enum class Runs {
+    promoted,  // as its inputs are; an f32 island casts them up
+    low,       // in the guard's half type
+    fp32,      // in f32
+    narrow,    // in the half type if any input has it, so that a residual stream stays half
+    as_given,  // as its inputs are, even in an island, since it computes nothing
+  };
+
+  Runs runs = Runs::promoted;
+  /// Inputs from this one on are weights, whose casts count in `MemoryStats::weight_cast_bytes`.
+  size_t first_weight = SIZE_MAX;
+  /// Inputs from this one on are never cast down.
+  size_t first_kept = SIZE_MAX;
+};
+
 /// A differentiable function, the library's or a user's.
 ///
 /// An op is a pure function of its inputs and its own fields: it holds no tensors, and changes and
@@ -131,6 +148,7 @@ class Op {
   /// By default the op is a product of inputs 0 and 1, and each of their gradients is one more.
   virtual int64_t backward_flops(int64_t forward_flops, const Needs& needs) const;
   virtual Kind kind() const { return Kind::general; }
+  virtual AutocastRule autocast_rule() const { return {}; }
   /// Outputs from this one on are only for backward's use. They may be infinite without anomaly.
   virtual size_t first_private_output() const { return SIZE_MAX; }
 };

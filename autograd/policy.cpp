@@ -1,9 +1,10 @@
 #include <array>
 #include <utility>
 
-#include <encore/autograd/internal/budget.h>
+#include <encore/autograd/internal/keep/budget.h>
 #include <encore/autograd/policy.h>
 #include <encore/core/error.h>
+#include <encore/core/internal/thread_state.h>
 #include <encore/core/memory.h>
 
 namespace encore {
@@ -14,8 +15,6 @@ constexpr std::array policies{Named{"none", Policy::none}, Named{"cheap", Policy
                               Named{"layers", Policy::layers}, Named{"sqrt", Policy::sqrt}};
 
 constexpr std::string_view budget_prefix = "budget:";
-
-thread_local constinit Policy chosen = Policy::none;
 
 }  // namespace
 
@@ -47,18 +46,23 @@ std::string to_string(const Policy& policy) {
   return std::string(name);
 }
 
-Policy current_policy() { return chosen; }
+void Policy::choose() const { internal::thread_state().policy = {static_cast<int>(kind_), bytes_}; }
 
-Checkpointing::Checkpointing(Policy policy) : previous_(chosen) {
-  if (const auto bytes = policy.budget_bytes())
-    budget_ = std::make_unique<internal::BudgetScope>(*bytes);
-  chosen = policy;
+Policy current_policy() {
+  const auto [kind, bytes] = internal::thread_state().policy;
+  return Policy(static_cast<Policy::Kind>(kind), bytes);
 }
 
-Checkpointing::~Checkpointing() { chosen = previous_; }
+Checkpointing::Checkpointing(Policy policy) : previous_(current_policy()) {
+  if (const auto bytes = policy.budget_bytes())
+    budget_ = std::make_unique<internal::BudgetScope>(*bytes);
+  policy.choose();
+}
+
+Checkpointing::~Checkpointing() { previous_.choose(); }
 
 LayerScope::LayerScope() {
-  if (chosen.group_size(1) > 0) region_ = std::make_unique<CheckpointRegion>();
+  if (current_policy().group_size(1) > 0) region_ = std::make_unique<CheckpointRegion>();
 }
 
 }  // namespace encore

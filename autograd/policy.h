@@ -43,6 +43,11 @@ class Policy {
   enum class Kind { none, cheap, layers, sqrt, budget };
   constexpr explicit Policy(Kind kind, int64_t bytes = 0) : kind_(kind), bytes_(bytes) {}
 
+  friend Policy current_policy();
+  friend class Checkpointing;
+  /// Makes it this thread's.
+  void choose() const;
+
   Kind kind_;
   int64_t bytes_;
 };

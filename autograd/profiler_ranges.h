@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <thread>
 #include <vector>
 
 #include <encore/autograd/observer.h>
@@ -22,9 +24,11 @@ class ProfilerRanges final : Observer {
   void on_begin(const OpInfo& op) override;
   void on_end(const OpInfo& op, int64_t flops) override;
   void end_down_to(Phase phase);
+  std::vector<Phase>& open() { return open_[std::this_thread::get_id()]; }
 
   Device device_;
-  std::vector<Phase> open_;
+  /// A range belongs to a thread, and the tasks of a `parallel_for` have several.
+  std::map<std::thread::id, std::vector<Phase>> open_;
   Observing observing_;
 };
 

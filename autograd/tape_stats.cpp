@@ -3,11 +3,6 @@
 
 namespace encore {
 
-internal::Counters& internal::counters() {
-  static constinit Counters totals;
-  return totals;
-}
-
 TapeStats TapeStats::operator-(const TapeStats& earlier) const {
   return {live_nodes - earlier.live_nodes,         created_nodes - earlier.created_nodes,
           replayed_nodes - earlier.replayed_nodes, forward_flops - earlier.forward_flops,
@@ -15,7 +10,7 @@ TapeStats TapeStats::operator-(const TapeStats& earlier) const {
 }
 
 TapeStats tape_stats() {
-  const internal::Counters& totals = internal::counters();
+  const internal::Counters& totals = internal::counters;
   const int64_t destroyed = totals.destroyed_nodes, created = totals.created_nodes;
   return {created - destroyed,   created,
           totals.replayed_nodes, totals.forward_flops,

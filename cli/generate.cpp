@@ -3,12 +3,13 @@
 
 #include <encore/autograd/tape_stats.h>
 #include <encore/cli/commands.h>
+#include <encore/cli/json.h>
 #include <encore/cli/output.h>
 #include <encore/cli/rows.h>
 #include <encore/core/memory.h>
-#include <encore/nn/io/hub.h>
-#include <encore/nn/io/internal/row_warnings.h>
-#include <encore/nn/io/text_generator.h>
+#include <encore/nn/io/hub/hub.h>
+#include <encore/nn/io/tables/internal/row_warnings.h>
+#include <encore/nn/io/tasks/text_generator.h>
 #include <encore/ops/autocast.h>
 
 namespace encore::cli {
@@ -32,14 +33,8 @@ io::TextGenerator open_generator(const CommonFlags& common, const GenerateFlags&
   return io::TextGenerator(folder, {.device = device, .overrides = config}, options);
 }
 
-JsonLine as_json(const io::GeneratedText& result) {
-  std::vector<std::string> tokens;
-  tokens.reserve(result.tokens.size());
-  for (const int64_t token : result.tokens) tokens.push_back(message(token));
-  return JsonLine()
-      .add("text", result.text)
-      .add_json("tokens", json_list(tokens))
-      .add("score", result.score);
+Json as_json(const io::GeneratedText& result) {
+  return {{"text", result.text}, {"tokens", result.tokens}, {"score", result.score}};
 }
 
 void run_batch(const io::TextGenerator& generator, std::span<const io::Encoding> prompts,
@@ -52,17 +47,17 @@ void run_batch(const io::TextGenerator& generator, std::span<const io::Encoding>
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
   for (const std::vector<io::GeneratedText>& results : rows) {
     std::string texts;
-    std::vector<std::string> all;
+    Json all = Json::array();
     for (const io::GeneratedText& result : results) {
       texts += (all.empty() ? "" : "\t") + printable(result.text);
-      all.push_back(as_json(result).text());
+      all.push_back(as_json(result));
     }
-    JsonLine line = as_json(results.empty() ? io::GeneratedText() : results[0]);
-    line.add("seconds", taken.count())
-        .add("peak_bytes", memory_stats(device).peak_bytes)
-        .add("tape_nodes", (tape_stats() - before).created_nodes);
-    if (results.size() > 1) line.add_json("results", json_list(all));
-    print_line(json ? line.text() : texts);
+    Json line = as_json(results.empty() ? io::GeneratedText() : results[0]);
+    line["seconds"] = taken.count();
+    line["peak_bytes"] = memory_stats(device).peak_bytes;
+    line["tape_nodes"] = (tape_stats() - before).created_nodes;
+    if (results.size() > 1) line["results"] = all;
+    json ? print_json(line) : print_line(texts);
   }
 }
 

@@ -1,6 +1,6 @@
 #include <encore/cli/commands.h>
 #include <encore/cli/output.h>
-#include <encore/nn/io/fine_tuning.h>
+#include <encore/nn/io/tasks/fine_tuning.h>
 
 namespace encore::cli {
 

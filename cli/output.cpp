@@ -6,19 +6,25 @@
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
+#include <regex>
 #include <system_error>
 #include <utility>
 
 #include <encore/cli/output.h>
 #include <encore/core/error.h>
-#include <nlohmann/json.hpp>
 
 namespace encore::cli {
 namespace {
 
-/// A file name need not be UTF-8; JSON must be.
-std::string as_json(const nlohmann::json& value) {
-  return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+std::string with_flags(std::string text) {
+  static const std::array flags{
+      std::pair(std::regex("`load\\.new_head`"), "--new-head"),
+      std::pair(std::regex("`max_length`"), "--max-length"),
+      std::pair(std::regex("`columns`"), "--column"),
+      std::pair(std::regex(R"re(`columns\["([^"]{0,200})"\] = "([^"]{0,200})"`)re"),
+                "--column $1=$2")};
+  for (const auto& [option, flag] : flags) text = std::regex_replace(text, option, flag);
+  return text;
 }
 
 std::string spaces_to_fill(std::string_view text, size_t width) {
@@ -26,33 +32,6 @@ std::string spaces_to_fill(std::string_view text, size_t width) {
 }
 
 }  // namespace
-
-JsonLine& JsonLine::add(std::string_view key, std::string_view text) {
-  return add_json(key, as_json(text));
-}
-JsonLine& JsonLine::add(std::string_view key, double number) {
-  return add_json(key, as_json(number));
-}
-JsonLine& JsonLine::add(std::string_view key, int64_t number) {
-  return add_json(key, as_json(number));
-}
-
-JsonLine& JsonLine::add_list(std::string_view key, const std::vector<std::string>& texts) {
-  return add_json(key, as_json(texts));
-}
-
-JsonLine& JsonLine::add_json(std::string_view key, std::string_view json) {
-  members_ += message(members_.empty() ? "" : ", ", as_json(key), ": ", json);
-  return *this;
-}
-
-void JsonLine::print() const { print_line(text()); }
-
-std::string json_list(const std::vector<std::string>& values) {
-  std::string items;
-  for (const std::string& value : values) items += message(items.empty() ? "" : ", ", value);
-  return "[" + items + "]";
-}
 
 bool can_show_status() {
   const char* terminal = std::getenv("TERM");
@@ -76,7 +55,7 @@ void print_line(std::string_view line) {
 
 void print_message(std::string_view label, std::string_view text) {
   show_status("");
-  std::fputs(message(label, ": ", printable(text), "\n").c_str(), stderr);
+  std::fputs(message(label, ": ", printable(with_flags(std::string(text))), "\n").c_str(), stderr);
 }
 
 std::string printable(std::string_view text) {

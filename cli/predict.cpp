@@ -1,9 +1,10 @@
 #include <encore/cli/commands.h>
+#include <encore/cli/json.h>
 #include <encore/cli/output.h>
 #include <encore/cli/rows.h>
-#include <encore/nn/io/hub.h>
-#include <encore/nn/io/internal/row_warnings.h>
-#include <encore/nn/io/predictor.h>
+#include <encore/nn/io/hub/hub.h>
+#include <encore/nn/io/tables/internal/row_warnings.h>
+#include <encore/nn/io/tasks/predictor.h>
 #include <encore/ops/autocast.h>
 
 namespace encore::cli {
@@ -26,55 +27,45 @@ std::vector<io::TableRow> rows_to_predict(const PredictFlags& flags, Head head) 
   return io::read_table(flags.table, {text, pair}, column_names(flags.columns));
 }
 
-std::string entities_as_json(const std::vector<io::Entity>& entities) {
-  std::vector<std::string> items;
-  items.reserve(entities.size());
+Json entities_as_json(const std::vector<io::Entity>& entities) {
+  Json items = Json::array();
   for (const io::Entity& entity : entities) {
-    items.push_back(JsonLine()
-                        .add("entity_group", entity.label)
-                        .add("score", entity.score)
-                        .add("word", entity.word)
-                        .add("start", entity.begin)
-                        .add("end", entity.end)
-                        .text());
+    items.push_back({{"entity_group", entity.label},
+                     {"score", entity.score},
+                     {"word", entity.word},
+                     {"start", entity.begin},
+                     {"end", entity.end}});
   }
-  return json_list(items);
+  return items;
 }
 
 /// A list for one mask, and a list of lists for several.
-std::string candidates_as_json(const std::vector<std::vector<io::Candidate>>& masks) {
-  std::vector<std::string> lists;
+Json candidates_as_json(const std::vector<std::vector<io::Candidate>>& masks) {
+  Json lists = Json::array();
   for (const std::vector<io::Candidate>& candidates : masks) {
-    std::vector<std::string> items;
-    items.reserve(candidates.size());
+    Json& items = lists.emplace_back(Json::array());
     for (const io::Candidate& candidate : candidates) {
-      items.push_back(JsonLine()
-                          .add("token", candidate.id)
-                          .add("token_str", candidate.token)
-                          .add("score", candidate.score)
-                          .add("sequence", candidate.sequence)
-                          .text());
+      items.push_back({{"token", candidate.id},
+                       {"token_str", candidate.token},
+                       {"score", candidate.score},
+                       {"sequence", candidate.sequence}});
     }
-    lists.push_back(json_list(items));
   }
-  return lists.size() == 1 ? lists[0] : json_list(lists);
+  return lists.size() == 1 ? lists[0] : lists;
 }
 
-JsonLine as_json(const io::Prediction& result, Head head, const std::vector<std::string>& labels) {
-  JsonLine line;
-  if (head == Head::token_classification)
-    return line.add_json("entities", entities_as_json(result.entities));
-  if (head == Head::masked_lm)
-    return line.add_json("candidates", candidates_as_json(result.candidates));
+Json as_json(const io::Prediction& result, Head head, const std::vector<std::string>& labels) {
+  if (head == Head::token_classification) return {{"entities", entities_as_json(result.entities)}};
+  if (head == Head::masked_lm) return {{"candidates", candidates_as_json(result.candidates)}};
   if (head == Head::question_answering) {
-    line.add("answer", result.answer).add("score", result.score);
-    return line.add("start", result.begin).add("end", result.end);
+    return {{"answer", result.answer},
+            {"score", result.score},
+            {"start", result.begin},
+            {"end", result.end}};
   }
-  JsonLine scores;
-  for (size_t i = 0; i < labels.size(); ++i) scores.add(labels[i], result.scores[i]);
-  return line.add("label", result.label)
-      .add("score", result.score)
-      .add_json("scores", scores.text());
+  Json scores = Json::object();
+  for (size_t i = 0; i < labels.size(); ++i) scores[labels[i]] = result.scores[i];
+  return {{"label", result.label}, {"score", result.score}, {"scores", scores}};
 }
 
 std::string as_text(const io::Prediction& result, Head head) {
@@ -116,8 +107,10 @@ class Batcher {
     const std::vector<io::Prediction> results = predictor_(inputs_);
     for (size_t i = 0; i < results.size(); ++i) {
       if (json_) {
-        JsonLine line = as_json(results[i], head, labels_);
-        line.add("line", lines_[i]).add("truncated_tokens", inputs_[i].rows[0].dropped).print();
+        Json line = as_json(results[i], head, labels_);
+        line["line"] = lines_[i];
+        line["truncated_tokens"] = inputs_[i].rows[0].dropped;
+        print_json(line);
       } else {
         print_line(as_text(results[i], head));
       }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <encore/nn/io/table.h>
+#include <encore/nn/io/tables/table.h>
 
 // A command's inputs, from a table or from the command line.
 

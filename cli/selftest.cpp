@@ -2,6 +2,7 @@
 #include <charconv>
 
 #include <encore/cli/commands.h>
+#include <encore/cli/json.h>
 #include <encore/cli/output.h>
 #include <encore/ops/selftest.h>
 
@@ -27,12 +28,8 @@ Status selftest(const CommonFlags& common) {
     failures += check.ok ? 0 : 1;
     const std::string dtype = to_string(check.dtype);
     if (common.json) {
-      JsonLine()
-          .add("kernel", check.kernel)
-          .add("dtype", dtype)
-          .add("error", check.error)
-          .add("ok", check.ok)
-          .print();
+      print_json(
+          {{"kernel", check.kernel}, {"dtype", dtype}, {"error", check.error}, {"ok", check.ok}});
     } else {
       print_line(aligned_left(check.kernel, 28) + aligned_left(dtype, 6) + scientific(check.error) +
                  (check.ok ? "  ok" : "  FAILED"));

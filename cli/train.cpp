@@ -3,10 +3,11 @@
 #include <cmath>
 
 #include <encore/cli/commands.h>
+#include <encore/cli/json.h>
 #include <encore/cli/output.h>
 #include <encore/cli/rows.h>
-#include <encore/nn/io/fine_tuning.h>
-#include <encore/nn/io/hub.h>
+#include <encore/nn/io/hub/hub.h>
+#include <encore/nn/io/tasks/fine_tuning.h>
 #include <encore/nn/mpi/world.h>
 
 namespace encore::cli {
@@ -24,7 +25,7 @@ class StepPrinter {
         message("  loss ", fixed(report.loss, 4), "  peak ", megabytes(report.peak_bytes), " MB");
     if (report.recovered != nn::Recovery::none) warn_of_recovery(report);
     if (json_) {
-      as_json(report, score).print();
+      print_json(as_json(report, score));
     } else if (score || !can_show_status() || report.step == report.steps) {
       print_line(step + loss + (score ? in_words(*score) : ""));
     }
@@ -34,17 +35,18 @@ class StepPrinter {
   }
 
  private:
-  static JsonLine as_json(const nn::StepReport& report,
-                          const std::optional<io::FineTuningScore>& score) {
-    JsonLine line;
-    line.add("step", report.step).add("loss", report.loss).add("peak_bytes", report.peak_bytes);
-    report.recovered == nn::Recovery::none
-        ? line.add_null("recovered")
-        : line.add("recovered", nn::recovery_name(report.recovered));
-    line.add("grad_norm", report.grad_norm).add("lr", report.learning_rate);
-    if (score) line.add("eval_loss", score->loss);
-    if (score && score->word_error_rate) line.add("wer", *score->word_error_rate);
-    if (score && score->accuracy) line.add("accuracy", *score->accuracy);
+  static Json as_json(const nn::StepReport& report,
+                      const std::optional<io::FineTuningScore>& score) {
+    const bool is_recovered = report.recovered != nn::Recovery::none;
+    Json line{{"step", report.step},
+              {"loss", report.loss},
+              {"peak_bytes", report.peak_bytes},
+              {"recovered", is_recovered ? Json(nn::recovery_name(report.recovered)) : Json()},
+              {"grad_norm", report.grad_norm},
+              {"lr", report.learning_rate}};
+    if (score) line["eval_loss"] = score->loss;
+    if (score && score->word_error_rate) line["wer"] = *score->word_error_rate;
+    if (score && score->accuracy) line["accuracy"] = *score->accuracy;
     return line;
   }
 

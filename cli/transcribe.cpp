@@ -1,10 +1,11 @@
 #include <encore/cli/commands.h>
+#include <encore/cli/json.h>
 #include <encore/cli/output.h>
 #include <encore/cli/rows.h>
-#include <encore/nn/io/hub.h>
-#include <encore/nn/io/manifest.h>
-#include <encore/nn/io/transcriber.h>
-#include <encore/nn/io/word_errors.h>
+#include <encore/nn/io/hub/hub.h>
+#include <encore/nn/io/tables/manifest.h>
+#include <encore/nn/io/tasks/transcriber.h>
+#include <encore/nn/io/text/word_errors.h>
 #include <encore/ops/autocast.h>
 
 namespace encore::cli {
@@ -57,7 +58,7 @@ class Batcher {
 
   void print_error_rate() const {
     if (errors_.words == 0) return;
-    if (json_) return JsonLine().add("wer", errors_.rate()).print();
+    if (json_) return print_json({{"wer", errors_.rate()}});
     print_line(message("word error rate: ", fixed(100 * errors_.rate(), 1), "% (", errors_.errors,
                        " errors in ", errors_.words, " words)"));
   }
@@ -65,7 +66,7 @@ class Batcher {
  private:
   void print(const io::SpeechRow& row, const std::string& text) {
     if (json_) {
-      JsonLine().add("path", row.path).add("text", text).print();
+      print_json({{"path", row.path}, {"text", text}});
     } else {
       print_line((show_paths_ ? printable(row.path) + "\t" : "") + printable(text));
     }

@@ -11,7 +11,7 @@
 
 #include <encore/core/error.h>
 #include <encore/core/internal/portable.h>
-#include <encore/core/internal/thread_state.h>
+#include <encore/core/internal/task_lock.h>
 #include <encore/core/parallel.h>
 
 namespace encore {
@@ -53,7 +53,7 @@ void wait_while_equal(const std::atomic<uint32_t>& value, uint32_t old) {
 
 /// Runs one job at a time. Its threads are detached and it is never destroyed, so that it serves
 /// static destructors too.
-class Pool {
+class Workers {
  public:
   /// A child of a fork has none of the threads, so for it they stay busy.
   void abandon() { busy_ = true; }
@@ -63,6 +63,8 @@ class Pool {
     if (busy_.exchange(true)) return false;
     const auto helpers = static_cast<uint32_t>(std::min<int64_t>(threads, count) - 1);
     add_workers(helpers);
+    const internal::RestoreThreadState restore;
+    internal::thread_state().task_mutex = &task_mutex_;
     job_ = {&task, count, internal::thread_state(), nullptr};
     next_task_ = 0;
     failed_ = false;
@@ -125,6 +127,7 @@ class Pool {
   std::atomic<uint32_t> working_{0};
   uint32_t started_ = 0;
   Job job_;
+  internal::TaskMutex task_mutex_;
   std::array<Calls, most_threads> calls_;
 };
 
@@ -141,12 +144,12 @@ void set_thread_count(int count) {
 
 void parallel_for(int64_t count, const std::function<void(int64_t)>& task) {
   if (const int threads = thread_count(); count > 1 && threads > 1) {
-    static Pool* const pool = [] {
-      static auto* const made = new Pool;
+    static Workers* const workers = [] {
+      static auto* const made = new Workers;
       pthread_atfork(nullptr, nullptr, [] { made->abandon(); });
       return made;
     }();
-    if (pool->try_run(count, threads, task)) return;
+    if (workers->try_run(count, threads, task)) return;
   }
   for (int64_t i = 0; i < count; ++i) task(i);
 }

@@ -73,38 +73,18 @@ class CudaBackend final : public Backend {
   void begin_range(const std::string& name) override { push_range(name.c_str()); }
   void end_range() override { pop_range(); }
 
-  void map(const MapArgs& args) override { join(&Joiner::map, args); }
-  void cast_each(const CastArgs& args) override { run(gpu::cast_each, args); }
-  void generate(const GenerateArgs& args) override { run(gpu::generate, args); }
-  void reduce(const ReduceArgs& args) override { join(&Joiner::reduce, args); }
-  void gather(const IndexArgs& args) override { run(gpu::gather, args); }
-  void scatter_add(const IndexArgs& args) override { run(gpu::scatter_add, args); }
+#define ENCORE_KERNEL(name, Args) \
+  void name(const Args& args) override { run(gpu::name, args); }
+  ENCORE_PLAIN_KERNELS(ENCORE_KERNEL)
+#undef ENCORE_KERNEL
+#define ENCORE_KERNEL(name, Args) \
+  void name(const Args& args) override { join(&Joiner::name, args); }
+  ENCORE_JOINED_KERNELS(ENCORE_KERNEL)
+#undef ENCORE_KERNEL
   void matmul(const MatmulArgs& args) override { run(matmul_, args); }
   void conv(const ConvArgs& args) override { run(conv_, args, ConvResult::y); }
   void conv_input_grad(const ConvArgs& args) override { run(conv_, args, ConvResult::x); }
   void conv_weight_grad(const ConvArgs& args) override { run(conv_, args, ConvResult::weight); }
-  void softmax(const SoftmaxArgs& args) override { run(gpu::softmax, args); }
-  void softmax_grad(const SoftmaxArgs& args) override { run(gpu::softmax_grad, args); }
-  void layer_norm(const NormArgs& args) override { join(&Joiner::layer_norm, args); }
-  void layer_norm_grad(const NormArgs& args) override { join(&Joiner::layer_norm_grad, args); }
-  void group_norm(const NormArgs& args) override { join(&Joiner::group_norm, args); }
-  void group_norm_grad(const NormArgs& args) override { run(gpu::group_norm_grad, args); }
-  void dropout(const DropoutArgs& args) override { join(&Joiner::dropout, args); }
-  void attention(const AttentionArgs& args) override { run(gpu::attention, args); }
-  void attention_grad(const AttentionArgs& args) override { run(gpu::attention_grad, args); }
-  void cached_attention(const CachedAttentionArgs& args) override {
-    run(gpu::cached_attention, args);
-  }
-  void choose(const ChooseArgs& args) override { run(gpu::choose, args); }
-  void cross_entropy(const CrossEntropyArgs& args) override { run(gpu::cross_entropy, args); }
-  void cross_entropy_grad(const CrossEntropyArgs& args) override {
-    run(gpu::cross_entropy_grad, args);
-  }
-  void ctc(const CtcArgs& args) override { run(gpu::ctc, args); }
-  void ctc_grad(const CtcArgs& args) override { run(gpu::ctc_grad, args); }
-  void sum_squares(const SquaresArgs& args) override { run(gpu::sum_squares, args); }
-  void scale(const ScaleArgs& args) override { run(gpu::scale, args); }
-  void adamw(const AdamWArgs& args) override { run(gpu::adamw, args); }
 
  private:
   /// The launches of one call share working space, so no other call may come between them.

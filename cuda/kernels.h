@@ -9,30 +9,15 @@
 
 namespace encore::internal::gpu {
 
+#define ENCORE_KERNEL(name, Args) void name(Context& context, const Args& args);
+ENCORE_PLAIN_KERNELS(ENCORE_KERNEL)
+#undef ENCORE_KERNEL
+
+// `Joiner` calls these, and some can do a neighbouring call's work too. `column_sums` are of the
+// last result, in rows of their own length. Only calls that pass the tests below can be joined.
+
 void map(Context& context, const MapArgs& args);
-void cast_each(Context& context, const CastArgs& args);
-void generate(Context& context, const GenerateArgs& args);
 void reduce(Context& context, const ReduceArgs& args);
-void gather(Context& context, const IndexArgs& args);
-void scatter_add(Context& context, const IndexArgs& args);
-void softmax(Context& context, const SoftmaxArgs& args);
-void softmax_grad(Context& context, const SoftmaxArgs& args);
-void cross_entropy(Context& context, const CrossEntropyArgs& args);
-void cross_entropy_grad(Context& context, const CrossEntropyArgs& args);
-void group_norm_grad(Context& context, const NormArgs& args);
-void attention(Context& context, const AttentionArgs& args);
-void attention_grad(Context& context, const AttentionArgs& args);
-void cached_attention(Context& context, const CachedAttentionArgs& args);
-void choose(Context& context, const ChooseArgs& args);
-void ctc(Context& context, const CtcArgs& args);
-void ctc_grad(Context& context, const CtcArgs& args);
-void sum_squares(Context& context, const SquaresArgs& args);
-void scale(Context& context, const ScaleArgs& args);
-void adamw(Context& context, const AdamWArgs& args);
-
-// These can do a neighbouring call's work too: see `Joiner`. `column_sums` are of the last result,
-// in rows of their own length. Only calls that pass the tests below can be joined.
-
 void dropout(Context& context, const DropoutArgs& args, const View& column_sums);
 void layer_norm(Context& context, const NormArgs& args, const std::optional<DropoutArgs>& before);
 void layer_norm_grad(Context& context, const NormArgs& args,

@@ -5,8 +5,8 @@
 #include <iostream>
 
 #include <encore/encore.h>
-#include <encore/nn/io/hub.h>
-#include <encore/nn/io/tokenizer.h>
+#include <encore/nn/io/hub/hub.h>
+#include <encore/nn/io/text/tokenizer.h>
 
 using namespace encore;
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <mutex>
 
 #include <encore/autograd/grad_mode.h>
 #include <encore/autograd/internal/interception.h>
@@ -15,7 +14,7 @@ std::string owner_of(const std::string& parameter) {
   return end == std::string::npos ? "" : parameter.substr(0, end);
 }
 
-class Tracer final : public internal::OpObserver {
+class Tracer final : public internal::ForwardTap {
  public:
   /// Of a parameter or buffer, or of what is made from them alone.
   struct Owner {
@@ -29,7 +28,6 @@ class Tracer final : public internal::OpObserver {
   }
 
   void on_op(const Op& op, const Tensors& inputs, const Tensors& outputs) override {
-    const std::lock_guard lock(mutex_);
     Tensor weight;
     Tensor input;
     std::optional<Owner> owner;
@@ -103,7 +101,6 @@ class Tracer final : public internal::OpObserver {
     }
   }
 
-  std::mutex mutex_;
   ByStorage<Owner> owners_;
   /// Casts of activations that nothing has read yet.
   ByStorage<std::string> casts_;
@@ -125,7 +122,7 @@ std::vector<ModuleDtypes> trace_dtypes(const Module& root, const std::function<v
                                      !entry.is_buffer});
   });
   const internal::RestoreThreadState restore;
-  internal::thread_state().observer = &tracer;
+  internal::thread_state().tap = &tracer;
   const NoGrad no_grad;
   forward();
   return tracer.rows();

@@ -50,6 +50,7 @@
 #include <encore/nn/recorder.h>
 #include <encore/nn/spec_augment.h>
 #include <encore/nn/study.h>
+#include <encore/nn/study_search.h>
 #include <encore/nn/train/communicator.h>
 #include <encore/nn/train/data.h>
 #include <encore/nn/train/folder.h>

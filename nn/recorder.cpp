@@ -12,7 +12,7 @@ double Recorder::now() const {
 
 void Recorder::on_begin(const OpInfo& op) {
   if (op.phase != Phase::forward) end_of_forward_ = std::min(end_of_forward_, moment_);
-  running_.push_back(std::ssize(ops_));
+  running_[std::this_thread::get_id()].push_back(std::ssize(ops_));
   ops_.push_back({.phase = op.phase,
                   .op = std::string(op.op),
                   .module = std::string(op.module),
@@ -23,8 +23,9 @@ void Recorder::on_begin(const OpInfo& op) {
 }
 
 void Recorder::on_end(const OpInfo& /*op*/, int64_t flops) {
-  RecordedOp& ended = ops_[running_.back()];
-  running_.pop_back();
+  std::vector<int64_t>& running = running_[std::this_thread::get_id()];
+  RecordedOp& ended = ops_[running.back()];
+  running.pop_back();
   ended.flops = flops;
   ended.end = now();
   ended.live_bytes = memory_stats(device_).live_bytes;
@@ -32,7 +33,8 @@ void Recorder::on_end(const OpInfo& /*op*/, int64_t flops) {
 
 void Recorder::on_memory(const MemoryChange& change) {
   if (change.device != device_) return;
-  const int64_t op = running_.empty() ? std::ssize(ops_) - 1 : running_.back();
+  const std::vector<int64_t>& running = running_[std::this_thread::get_id()];
+  const int64_t op = running.empty() ? std::ssize(ops_) - 1 : running.back();
   ++moment_;
   if (change.bytes > 0) {
     alive_[change.storage] = lives_.size();

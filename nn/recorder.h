@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <string>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -61,8 +62,8 @@ class Recorder : public Observer {
   Device device_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::vector<RecordedOp> ops_;
-  /// A gradient hook may run ops within one.
-  std::vector<int64_t> running_;
+  /// The ops under way on each thread. A gradient hook may run ops within one.
+  std::unordered_map<std::thread::id, std::vector<int64_t>> running_;
   std::vector<Life> lives_;
   std::unordered_map<const void*, size_t> alive_;
   int64_t moment_ = 0, end_of_forward_ = INT64_MAX, peak_moment_ = 0;

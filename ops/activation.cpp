@@ -22,6 +22,9 @@ class Softmax final : public Op {
   explicit Softmax(bool logarithm) : logarithm_(logarithm) {}
 
   std::string_view name() const override { return logarithm_ ? "log_softmax" : "softmax"; }
+  AutocastRule autocast_rule() const override {
+    return {logarithm_ ? AutocastRule::Runs::fp32 : AutocastRule::Runs::promoted};
+  }
 
   Tensors forward(const Tensors& inputs) const override {
     check_floating(name(), inputs[0]);
@@ -89,8 +92,9 @@ Tensor tanh(const Tensor& x) {
 }
 
 Tensor softplus(const Tensor& x) {
-  return apply({"softplus", F::softplus, Gives::floats, {{{F::softplus_grad, upstream, first}}}},
-               {x});
+  return apply(
+      {"softplus", F::softplus, Gives::floats, {{{F::softplus_grad, upstream, first}}}, Runs::fp32},
+      {x});
 }
 
 Tensor glu(const Tensor& x, int dim) {

@@ -27,14 +27,17 @@ Tensor& rebind(std::string_view op, Tensor& handle, const Tensor& value) {
 }  // namespace
 
 Tensor operator+(const TensorOrNumber& a, const TensorOrNumber& b) {
-  return apply({"add", F::add, Gives::same, {{{F::copy, upstream}, {F::copy, upstream}}}}, {a, b});
+  return apply(
+      {"add", F::add, Gives::same, {{{F::copy, upstream}, {F::copy, upstream}}}, Runs::narrow},
+      {a, b});
 }
 
 Tensor operator-(const TensorOrNumber& a, const TensorOrNumber& b) {
   return apply({"subtract",
                 F::subtract,
                 Gives::same,
-                {{{F::copy, upstream}, {F::multiply, upstream, minus_one}}}},
+                {{{F::copy, upstream}, {F::multiply, upstream, minus_one}}},
+                Runs::narrow},
                {a, b});
 }
 
@@ -78,7 +81,8 @@ Tensor pow(const TensorOrNumber& base, const TensorOrNumber& exponent) {
       {"pow",
        F::power,
        Gives::floats,
-       {{{F::base_grad, upstream, first, second}, {F::exponent_grad, upstream, first, second}}}},
+       {{{F::base_grad, upstream, first, second}, {F::exponent_grad, upstream, first, second}}},
+       Runs::fp32},
       {base, exponent});
 }
 
@@ -130,15 +134,17 @@ Tensor sqrt(const Tensor& x) {
 }
 
 Tensor rsqrt(const Tensor& x) {
-  return apply({"rsqrt", F::rsqrt, Gives::floats, {{{F::rsqrt_grad, upstream, result}}}}, {x});
+  return apply(
+      {"rsqrt", F::rsqrt, Gives::floats, {{{F::rsqrt_grad, upstream, result}}}, Runs::fp32}, {x});
 }
 
 Tensor exp(const Tensor& x) {
-  return apply({"exp", F::exp, Gives::floats, {{{F::multiply, upstream, result}}}}, {x});
+  return apply({"exp", F::exp, Gives::floats, {{{F::multiply, upstream, result}}}, Runs::fp32},
+               {x});
 }
 
 Tensor log(const Tensor& x) {
-  return apply({"log", F::log, Gives::floats, {{{F::divide, upstream, first}}}}, {x});
+  return apply({"log", F::log, Gives::floats, {{{F::divide, upstream, first}}}, Runs::fp32}, {x});
 }
 
 Tensor sin(const Tensor& x) {

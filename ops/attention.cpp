@@ -123,6 +123,9 @@ class Attention final : public Op {
         dropout_(draw_dropout_mask("attention", options.dropout)) {}
 
   std::string_view name() const override { return "attention"; }
+  AutocastRule autocast_rule() const override {
+    return {.runs = AutocastRule::Runs::low, .first_kept = bias};
+  }
 
   Tensors forward(const Tensors& inputs) const override {
     check_same_floats(name(), inputs[query],

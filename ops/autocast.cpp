@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -17,48 +16,7 @@ using namespace internal;
 
 namespace {
 
-enum class Runs {
-  low,       // in the guard's half type
-  fp32,      // in f32
-  narrow,    // in the half type if any input has it, so that a residual stream stays half
-  promoted,  // as its inputs are; the rule of every op that is not in the table
-  as_given,  // the same, and even an island leaves it alone, since it computes nothing
-};
-
-struct Rule {
-  std::string_view op;
-  Runs runs;
-  /// Inputs from this one on are weights.
-  size_t first_weight = SIZE_MAX;
-  /// Inputs from this one on keep their type under `low`.
-  size_t first_kept = SIZE_MAX;
-};
-
-constexpr std::array rules{
-    Rule{"linear", Runs::low, 1},
-    Rule{"conv1d", Runs::low, 1},
-    Rule{"conv2d", Runs::low, 1},
-    Rule{"matmul", Runs::low},
-    Rule{"attention", Runs::low, SIZE_MAX, 6},
-    Rule{"add", Runs::narrow},
-    Rule{"subtract", Runs::narrow},
-    Rule{"exp", Runs::fp32},
-    Rule{"log", Runs::fp32},
-    Rule{"pow", Runs::fp32},
-    Rule{"rsqrt", Runs::fp32},
-    Rule{"softplus", Runs::fp32},
-    Rule{"sum", Runs::fp32},
-    Rule{"mean", Runs::fp32},
-    Rule{"log_softmax", Runs::fp32},
-    Rule{"weight_norm", Runs::fp32},
-    Rule{"cast", Runs::as_given},
-    Rule{"transfer", Runs::as_given},
-    Rule{"reshape", Runs::as_given},
-    Rule{"permute", Runs::as_given},
-    Rule{"expand", Runs::as_given},
-    Rule{"slice", Runs::as_given},
-    Rule{"split", Runs::as_given},
-};
+using Runs = AutocastRule::Runs;
 
 bool is_castable(const Tensor& x) {
   return x.defined() && is_floating(x.dtype()) && x.dtype() != DType::f64;
@@ -106,8 +64,7 @@ class Autocast::Scope final : public InputCaster {
 
   void cast_inputs(const Op& op, Tensors& inputs) const override {
     if (!dtype_) return;
-    const auto* found = std::ranges::find(rules, op.name(), &Rule::op);
-    const Rule rule = found != rules.end() ? *found : Rule{"", Runs::promoted};
+    const AutocastRule rule = op.autocast_rule();
     const std::optional<DType> target = target_of(rule.runs, inputs);
     for (size_t i = 0; target && i < inputs.size(); ++i) {
       Tensor& input = inputs[i];
@@ -115,8 +72,8 @@ class Autocast::Scope final : public InputCaster {
           (is_half(*target) && i >= rule.first_kept))
         continue;
       const bool parameter = is_parameter(input);
-      // An observer should see every cast.
-      const bool cached = parameter && !grad_enabled() && thread_state().observer == nullptr;
+      // `trace_dtypes` should see every cast.
+      const bool cached = parameter && !grad_enabled() && thread_state().tap == nullptr;
       input = cached ? cache_->get(input, *target)
                      : cast(input, *target, parameter || i >= rule.first_weight);
     }

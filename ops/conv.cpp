@@ -20,6 +20,9 @@ class Conv final : public Op {
       : rank_(rank), time_(time), width_(width) {}
 
   std::string_view name() const override { return rank_ == 3 ? "conv1d" : "conv2d"; }
+  AutocastRule autocast_rule() const override {
+    return {.runs = AutocastRule::Runs::low, .first_weight = 1};
+  }
 
   Tensors forward(const Tensors& inputs) const override {
     const Tensor& x = inputs[0];

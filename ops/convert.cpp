@@ -1,6 +1,6 @@
 // `Tensor::to`.
 
-#include <encore/autograd/op.h>
+#include <encore/autograd/internal/interception.h>
 #include <encore/core/internal/map.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/ops/internal/cast.h>
@@ -9,12 +9,12 @@
 namespace encore {
 namespace {
 
-class Cast final : public Op {
+class Cast final : public internal::PlainCast {
  public:
   Cast(DType dtype, bool of_weight) : dtype_(dtype), of_weight_(of_weight) {}
 
   std::string_view name() const override { return "cast"; }
-  Kind kind() const override { return Kind::cast; }
+  AutocastRule autocast_rule() const override { return {AutocastRule::Runs::as_given}; }
   Tensors forward(const Tensors& inputs) const override {
     const Tensor out = internal::CastTogether::copy_as(inputs[0], dtype_);
     if (of_weight_) internal::data_of(out).storage->mark_weight_cast();
@@ -35,6 +35,7 @@ class Transfer final : public Op {
   explicit Transfer(Device device) : device_(device) {}
 
   std::string_view name() const override { return "transfer"; }
+  AutocastRule autocast_rule() const override { return {AutocastRule::Runs::as_given}; }
   Tensors forward(const Tensors& inputs) const override {
     return {internal::transfer(inputs[0], device_)};
   }

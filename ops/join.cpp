@@ -65,6 +65,7 @@ class Split final : public Op {
   Split(std::vector<int64_t> sizes, int dim) : sizes_(std::move(sizes)), dim_(dim) {}
 
   std::string_view name() const override { return "split"; }
+  AutocastRule autocast_rule() const override { return {AutocastRule::Runs::as_given}; }
   Tensors forward(const Tensors& inputs) const override {
     return parts_of(inputs[0], sizes_, dim_);
   }

@@ -87,6 +87,7 @@ struct Product : Op {
 
 struct Matmul final : Product {
   std::string_view name() const override { return "matmul"; }
+  AutocastRule autocast_rule() const override { return {AutocastRule::Runs::low}; }
   Tensors forward(const Tensors& inputs) const override {
     check_same_floats(name(), inputs[0], {inputs[1]});
     return {product(inputs[0], inputs[1])};
@@ -111,6 +112,9 @@ struct Matmul final : Product {
 
 struct Linear final : Product {
   std::string_view name() const override { return "linear"; }
+  AutocastRule autocast_rule() const override {
+    return {.runs = AutocastRule::Runs::low, .first_weight = 1};
+  }
 
   Tensors forward(const Tensors& inputs) const override {
     check_same_floats(name(), inputs[0], {inputs[1], inputs[2]});

@@ -109,6 +109,7 @@ class Norm final : public Op {
 /// One op, so that at most one temporary of the weight's size is alive at a time.
 struct WeightNorm final : Op {
   std::string_view name() const override { return "weight_norm"; }
+  AutocastRule autocast_rule() const override { return {AutocastRule::Runs::fp32}; }
 
   Tensors forward(const Tensors& inputs) const override {
     const Tensor& v = inputs[0];

@@ -47,6 +47,9 @@ class Reduce final : public Op {
   }
 
   std::string_view name() const override { return name_; }
+  AutocastRule autocast_rule() const override {
+    return {how_ == How::sum ? AutocastRule::Runs::fp32 : AutocastRule::Runs::promoted};
+  }
 
   Tensors forward(const Tensors& inputs) const override {
     const DType given = inputs[0].dtype();

@@ -42,6 +42,7 @@ class Reshape final : public ReadsNothing {
   explicit Reshape(const Shape& shape) : shape_(shape) {}
 
   std::string_view name() const override { return "reshape"; }
+  AutocastRule autocast_rule() const override { return {AutocastRule::Runs::as_given}; }
   Tensors forward(const Tensors& inputs) const override {
     if (const auto strides = strides_for(inputs[0], shape_))
       return {strided(inputs[0], shape_, *strides)};
@@ -60,6 +61,7 @@ class Permute final : public ReadsNothing {
   explicit Permute(const Shape& order) : order_(order) {}
 
   std::string_view name() const override { return "permute"; }
+  AutocastRule autocast_rule() const override { return {AutocastRule::Runs::as_given}; }
   Tensors forward(const Tensors& inputs) const override {
     Shape shape;
     Shape strides;
@@ -84,6 +86,7 @@ class Expand final : public ReadsNothing {
   explicit Expand(const Shape& shape) : shape_(shape) {}
 
   std::string_view name() const override { return "expand"; }
+  AutocastRule autocast_rule() const override { return {AutocastRule::Runs::as_given}; }
   Tensors forward(const Tensors& inputs) const override {
     return {broadcast_view(inputs[0], shape_)};
   }
@@ -101,6 +104,7 @@ class Slice final : public ReadsNothing {
       : dim_(dim), start_(start), count_(count), step_(step) {}
 
   std::string_view name() const override { return "slice"; }
+  AutocastRule autocast_rule() const override { return {AutocastRule::Runs::as_given}; }
   Tensors forward(const Tensors& inputs) const override { return {part_of(inputs[0])}; }
   Tensors backward(const BackwardArgs& args) const override {
     const Tensor whole = filled(args.shape(0), 0, args.dtype(0), args.device(0));

@@ -79,6 +79,7 @@ if(ENCORE_EXAMPLES)
   file(COPY reference/text/tokenizers/v3/spm.model reference/text/models/classifier/
        DESTINATION ${classifier})
   set(fine_tune_deberta_arguments ${classifier} ${classifier}-tuned)
+  encore_test(example.first-run COMMAND encore_first_run)
   file(GLOB examples CONFIGURE_DEPENDS ../examples/*.cpp)
   foreach(example ${examples})
     get_filename_component(name ${example} NAME_WE)
@@ -140,6 +141,8 @@ if(NOT ENCORE_SANITIZE)
               ENVIRONMENT ${program})
   encore_test(LK1.LK2.packaged COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/link/packaged.sh
               ${PROJECT_BINARY_DIR} ${ENCORE_HAS_CUDA} ENVIRONMENT CXX=${CMAKE_CXX_COMPILER})
+  encore_test(released COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/released/released_test.py
+              ENVIRONMENT BUILD=${PROJECT_BINARY_DIR} CXX=${CMAKE_CXX_COMPILER} PYTHONPATH=${scripts})
   find_program(ENCORE_QEMU qemu-x86_64)
   if(ENCORE_QEMU AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
     encore_test(cpu.without-avx COMMAND ${ENCORE_QEMU} -cpu Nehalem $<TARGET_FILE:encore_program>

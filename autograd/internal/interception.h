@@ -15,10 +15,16 @@ class InputCaster {
 };
 
 /// Sees each op of a forward pass, with the inputs that it really got.
-class OpObserver {
+class ForwardTap {
  public:
-  virtual ~OpObserver() = default;
+  virtual ~ForwardTap() = default;
   virtual void on_op(const Op& op, const Tensors& inputs, const Tensors& outputs) = 0;
+};
+
+/// The library's own cast, whose backward takes a gradient in its input's dtype too.
+class PlainCast : public Op {
+ public:
+  Kind kind() const final { return Kind::cast; }
 };
 
 /// For `DetectAnomaly`. Throws if `value`, which `op` gave as its `role`, is not all finite.

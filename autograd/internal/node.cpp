@@ -1,15 +1,12 @@
-#include <algorithm>
 #include <utility>
 
-#include <encore/autograd/internal/claims.h>
+#include <encore/autograd/internal/keep/budget.h>
 #include <encore/autograd/internal/node.h>
-#include <encore/autograd/internal/observation.h>
+#include <encore/autograd/internal/saved/value.h>
 #include <encore/core/internal/thread_state.h>
 
 namespace encore::internal {
 namespace {
-
-std::atomic<uint64_t> sequence_counter{0};
 
 /// Destroying a chain of nodes through their destructors would recurse once for each.
 void release_in_a_loop(SmallVector<Edge>& edges) {
@@ -27,59 +24,45 @@ void release_in_a_loop(SmallVector<Edge>& edges) {
     const std::shared_ptr<Node> node = std::move(pending.back());
     pending.pop_back();
     if (node.use_count() > 1) continue;
-    node->recipe.reset();
+    node->release_values();
     take_sources(node->inputs);
   }
 }
 
 }  // namespace
 
-const Tensor& Pin::get(const Op& reader) const {
-  if (has_changed()) fail_changed(reader, value_.shape());
-  return value_;
-}
-
-Output::Output(const Tensor& value)
-    : storage(data_of(value).storage),
-      layout(data_of(value).layout),
-      device(value.device()),
-      version(data_of(value).storage->version()) {}
-
-Tensor Output::find() const {
-  std::shared_ptr<Storage> alive = storage.lock();
-  return alive && alive->version() == version ? make_tensor(std::move(alive), layout) : Tensor();
-}
-
 Node::Node(std::unique_ptr<const Op> operation, int64_t forward_flops, bool is_differentiable)
     : op(std::move(operation)),
-      sequence(sequence_counter++),
+      sequence(counters.next_sequence++),
       flops(forward_flops),
       joined_(is_differentiable) {
-  if (is_differentiable) ++counters().created_nodes;
+  if (is_differentiable) ++counters.created_nodes;
 }
 
 Node::~Node() {
-  recipe.reset();
+  release_values();
   release_in_a_loop(inputs);
-  if (joined_) ++counters().destroyed_nodes;
+  if (joined_) ++counters.destroyed_nodes;
 }
 
 void Node::join_tape() {
-  if (!joined_ && !joined_.exchange(true)) ++counters().created_nodes;
+  if (!joined_ && !joined_.exchange(true)) ++counters.created_nodes;
+}
+
+void Node::release_values() {
+  if (recipe) withdraw(*recipe);
+  recipe.reset();
+  for (Edge& edge : inputs) edge.value.reset();
+  for (Output& output : outputs) output.value.reset();
 }
 
 void Node::use_up() {
-  recipe.reset();
+  release_values();
   op.reset();
   release_in_a_loop(inputs);
-  for (Output& output : outputs) {
-    output.pin = {};
-    output.hooks.clear();
-  }
+  for (Output& output : outputs) output.hooks.clear();
   is_replayable = is_cheap = keeps_input_instead = false;
 }
-
-uint64_t next_sequence() { return sequence_counter; }
 
 Tensors run_forward(const Op& op, const Tensors& inputs) {
   const RestoreThreadState restore;
@@ -93,23 +76,8 @@ Tensors run_forward(const Op& op, const Tensors& inputs) {
   return outputs;
 }
 
-Tensors run_replay(const Node& node, const Tensors& inputs, const Node& reader) {
-  Observation* const observation = Observation::of_ops();
-  const OpInfo info{Phase::replay, node.op->name(), text_of(node.label), reader.op->name()};
-  if (observation != nullptr) observation->begin(info);
-  Tensors outputs = run_forward(*node.op, inputs);
-  ++counters().replayed_nodes;
-  counters().recomputed_flops += node.flops;
-  const auto shape_of = [](const Output& output) -> const Shape& { return output.layout.shape; };
-  if (!std::ranges::equal(outputs, node.outputs, {}, &Tensor::shape, shape_of))
-    fail(node.op->name(), ": forward gave other shapes when replayed; an op must be pure");
-  if (observation != nullptr) observation->end(info, node.flops);
-  return outputs;
-}
-
-void fail_changed(const Op& reader, const Shape& shape) {
-  fail(reader.name(), ": a tensor of shape ", shape, " that its gradient needs was ",
-       "changed in place after forward; run backward before changing it, or run forward again");
+void fail_reads_grew(const Node& reader) {
+  fail(reader.op->name(), ": its reads() grew when its needs shrank");
 }
 
 void fail_tape_used() {

@@ -21,6 +21,7 @@ namespace encore::internal {
 
 struct Recipe;
 struct Region;
+struct Value;
 /// A module's dotted name. Null where nothing observes.
 using Label = std::shared_ptr<const std::string>;
 inline std::string_view text_of(const Label& label) { return label ? *label : std::string_view(); }
@@ -45,29 +46,10 @@ inline bool is_parameter(const Tensor& x) {
   return data_of(x).autograd && data_of(x).autograd->is_parameter;
 }
 
-/// Keeps a value alive, without its history, and notices if it is overwritten.
-class Pin {
- public:
-  Pin() = default;
-  explicit Pin(const Tensor& value)
-      : value_(value.detach()), version_(data_of(value).storage->version()) {}
-
-  explicit operator bool() const { return value_.defined(); }
-  bool has_changed() const {
-    return value_.defined() && data_of(value_).storage->version() != version_;
-  }
-  const std::shared_ptr<Storage>& storage() const { return data_of(value_).storage; }
-  /// An error that names `reader` if the value has changed.
-  const Tensor& get(const Op& reader) const;
-
- private:
-  Tensor value_;
-  uint64_t version_ = 0;
-};
-
-/// One input of a node. If backward or a replay needs its value, it is pinned or can be rebuilt.
+/// One input of a node. If backward or a replay needs its value, it is saved or can be rebuilt.
 struct Edge {
-  Edge() {}  // NOLINT(modernize-use-equals-default): that would fill it with zeros first
+  /// `input` is undefined for an optional one that is absent.
+  explicit Edge(const Tensor& input);
   bool is_present() const { return device.has_value(); }
 
   /// Where the gradient goes, or the value is rebuilt. Null for a leaf or a pinned constant.
@@ -76,24 +58,27 @@ struct Edge {
   /// Defined for a leaf that needs a gradient.
   Tensor leaf;
   bool needs_grad = false;
-  Pin pin;
-  Shape shape;
-  DType dtype = DType::f32;
+  /// Null if nothing reads it, or it was left to a replay of `source`.
+  std::shared_ptr<Value> value;
+  Layout layout;
   std::optional<Device> device;
 };
 
-/// One output of a node, to which it refers weakly unless its own backward needs a pin.
+/// One output of a node.
 struct Output {
-  explicit Output(const Tensor& value);
-  /// Undefined if nothing holds the value any longer, or it was overwritten.
-  Tensor find() const;
+  explicit Output(const Tensor& x)
+      : layout(data_of(x).layout), device(x.device()), version(data_of(x).storage->version()) {}
 
-  std::weak_ptr<Storage> storage;
+  /// As for an edge: what the node's own backward reads. Under a budget, what all its readers do.
+  std::shared_ptr<Value> value;
   Layout layout;
   Device device;
   uint64_t version;
-  Pin pin;
   Hooks hooks;
+
+  // For the fixed policies:
+  /// Set if the node is replayable. While something else holds it, it need not be rebuilt.
+  std::weak_ptr<Storage> storage;
   /// The depth of the outermost region that answers for rebuilding it, where 0 is outside all.
   int home_depth = std::numeric_limits<int>::max();
   /// Some node pins it, so another pin costs nothing. Tracked under the `cheap` policy.
@@ -109,6 +94,8 @@ class Node {
 
   /// Makes a recipe for a constant count as a tape node, once it is relied on.
   void join_tape();
+  /// Lets go of its saved values.
+  void release_values();
   /// Lets go of everything that it holds, after its backward.
   void use_up();
   bool is_used() const { return op == nullptr; }
@@ -119,15 +106,15 @@ class Node {
   /// Rises with each node, so it orders the tape.
   const uint64_t sequence;
   const int64_t flops;
+  Label label;
+  /// The budget for a backward pass from here: its own, or else the least on the gradient's way.
+  std::optional<int64_t> budget;
+  /// Set if it was recorded under a budget. Other nodes get theirs from a pass that replays them.
+  std::unique_ptr<Recipe> recipe;
+
+  // For the fixed policies:
   /// The innermost region that was open when it was recorded.
   std::shared_ptr<const Region> region;
-  Label label;
-  /// Set if it was recorded under a budget. It then has claims in place of most pins, and regions
-  /// do not replay it.
-  std::unique_ptr<Recipe> recipe;
-  /// The budget for a backward pass from here: its own, or else the least among its ancestors'.
-  std::optional<int64_t> budget;
-
   /// Every input is pinned or can be rebuilt, so `forward` can run again.
   bool is_replayable = false;
   /// ...and that redoes no product.
@@ -139,23 +126,23 @@ class Node {
   std::atomic<bool> joined_;
 };
 
-/// The sequence number that the next node will have, or a lower one.
-uint64_t next_sequence();
-
 struct Counters {
+  std::atomic<uint64_t> next_sequence{0};
   std::atomic<int64_t> created_nodes{0}, destroyed_nodes{0}, replayed_nodes{0};
   std::atomic<int64_t> forward_flops{0}, backward_flops{0}, recomputed_flops{0};
   /// The values and recipes that budgets have looked at, to choose what to drop.
   std::atomic<int64_t> budget_steps{0};
 };
-Counters& counters();
+inline constinit Counters counters;
 
+/// Puts an op that has just run on the tape, if it belongs there, and has the policy say what to
+/// save for it.
+void record(std::unique_ptr<const Op> op, int64_t flops, Label label, const Tensors& inputs,
+            Tensors& outputs);
 /// Runs an op's forward unrecorded. Each result is a handle of its own, with no history.
 Tensors run_forward(const Op& op, const Tensors& inputs);
-/// The same for a node whose outputs the backward of `reader` lacks.
-Tensors run_replay(const Node& node, const Tensors& inputs, const Node& reader);
 
-[[noreturn]] void fail_changed(const Op& reader, const Shape& shape);
+[[noreturn]] void fail_reads_grew(const Node& reader);
 [[noreturn]] void fail_tape_used();
 
 }  // namespace encore::internal

@@ -2,12 +2,13 @@
 
 #include <memory>
 #include <string>
+#include <thread>
 #include <unordered_map>
 
 #include <encore/autograd/internal/node.h>
 #include <encore/autograd/observer.h>
 #include <encore/core/internal/memory_hooks.h>
-#include <encore/core/internal/thread_state.h>
+#include <encore/core/internal/task_lock.h>
 
 namespace encore::internal {
 
@@ -20,7 +21,7 @@ class Observation final : public StorageWatcher {
   Observation& operator=(const Observation&) = delete;
 
   /// This thread's innermost one, or null.
-  static Observation* current() { return static_cast<Observation*>(memory_hooks().watcher); }
+  static Observation* current() { return static_cast<Observation*>(thread_state().watcher); }
   /// The same, but null inside an op.
   static Observation* of_ops() { return thread_state().inside_op ? nullptr : current(); }
 
@@ -30,21 +31,24 @@ class Observation final : public StorageWatcher {
   /// weights.
   void note_outputs(const Tensors& inputs, const Tensors& outputs);
 
-  void begin(const OpInfo& op);
-  void end(const OpInfo& op, int64_t flops);
-  void drop(const ValueInfo& value);
+  /// Calls one of `Observer`'s functions, on this observer and then on the outer ones.
+  void tell(auto event, const auto&... args) {
+    const RestoreThreadState restore;
+    thread_state().enter_op();
+    thread_state().watcher = nullptr;
+    const TaskLock lock;
+    for (Observation* each = this; each; each = each->outer_) (each->observer_.*event)(args...);
+  }
   void on_storage(const Storage& storage, int64_t bytes) noexcept override;
 
  private:
-  template <class Call>
-  void tell_all(const Call& call);
   /// Null unless `x` is a weight, or made from weights alone.
   Label owner_of(const Tensor& x) const;
 
   Observer& observer_;
   Observation* outer_;
-  /// Of the ops that read no weight.
-  Label surroundings_;
+  /// Of the ops that read no weight. Tasks of a `parallel_for` are in different modules at once.
+  std::unordered_map<std::thread::id, Label> surroundings_;
   std::unordered_map<const Storage*, Label> from_weights_;
 };
 

@@ -7,12 +7,11 @@
 #include <unordered_set>
 
 #include <encore/autograd/grad_mode.h>
-#include <encore/autograd/internal/claims.h>
 #include <encore/autograd/internal/interception.h>
+#include <encore/autograd/internal/keep/budget.h>
+#include <encore/autograd/internal/keep/lifetimes.h>
 #include <encore/autograd/internal/observation.h>
 #include <encore/autograd/internal/pass.h>
-#include <encore/autograd/internal/rebuild.h>
-#include <encore/autograd/internal/schedule.h>
 #include <encore/core/internal/map.h>
 #include <encore/core/internal/thread_state.h>
 
@@ -25,19 +24,6 @@ using Address = const void*;
 Address address_of(const Edge& edge) {
   return edge.source ? static_cast<Address>(&edge.source->outputs[edge.index])
                      : &data_of(edge.leaf);
-}
-
-Edge edge_to(const Tensor& x) {
-  const AutogradData& data = *data_of(x).autograd;
-  Edge edge;
-  edge.source = data.node;
-  edge.index = data.index;
-  edge.leaf = data.node ? Tensor() : x;
-  edge.needs_grad = true;
-  edge.shape = x.shape();
-  edge.dtype = x.dtype();
-  edge.device = x.device();
-  return edge;
 }
 
 /// Adds in place where nothing else can see it. The bits are the same either way.
@@ -104,12 +90,10 @@ class Pass final : GradientTotals {
   Tensors run(const Edge& root, Tensor seed) {
     find_tasks(root);
     try {
-      schedule_ = make_schedule(tasks_);
+      for (const Task& task : tasks_)
+        lifetimes_.expect(task.node, task.node->op->reads(task.needs));
       if (is_wanted(root)) deliver("backward", root, std::move(seed));
-      auto task = tasks_.begin();
-      for (const Schedule::Step& step : schedule_.steps) {
-        step.replayed ? replay(step, *task->node) : differentiate(step, *task++);
-      }
+      for (Task& task : tasks_) differentiate(task);
       return results();
     } catch (...) {
       for (const Task& task : tasks_) {
@@ -120,6 +104,12 @@ class Pass final : GradientTotals {
   }
 
  private:
+  /// A node whose backward is to run, and the inputs whose gradients are wanted from it.
+  struct Task {
+    std::shared_ptr<Node> node;
+    Needs needs;
+  };
+
   /// A gradient on its way.
   struct Sum {
     Tensor grad;
@@ -137,7 +127,7 @@ class Pass final : GradientTotals {
   std::vector<std::shared_ptr<Node>> reachable(const Edge& root) {
     uint64_t earliest = targets_ != nullptr ? UINT64_MAX : 0;
     for (const Tensor& target : targets_ != nullptr ? *targets_ : Tensors()) {
-      const Edge edge = edge_to(target);
+      const Edge edge(target);
       found_.emplace(address_of(edge), Tensor());
       earliest = std::min(earliest, edge.source ? edge.source->sequence + 1 : 0);
     }
@@ -174,8 +164,7 @@ class Pass final : GradientTotals {
       for (const Edge& edge : node->inputs) needs.push_back(expect(edge));
       if (needs.count() == 0) continue;
       if (targets_ != nullptr) on_the_way_.insert(node.get());
-      const Reads reads = node->op->reads(needs);
-      tasks_.push_back({std::move(node), std::move(needs), reads});
+      tasks_.push_back({std::move(node), std::move(needs)});
     }
     expect(root);
     std::ranges::reverse(tasks_);
@@ -186,8 +175,8 @@ class Pass final : GradientTotals {
     const Address address = address_of(edge);
     Sum& sum = sums_.at(address);
     if (grad.defined()) {
-      const DType dtype = grad.dtype() == edge.dtype ? edge.dtype : behind_cast(edge).dtype;
-      accumulate(sum.grad, checked(maker, std::move(grad), edge.shape, dtype, *edge.device));
+      const Layout& as = (grad.dtype() == edge.layout.dtype ? edge : behind_cast(edge)).layout;
+      accumulate(sum.grad, checked(maker, std::move(grad), as.shape, as.dtype, *edge.device));
     }
     if (--sum.pending > 0 || !sum.grad.defined()) return;
     const Hooks& hooks =
@@ -201,10 +190,10 @@ class Pass final : GradientTotals {
   }
 
   const Edge& behind_cast(const Edge& edge) const override {
-    if (!is_half(edge.dtype) || !edge.source || edge.source->is_used()) return edge;
+    if (!is_half(edge.layout.dtype) || !edge.source || edge.source->is_used()) return edge;
     const Node& maker = *edge.source;
-    if (maker.op->kind() != Op::Kind::cast || maker.op->name() != "cast" ||
-        maker.inputs[0].dtype != DType::f32 || !maker.outputs[0].hooks.empty() ||
+    if (maker.op->kind() != Op::Kind::cast || !dynamic_cast<const PlainCast*>(maker.op.get()) ||
+        maker.inputs[0].layout.dtype != DType::f32 || !maker.outputs[0].hooks.empty() ||
         found_.contains(address_of(edge))) {
       return edge;
     }
@@ -225,49 +214,12 @@ class Pass final : GradientTotals {
     const std::lock_guard lock(mutex_of(edge.leaf));
     const AutogradData& data = *data_of(edge.leaf).autograd;
     if (!data.requires_grad || !data.hooks.empty() || !data.grad.defined() ||
-        !data.grad.is_contiguous() || data.grad.dtype() != edge.dtype) {
+        !data.grad.is_contiguous() || data.grad.dtype() != edge.layout.dtype) {
       return false;
     }
     data_of(data.grad).storage->mark_written();
     add(data.grad);
     return true;
-  }
-
-  /// The value at one of a step's positions: from the node's own pin, or else from the schedule.
-  Tensor take(const Schedule::Step& step, const Node& node, size_t position, const Pin& own) {
-    if (own) return own.get(*node.op);
-    const int32_t use = schedule_.uses[step.first_use + position];
-    if (use == Schedule::no_value) return {};
-    Schedule::Value& value = schedule_.values[use];
-    Tensor tensor = value.pin.get(*node.op);
-    if (--value.readers == 0) value.pin = {};
-    return tensor;
-  }
-
-  void take_values(const Schedule::Step& step, const Node& node, const Reads& reads,
-                   bool with_outputs) {
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      values_.push_back(reads.has_input(i) ? take(step, node, i, node.inputs[i].pin) : Tensor());
-    }
-    for (size_t i = 0; with_outputs && i < node.outputs.size(); ++i) {
-      const size_t position = node.inputs.size() + i;
-      values_.push_back(reads.has_output(i) ? take(step, node, position, node.outputs[i].pin)
-                                            : Tensor());
-    }
-  }
-
-  void replay(const Schedule::Step& step, const Node& reader) {
-    const Node& node = *step.replayed;
-    if (node.is_used() || reader.is_used()) fail_tape_used();
-    take_values(step, node, Reads::everything(), false);
-    const Tensors outputs = run_replay(node, values_, reader);
-    values_.clear();
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      const int32_t use = schedule_.uses[step.first_use + node.inputs.size() + i];
-      if (use != Schedule::no_value && schedule_.values[use].readers > 0) {
-        schedule_.values[use].pin = Pin(outputs[i]);
-      }
-    }
   }
 
   /// The gradients of the task's inputs, from `values_`.
@@ -279,23 +231,19 @@ class Pass final : GradientTotals {
     }
     if (std::ranges::none_of(grads_, &Tensor::defined)) return {};
     if (node.flops > 0) flops = node.op->backward_flops(node.flops, task.needs);
-    if (flops > 0) counters().backward_flops += flops;
+    if (flops > 0) counters.backward_flops += flops;
     const RestoreThreadState restore;
     thread_state().enter_op();
     return node.op->backward(arguments(node, task.needs, grads_, values_));
   }
 
-  void differentiate(const Schedule::Step& step, Task& task) {
+  void differentiate(Task& task) {
     Node& node = *task.node;
     if (node.is_used()) fail_tape_used();  // by a pass that a hook ran
-    if (node.recipe) {
-      values_ = gather_values(node, task.reads);
-    } else {
-      take_values(step, node, task.reads, true);
-    }
+    lifetimes_.take(node, values_);
     Observation* const observation = Observation::of_ops();
     const OpInfo info{Phase::backward, node.op->name(), text_of(node.label)};
-    if (observation != nullptr) observation->begin(info);
+    if (observation != nullptr) observation->tell(&Observer::on_begin, info);
     int64_t flops = 0;
     Tensors grads = input_grads(task, flops);
     values_.clear();
@@ -306,11 +254,9 @@ class Pass final : GradientTotals {
     }
     grads.resize(node.inputs.size());
     if (!retain_tape_) {
-      node.recipe.reset();
-      for (Edge& edge : node.inputs) edge.pin = {};
-      for (Output& output : node.outputs) output.pin = {};
+      node.release_values();
     } else if (node.recipe) {
-      drop_rebuilt_outputs(node);
+      drop_rebuilt_outputs(*node.recipe);
     }
     for (size_t i = 0; i < grads.size(); ++i) {
       if (!task.needs[i]) continue;
@@ -318,7 +264,7 @@ class Pass final : GradientTotals {
         check_finite(*node.op, "the gradient of input", i, grads[i]);
       deliver(node.op->name(), node.inputs[i], std::move(grads[i]));
     }
-    if (observation != nullptr) observation->end(info, flops);
+    if (observation != nullptr) observation->tell(&Observer::on_end, info, flops);
     if (!retain_tape_) node.use_up();
     task.node.reset();
   }
@@ -327,7 +273,7 @@ class Pass final : GradientTotals {
     sums_.clear();
     Tensors grads;
     for (const Tensor& target : targets_ != nullptr ? *targets_ : Tensors()) {
-      Tensor& grad = found_.at(address_of(edge_to(target)));
+      Tensor& grad = found_.at(address_of(Edge(target)));
       if (grad.defined() && !is_sole_owner(grad)) grad = copy_as(grad, grad.dtype());
       grads.push_back(grad);
     }
@@ -337,8 +283,8 @@ class Pass final : GradientTotals {
   const Tensors* targets_;
   bool retain_tape_;
   std::vector<Task> tasks_;
-  Schedule schedule_;
-  /// What the step under way reads and is given.
+  Lifetimes lifetimes_;
+  /// What the task under way reads and is given.
   Tensors values_, grads_;
   std::pmr::monotonic_buffer_resource arena_;
   std::pmr::unordered_map<Address, Sum> sums_{&arena_};
@@ -349,9 +295,9 @@ class Pass final : GradientTotals {
 
 }  // namespace
 
-Tensors run_backward(const Tensor& root, Tensor seed, const Tensors* targets, bool retain_tape) {
+Tensors run_backward(const Edge& root, Tensor seed, const Tensors* targets, bool retain_tape) {
   const NoGrad no_grad;
-  return Pass(targets, retain_tape).run(edge_to(root), std::move(seed));
+  return Pass(targets, retain_tape).run(root, std::move(seed));
 }
 
 }  // namespace encore::internal

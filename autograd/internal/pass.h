@@ -23,6 +23,6 @@ class GradientTotals {
 /// Runs one backward pass from `root`, whose gradient is `seed`. With `targets` it returns
 /// their gradients, and runs only the nodes on the way to them. Without, it adds to the gradient of
 /// every leaf that it reaches.
-Tensors run_backward(const Tensor& root, Tensor seed, const Tensors* targets, bool retain_tape);
+Tensors run_backward(const Edge& root, Tensor seed, const Tensors* targets, bool retain_tape);
 
 }  // namespace encore::internal

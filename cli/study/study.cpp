@@ -3,9 +3,10 @@
 #include <ostream>
 
 #include <encore/cli/commands.h>
+#include <encore/cli/json.h>
 #include <encore/cli/output.h>
 #include <encore/cli/study/findings.h>
-#include <encore/cli/study/search.h>
+#include <encore/cli/study/subject.h>
 #include <encore/core/parallel.h>
 #include <encore/nn/dtype_trace.h>
 #include <encore/nn/internal/files.h>
@@ -20,18 +21,17 @@ void print_dtypes(const Subject& subject, bool json) {
   for (const nn::ModuleDtypes& row : rows) width = std::max(width, row.module.size() + 2);
   if (!json) print_line("\n" + aligned_left("module", width) + "input   weight  output  casts");
   for (const nn::ModuleDtypes& row : rows) {
-    JsonLine line;
-    line.add("module", row.module);
+    Json line{{"module", row.module}};
     std::string text = aligned_left(printable(row.module), width);
     for (const auto& [key, dtype] :
          {std::pair("input", row.input), {"weight", row.weight}, {"output", row.output}}) {
-      dtype ? line.add(key, to_string(*dtype)) : line.add_null(key);
+      line[key] = dtype ? Json(to_string(*dtype)) : Json();
       text += aligned_left(dtype ? to_string(*dtype) : "-", 8);
     }
     for (const std::string& cast : row.casts)
       text += (&cast == row.casts.data() ? "" : "; ") + cast;
-    json ? line.add_list("casts", row.casts).print()
-         : print_line(text.erase(text.find_last_not_of(' ') + 1));
+    line["casts"] = row.casts;
+    json ? print_json(line) : print_line(text.erase(text.find_last_not_of(' ') + 1));
   }
 }
 
@@ -45,28 +45,20 @@ void check_writable(const std::string& flag, const std::filesystem::path& file) 
   }
 }
 
-void add_lengths(JsonLine& line, const RowLengths& rows) {
-  const auto add = [&](const char* key, const Lengths& lengths) {
-    std::vector<std::string> numbers;
-    for (const int64_t length : lengths) numbers.push_back(message(length));
-    line.add_json(key, json_list(numbers));
-  };
-  add("lengths", rows.inputs);
-  if (!rows.targets.empty()) add("target_lengths", rows.targets);
+void add_lengths(Json& line, const RowLengths& rows) {
+  line["lengths"] = rows.inputs;
+  if (!rows.targets.empty()) line["target_lengths"] = rows.targets;
 }
 
 /// Enough for another program to run batches of the same shapes.
-void add_ragged_steps(JsonLine& line, const std::vector<RowLengths>& lengths,
+void add_ragged_steps(Json& line, const std::vector<RowLengths>& lengths,
                       const std::vector<nn::TimedStep>& timed) {
   add_lengths(line, lengths.at(0));
-  std::vector<std::string> steps;
-  for (const nn::TimedStep& step : timed) {
-    JsonLine entry;
-    add_lengths(entry.add("seconds", step.seconds).add("flops", step.flops),
-                lengths.at(steps.size() + 1));
-    steps.push_back(entry.text());
+  for (size_t i = 0; i < timed.size(); ++i) {
+    Json entry{{"seconds", timed[i].seconds}, {"flops", timed[i].flops}};
+    add_lengths(entry, lengths.at(i + 1));
+    line["timed_steps"].push_back(entry);
   }
-  if (!steps.empty()) line.add_json("timed_steps", json_list(steps));
 }
 
 void write_text(const std::string& file, const std::string& text) {
@@ -88,7 +80,7 @@ class Study {
       Finding& finding = findings_.policies.emplace_back(Finding{policy, flags_.batch});
       try {
         measure(finding);
-        common_.json ? print_json(finding) : print_row(finding);
+        common_.json ? print_json(as_json(finding)) : print_row(finding);
       } catch (const OutOfMemory& error) {
         finding.error = error.what();
         print_failure(finding);
@@ -109,9 +101,17 @@ class Study {
       subject_->set_batch(flags_.batch);
       describe();
     }
-    if (flags_.batch == 0)  // where none fits, one row shows why
-      finding.batch =
-          std::max<int64_t>(largest_fitting_batch(*subject_, policy, *common_.memory_limit), 1);
+    if (flags_.batch == 0) {
+      Subject& dry = subject_->dry();
+      const auto dry_run = [&](Policy tried, int64_t batch) {
+        dry.set_batch(batch);
+        return dry.measure(tried);
+      };
+      // Where none fits, one row shows why.
+      finding.batch = std::max<int64_t>(
+          nn::largest_fitting_batch(dry_run, policy, *common_.memory_limit, largest_batch), 1);
+      dry.set_batch(0);
+    }
     subject_->set_batch(finding.batch);
     if (!flags_.report.empty() || !flags_.trace.empty())
       finding.recording = std::make_unique<nn::Recorder>(device_);
@@ -151,32 +151,31 @@ class Study {
                 result.gradient_digest.value_or("-"));
   }
 
-  void print_json(const Finding& finding) const {
+  Json as_json(const Finding& finding) const {
     const nn::StudyResult& result = finding.result;
-    JsonLine line;
-    line.add("policy", finding.policy).add("batch", finding.batch);
-    if (result.step_seconds) line.add("step_seconds", *result.step_seconds);
-    line.add("parameter_bytes", result.parameter_bytes)
-        .add("optimizer_bytes", result.optimizer_bytes)
-        .add("saved_bytes", result.saved_bytes)
-        .add("weight_cast_bytes", result.weight_cast_bytes)
-        .add("peak_bytes", result.peak_bytes)
-        .add("forward_flops", result.forward_flops)
-        .add("flops", result.flops)
-        .add("recomputed_flops", result.recomputed_flops)
-        .add("tape_nodes", result.tape_nodes);
-    if (result.gradient_digest) line.add("gradient_digest", *result.gradient_digest);
+    Json line{{"policy", finding.policy}, {"batch", finding.batch}};
+    if (result.step_seconds) line["step_seconds"] = *result.step_seconds;
+    line.update(Json{{"parameter_bytes", result.parameter_bytes},
+                     {"optimizer_bytes", result.optimizer_bytes},
+                     {"saved_bytes", result.saved_bytes},
+                     {"weight_cast_bytes", result.weight_cast_bytes},
+                     {"peak_bytes", result.peak_bytes},
+                     {"forward_flops", result.forward_flops},
+                     {"flops", result.flops},
+                     {"recomputed_flops", result.recomputed_flops},
+                     {"tape_nodes", result.tape_nodes}});
+    if (result.gradient_digest) line["gradient_digest"] = *result.gradient_digest;
     if (flags_.min_length) add_ragged_steps(line, subject_->row_lengths(), result.timed_steps);
-    line.print();
+    return line;
   }
 
   /// For a budget, the error becomes one that names a budget which fits.
   void print_failure(Finding& finding) {
     const std::optional<int64_t> budget = parse_policy(finding.policy).budget_bytes();
     const int64_t limit = common_.memory_limit.value_or(INT64_MAX);
-    std::optional<FittingBudget> enough;
+    std::optional<nn::FittingBudget> enough;
     if (budget && subject_ && subject_->batch() > 0)
-      enough = least_fitting_budget(*subject_, std::min(*budget, limit), 4);
+      enough = nn::least_fitting_budget(subject_->dry_run(), 4, std::min(*budget, limit));
     if (enough && enough->bytes > std::min(*budget, limit)) {
       finding.error =
           message("this budget cannot be met; a dry run shows that budget:", enough->bytes,
@@ -184,7 +183,7 @@ class Study {
                   percent(enough->result.recomputed_flops, enough->result.forward_flops),
                   " of forward", enough->bytes > limit ? "; raise --memory-limit to that too" : "");
     }
-    common_.json ? JsonLine().add("policy", finding.policy).add("error", finding.error).print()
+    common_.json ? print_json({{"policy", finding.policy}, {"error", finding.error}})
                  : print_cells(finding.policy, "-", {}, "does not fit");
   }
 
@@ -192,7 +191,7 @@ class Study {
     const auto fitted = std::ranges::find(findings_.policies, "", &Finding::error);
     if (subject_ && fitted != findings_.policies.end()) subject_->set_batch(fitted->batch);
     if (subject_ && subject_->batch() > 0 && flags_.mode == "train")
-      findings_.sweep = sweep_budgets(*subject_);
+      findings_.sweep = nn::sweep_budgets(subject_->dry_run());
     write_text(flags_.report, as_html(findings_));
   }
 

@@ -5,10 +5,10 @@
 #include <encore/cli/study/subject.h>
 #include <encore/core/random.h>
 #include <encore/nn/generate/generator.h>
-#include <encore/nn/internal/weight_files.h>
-#include <encore/nn/io/hub.h>
+#include <encore/nn/io/hub/hub.h>
 #include <encore/nn/io/load.h>
 #include <encore/nn/models/builtin.h>
+#include <encore/nn/weights/internal/weight_files.h>
 #include <encore/ops/arithmetic.h>
 #include <encore/ops/autocast.h>
 #include <encore/ops/reduce.h>
@@ -160,12 +160,8 @@ nn::StudyResult Subject::measure(Policy policy, Observer* observer) {
       *model_, [&] { return forward(); }, options);
 }
 
-std::optional<nn::StudyResult> Subject::try_measure(Policy policy) {
-  try {
-    return measure(policy);
-  } catch (const OutOfMemory&) {
-    return std::nullopt;
-  }
+nn::DryRun Subject::dry_run() {
+  return [&subject = dry()](Policy policy) { return subject.measure(policy); };
 }
 
 }  // namespace encore::cli

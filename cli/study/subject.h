@@ -1,12 +1,11 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include <encore/cli/commands.h>
 #include <encore/nn/models/load.h>
-#include <encore/nn/study.h>
+#include <encore/nn/study_search.h>
 
 namespace encore::cli {
 
@@ -26,8 +25,8 @@ class Subject {
   int64_t batch() const { return batch_; }
 
   nn::StudyResult measure(Policy policy, Observer* observer = nullptr);
-  /// None if it runs out of memory.
-  std::optional<nn::StudyResult> try_measure(Policy policy);
+  /// Measures `dry()` at the present batch.
+  nn::DryRun dry_run();
   Tensor forward() const;
   /// With `--min-length`, those of each step of the last `measure`, the untimed one first.
   const std::vector<RowLengths>& row_lengths() const { return row_lengths_; }

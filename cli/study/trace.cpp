@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <encore/cli/output.h>
+#include <encore/cli/json.h>
 #include <encore/cli/study/findings.h>
 #include <encore/core/error.h>
 
@@ -9,17 +9,15 @@ namespace {
 
 /// Times are whole microseconds, at least one for each op, so that rounding never overlaps two.
 void add_events(const Finding& finding, int64_t process, bool is_dry_run, std::string& events) {
-  const auto event = [&](std::string_view type, std::string_view name) {
-    return JsonLine().add("ph", type).add("name", name).add("pid", process).add("tid", process);
-  };
-  const auto add = [&](JsonLine& line, const JsonLine& arguments) {
-    events += (events.empty() ? "" : ",\n") + line.add_json("args", arguments.text()).text();
+  const auto add = [&](std::string_view type, std::string_view name, const Json& fields) {
+    Json event{{"ph", type}, {"name", name}, {"pid", process}, {"tid", process}};
+    event.update(fields);
+    events += (events.empty() ? "" : ",\n") + on_one_line(event);
   };
   const auto count = [&](int64_t time, int64_t bytes) {
-    add(event("C", "memory").add("ts", time), JsonLine().add("live_bytes", bytes));
+    add("C", "memory", {{"ts", time}, {"args", {{"live_bytes", bytes}}}});
   };
-  JsonLine name = event("M", "process_name");
-  add(name, JsonLine().add("name", finding.policy));
+  add("M", "process_name", {{"args", {{"name", finding.policy}}}});
   const std::vector<nn::RecordedOp>& ops = finding.recording->ops();
   int64_t end = 0;
   for (const nn::RecordedOp& op : ops) {
@@ -28,13 +26,12 @@ void add_events(const Finding& finding, int64_t process, bool is_dry_run, std::s
     };
     const int64_t begin = is_dry_run ? end : std::max(end, since_start(op.begin));
     end = std::max(begin + 2, is_dry_run ? begin + op.flops / 1'000'000 : since_start(op.end));
-    JsonLine arguments;
-    arguments.add("module", op.module).add("flops", op.flops);
-    if (op.phase == Phase::replay) arguments.add("needed_by", op.needed_by);
+    Json arguments{{"module", op.module}, {"flops", op.flops}};
+    if (op.phase == Phase::replay) arguments["needed_by"] = op.needed_by;
     const std::string label =
         op.phase == Phase::forward ? op.op : message(op.op, " (", to_string(op.phase), ")");
-    add(event("X", label).add("cat", to_string(op.phase)).add("ts", begin).add("dur", end - begin),
-        arguments);
+    add("X", label,
+        {{"cat", to_string(op.phase)}, {"ts", begin}, {"dur", end - begin}, {"args", arguments}});
     count(begin, op.peak_bytes);
     if (op.live_bytes != op.peak_bytes) count(end - 1, op.live_bytes);
   }

@@ -12,6 +12,7 @@
 #include <encore/core/internal/block_cache.h>
 #include <encore/core/internal/memory_hooks.h>
 #include <encore/core/internal/small_blocks.h>
+#include <encore/core/internal/thread_state.h>
 
 namespace encore::internal {
 namespace {
@@ -81,7 +82,7 @@ void* Allocator::take(int64_t bytes) {
 }
 
 void* Allocator::allocate(int64_t bytes) {
-  Reclaimer* const reclaimer = bytes > 0 ? memory_hooks().reclaimer : nullptr;
+  Reclaimer* const reclaimer = bytes > 0 ? thread_state().reclaimer : nullptr;
   const Device device = backend_.device();
   MemoryStats& stats = state_->stats;
   while (true) {
@@ -116,7 +117,9 @@ void* Allocator::allocate(int64_t bytes) {
       backend_.synchronize();
       continue;
     }
-    if (has_budget && reclaimer->reclaim(device, short_by)) continue;
+    // Another thread may have dropped the last value that could go, and so made room.
+    if (has_budget && (reclaimer->reclaim(device, short_by) || this->stats().live_bytes < live))
+      continue;
     if (cause.empty())
       cause = message("would pass the ", ceiling < limit ? "budget" : "limit", " of ", ceiling);
     throw OutOfMemory(message("out of memory on ", backend_.name(), ": ", bytes,

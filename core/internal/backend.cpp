@@ -9,9 +9,4 @@ Backend::Backend(Device::Kind kind, std::string name)
 
 Backend::~Backend() = default;
 
-void Backend::cast_each(const CastArgs& args) {
-  for (const auto& [from, to] : args.pairs)
-    map({Formula::copy, compute_type(promote(from.dtype, to.dtype)), {{{from}}}, to});
-}
-
 }  // namespace encore::internal

@@ -43,35 +43,9 @@ class Backend {
   virtual void begin_range(const std::string& /*name*/) {}
   virtual void end_range() {}
 
-  virtual void map(const MapArgs& args) = 0;
-  /// By default, a `map` for each pair.
-  virtual void cast_each(const CastArgs& args);
-  virtual void generate(const GenerateArgs& args) = 0;
-  virtual void reduce(const ReduceArgs& args) = 0;
-  virtual void gather(const IndexArgs& args) = 0;
-  virtual void scatter_add(const IndexArgs& args) = 0;
-  virtual void matmul(const MatmulArgs& args) = 0;
-  virtual void conv(const ConvArgs& args) = 0;
-  virtual void conv_input_grad(const ConvArgs& args) = 0;
-  virtual void conv_weight_grad(const ConvArgs& args) = 0;
-  virtual void softmax(const SoftmaxArgs& args) = 0;
-  virtual void softmax_grad(const SoftmaxArgs& args) = 0;
-  virtual void layer_norm(const NormArgs& args) = 0;
-  virtual void layer_norm_grad(const NormArgs& args) = 0;
-  virtual void group_norm(const NormArgs& args) = 0;
-  virtual void group_norm_grad(const NormArgs& args) = 0;
-  virtual void dropout(const DropoutArgs& args) = 0;
-  virtual void attention(const AttentionArgs& args) = 0;
-  virtual void attention_grad(const AttentionArgs& args) = 0;
-  virtual void cached_attention(const CachedAttentionArgs& args) = 0;
-  virtual void choose(const ChooseArgs& args) = 0;
-  virtual void cross_entropy(const CrossEntropyArgs& args) = 0;
-  virtual void cross_entropy_grad(const CrossEntropyArgs& args) = 0;
-  virtual void ctc(const CtcArgs& args) = 0;
-  virtual void ctc_grad(const CtcArgs& args) = 0;
-  virtual void sum_squares(const SquaresArgs& args) = 0;
-  virtual void scale(const ScaleArgs& args) = 0;
-  virtual void adamw(const AdamWArgs& args) = 0;
+#define ENCORE_KERNEL(name, Args) virtual void name(const Args& args) = 0;
+  ENCORE_KERNELS(ENCORE_KERNEL)
+#undef ENCORE_KERNEL
 
  private:
   Device::Kind kind_;

@@ -279,4 +279,44 @@ struct AdamWArgs {
   double beta1, beta2, epsilon;
 };
 
+/// Every kernel, as `X(name, its arguments)`. The back ends declare theirs from this one list.
+#define ENCORE_KERNELS(X) ENCORE_PLAIN_KERNELS(X) ENCORE_JOINED_KERNELS(X) ENCORE_PRODUCT_KERNELS(X)
+
+/// A new kernel goes here.
+#define ENCORE_PLAIN_KERNELS(X)            \
+  X(cast_each, CastArgs)                   \
+  X(generate, GenerateArgs)                \
+  X(gather, IndexArgs)                     \
+  X(scatter_add, IndexArgs)                \
+  X(softmax, SoftmaxArgs)                  \
+  X(softmax_grad, SoftmaxArgs)             \
+  X(group_norm_grad, NormArgs)             \
+  X(attention, AttentionArgs)              \
+  X(attention_grad, AttentionArgs)         \
+  X(cached_attention, CachedAttentionArgs) \
+  X(choose, ChooseArgs)                    \
+  X(cross_entropy, CrossEntropyArgs)       \
+  X(cross_entropy_grad, CrossEntropyArgs)  \
+  X(ctc, CtcArgs)                          \
+  X(ctc_grad, CtcArgs)                     \
+  X(sum_squares, SquaresArgs)              \
+  X(scale, ScaleArgs)                      \
+  X(adamw, AdamWArgs)
+
+/// A GPU may do two of these, called one after the other, in one launch.
+#define ENCORE_JOINED_KERNELS(X) \
+  X(map, MapArgs)                \
+  X(reduce, ReduceArgs)          \
+  X(dropout, DropoutArgs)        \
+  X(layer_norm, NormArgs)        \
+  X(layer_norm_grad, NormArgs)   \
+  X(group_norm, NormArgs)
+
+/// A GPU leaves these to its libraries.
+#define ENCORE_PRODUCT_KERNELS(X) \
+  X(matmul, MatmulArgs)           \
+  X(conv, ConvArgs)               \
+  X(conv_input_grad, ConvArgs)    \
+  X(conv_weight_grad, ConvArgs)
+
 }  // namespace encore::internal

@@ -5,7 +5,8 @@
 
 #include <encore/core/device.h>
 
-// How the layers above take part in one thread's allocations. No allocator is locked during a call.
+// How the layers above take part in allocations. A thread's `ThreadState` points at these. No
+// allocator is locked during a call.
 
 namespace encore::internal {
 
@@ -27,15 +28,5 @@ class StorageWatcher {
   /// After the ledger has changed by `bytes`, which is negative when a storage goes.
   virtual void on_storage(const Storage& storage, int64_t bytes) noexcept = 0;
 };
-
-struct MemoryHooks {
-  Reclaimer* reclaimer = nullptr;
-  StorageWatcher* watcher = nullptr;
-};
-
-inline MemoryHooks& memory_hooks() {
-  static thread_local constinit MemoryHooks hooks;
-  return hooks;
-}
 
 }  // namespace encore::internal

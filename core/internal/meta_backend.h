@@ -20,33 +20,10 @@ class MetaBackend : public Backend {
   void synchronize() override {}
   int64_t scratch_bytes() const override { return 0; }
 
-  void map(const MapArgs&) override {}
-  void generate(const GenerateArgs&) override {}
-  void reduce(const ReduceArgs&) override {}
-  void gather(const IndexArgs&) override {}
-  void scatter_add(const IndexArgs&) override {}
-  void matmul(const MatmulArgs&) override {}
-  void conv(const ConvArgs&) override {}
-  void conv_input_grad(const ConvArgs&) override {}
-  void conv_weight_grad(const ConvArgs&) override {}
-  void softmax(const SoftmaxArgs&) override {}
-  void softmax_grad(const SoftmaxArgs&) override {}
-  void layer_norm(const NormArgs&) override {}
-  void layer_norm_grad(const NormArgs&) override {}
-  void group_norm(const NormArgs&) override {}
-  void group_norm_grad(const NormArgs&) override {}
-  void dropout(const DropoutArgs&) override {}
-  void attention(const AttentionArgs&) override {}
-  void attention_grad(const AttentionArgs&) override {}
-  void cached_attention(const CachedAttentionArgs&) override {}
-  void choose(const ChooseArgs&) override {}
-  void cross_entropy(const CrossEntropyArgs&) override {}
-  void cross_entropy_grad(const CrossEntropyArgs&) override {}
-  void ctc(const CtcArgs&) override {}
-  void ctc_grad(const CtcArgs&) override {}
-  void sum_squares(const SquaresArgs&) override {}
-  void scale(const ScaleArgs&) override {}
-  void adamw(const AdamWArgs&) override {}
+#define ENCORE_KERNEL(name, Args) \
+  void name(const Args&) override {}
+  ENCORE_KERNELS(ENCORE_KERNEL)
+#undef ENCORE_KERNEL
 };
 
 }  // namespace encore::internal

@@ -1,18 +1,19 @@
 #include <encore/core/internal/memory_hooks.h>
 #include <encore/core/internal/small_blocks.h>
 #include <encore/core/internal/tensor_data.h>
+#include <encore/core/internal/thread_state.h>
 
 namespace encore::internal {
 
 Storage::Storage(Device device, int64_t bytes)
     : device_(device), bytes_(bytes), data_(backend_of(device).allocator().allocate(bytes)) {
-  if (StorageWatcher* watcher = memory_hooks().watcher) watcher->on_storage(*this, bytes_);
+  if (StorageWatcher* watcher = thread_state().watcher) watcher->on_storage(*this, bytes_);
 }
 
 Storage::~Storage() {
   if (is_weight_cast_) backend_of(device_).allocator().add_weight_cast_bytes(-bytes_);
   backend_of(device_).allocator().release(data_, bytes_);
-  if (StorageWatcher* watcher = memory_hooks().watcher) watcher->on_storage(*this, -bytes_);
+  if (StorageWatcher* watcher = thread_state().watcher) watcher->on_storage(*this, -bytes_);
 }
 
 void fail_undefined() {

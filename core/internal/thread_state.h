@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 namespace encore {
 class Generator;
 }
@@ -7,25 +9,44 @@ class Generator;
 namespace encore::internal {
 
 class Backend;
+class ForwardTap;
 class InputCaster;
-class OpObserver;
+class Reclaimer;
+class StorageWatcher;
+struct Region;
+struct TaskMutex;
 
-/// The modes that guards set for one thread. Work handed to the library's threads inherits them.
-struct ThreadState {
+/// The modes that change what ops do. An op must give the same result under any caller, so the ops
+/// that it calls see none of them.
+struct OpModes {
   bool grad_enabled = true;
   /// An op's forward or backward is running: the ops that it calls are neither recorded nor
   /// counted.
   bool inside_op = false;
-  Backend* default_backend = nullptr;
-  Generator* generator = nullptr;
   bool detect_anomaly = false;
   /// Every module behaves as in eval mode.
   bool evaluating = false;
+  Backend* default_backend = nullptr;
+  Generator* generator = nullptr;
   const InputCaster* caster = nullptr;
-  OpObserver* observer = nullptr;
+  ForwardTap* tap = nullptr;
+};
 
-  /// An op must give the same result under any caller, so it sees none of the caller's modes.
-  void enter_op() { *this = {.grad_enabled = false, .inside_op = true}; }
+/// All that guards set for one thread, as one value. The tasks of a `parallel_for` get a copy.
+struct ThreadState : OpModes {
+  /// The fields of a `Policy`.
+  struct {
+    int kind = 0;
+    int64_t bytes = 0;
+  } policy;
+  /// The innermost one that is open.
+  Region* region = nullptr;
+  Reclaimer* reclaimer = nullptr;
+  StorageWatcher* watcher = nullptr;
+  /// Set while other threads have a copy too: see `TaskLock`.
+  TaskMutex* task_mutex = nullptr;
+
+  void enter_op() { static_cast<OpModes&>(*this) = {.grad_enabled = false, .inside_op = true}; }
 };
 
 inline ThreadState& thread_state() {
@@ -33,7 +54,7 @@ inline ThreadState& thread_state() {
   return state;
 }
 
-/// Puts the thread's modes back as they were at the end of a scope.
+/// Puts the thread's state back as it was at the end of a scope.
 class RestoreThreadState {
  public:
   RestoreThreadState() : saved_(thread_state()) {}

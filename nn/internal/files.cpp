@@ -8,9 +8,9 @@
 #include <system_error>
 
 #include <encore/core/error.h>
+#include <encore/nn/internal/bad_downloads.h>
 #include <encore/nn/internal/files.h>
 #include <encore/nn/internal/limits.h>
-#include <encore/nn/internal/stand_ins.h>
 
 namespace encore::internal {
 namespace {

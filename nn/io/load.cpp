@@ -1,5 +1,5 @@
-#include <encore/nn/io/internal/nemo_file.h>
 #include <encore/nn/io/load.h>
+#include <encore/nn/io/nemo/internal/nemo_file.h>
 
 namespace encore::io {
 

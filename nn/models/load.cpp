@@ -5,8 +5,6 @@
 #include <encore/core/memory.h>
 #include <encore/nn/internal/files.h>
 #include <encore/nn/internal/json.h>
-#include <encore/nn/internal/model_folder.h>
-#include <encore/nn/internal/weight_source.h>
 #include <encore/nn/models/conformer.h>
 #include <encore/nn/models/deberta.h>
 #include <encore/nn/models/internal/t5_settings.h>
@@ -14,6 +12,8 @@
 #include <encore/nn/models/sew_d.h>
 #include <encore/nn/models/t5.h>
 #include <encore/nn/models/wav2vec2.h>
+#include <encore/nn/weights/internal/model_folder.h>
+#include <encore/nn/weights/internal/weight_source.h>
 
 namespace encore::nn {
 namespace {

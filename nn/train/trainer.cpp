@@ -13,6 +13,7 @@
 #include <encore/nn/train/gradients.h>
 #include <encore/nn/train/internal/agreement.h>
 #include <encore/nn/train/internal/evaluation.h>
+#include <encore/nn/train/internal/packet.h>
 #include <encore/nn/train/internal/saved_run.h>
 #include <encore/nn/train/internal/setbacks.h>
 #include <encore/nn/train/internal/stepper.h>
@@ -52,6 +53,13 @@ void check_task(const AnyTask& task) {
 }
 
 std::string digest(std::string_view bytes) { return Digest().add(bytes).text(); }
+
+/// Saved runs hold it. It is of the bytes of the count, and then of each length, as 64-bit
+/// integers.
+std::string digest_of_lengths(std::vector<int64_t> lengths) {
+  lengths.insert(lengths.begin(), std::ssize(lengths));
+  return digest({reinterpret_cast<const char*>(lengths.data()), lengths.size() * sizeof(int64_t)});
+}
 
 void check_alike(const std::vector<std::string>& parts, std::string_view what) {
   for (size_t rank = 1; rank < parts.size(); ++rank) {
@@ -232,7 +240,7 @@ void Trainer::Run::settle_order(const AnyTask& task, int64_t steps) {
   const std::map<std::string, std::string> order{
       {"batch", message(options_.batch)},
       {"count of rows", message(task.size)},
-      {"digest of the rows' lengths", digest(pack(task.lengths))},
+      {"digest of the rows' lengths", digest_of_lengths(task.lengths)},
       {"seed", message(seed_)},
       {"shuffling", options_.shuffle ? message("by buckets of ", options_.bucket) : "off"}};
   check_alike(agree(replicas_, "starting to fit", [&] { return pack(order, steps); }),

@@ -7,10 +7,10 @@
 #include <utility>
 
 #include <encore/core/internal/tensor_data.h>
+#include <encore/nn/internal/bad_downloads.h>
 #include <encore/nn/internal/byte_reader.h>
 #include <encore/nn/internal/json.h>
 #include <encore/nn/internal/limits.h>
-#include <encore/nn/internal/stand_ins.h>
 #include <encore/nn/weights/safetensors.h>
 
 namespace encore {

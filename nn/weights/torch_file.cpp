@@ -4,9 +4,9 @@
 #include <utility>
 
 #include <encore/core/internal/tensor_data.h>
+#include <encore/nn/internal/bad_downloads.h>
 #include <encore/nn/internal/limits.h>
-#include <encore/nn/internal/stand_ins.h>
-#include <encore/nn/internal/torch_container.h>
+#include <encore/nn/weights/internal/torch_container.h>
 #include <encore/nn/weights/torch_file.h>
 
 namespace encore {

@@ -6,7 +6,7 @@
 #include <encore/autograd/grad_mode.h>
 #include <encore/nn/internal/limits.h>
 #include <encore/nn/internal/replace.h>
-#include <encore/nn/internal/weight_source.h>
+#include <encore/nn/weights/internal/weight_source.h>
 #include <encore/nn/weights/safetensors.h>
 #include <encore/nn/weights/weights.h>
 

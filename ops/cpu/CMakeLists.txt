@@ -13,6 +13,14 @@ set(variants baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND variants avx2 avx512)
 endif()
+foreach(variant ${ENCORE_CPU_KERNELS})
+  if(NOT variant IN_LIST variants)
+    message(FATAL_ERROR "ENCORE_CPU_KERNELS has '${variant}', which is not one of: ${variants}")
+  endif()
+endforeach()
+if(ENCORE_CPU_KERNELS)
+  set(variants ${ENCORE_CPU_KERNELS})
+endif()
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
 set(objects "")
@@ -29,6 +37,8 @@ foreach(variant ${variants})
   target_compile_definitions(${target} PRIVATE ENCORE_CPU_FACTORY=${factory}
     cpu_kernels=cpu_${variant} Eigen=Eigen_${variant} EIGEN_FAST_MATH=0 EIGEN_DONT_PARALLELIZE
     EIGEN_MPL2_ONLY)
+  string(TOUPPER ${variant} upper)
+  set_property(SOURCE device.cpp APPEND PROPERTY COMPILE_DEFINITIONS ENCORE_HAS_${upper})
   set(object ${CMAKE_CURRENT_BINARY_DIR}/${variant}.o)
   add_custom_command(OUTPUT ${object}
     COMMAND ${CMAKE_LINKER} -r -o ${object}.whole $<TARGET_OBJECTS:${target}>

@@ -23,19 +23,35 @@ struct Variant {
   Backend* (*make)(const char*);
 };
 
-/// From the plainest to the fastest.
-std::vector<Variant> runnable_variants() {
-  std::vector<Variant> variants{{"baseline", encore_make_baseline_backend}};
 #ifdef __x86_64__
+/// Every processor with these two has F16C, which clang 14 cannot ask for.
+[[maybe_unused]] bool has_avx2() {
   __builtin_cpu_init();
-  // Every processor with these two has F16C, which clang 14 cannot ask for.
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return variants;
-  variants.push_back({"avx2", encore_make_avx2_backend});
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-    variants.push_back({"avx512", encore_make_avx512_backend});
-  }
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+
+[[maybe_unused]] bool has_avx512() {
+  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+}
 #endif
+
+/// Of those that were built, from the plainest to the fastest.
+std::vector<Variant> runnable_variants() {
+  std::vector<Variant> variants;
+#ifdef ENCORE_HAS_BASELINE
+  variants.push_back({"baseline", encore_make_baseline_backend});
+#endif
+#ifdef ENCORE_HAS_AVX2
+  if (has_avx2()) variants.push_back({"avx2", encore_make_avx2_backend});
+#endif
+#ifdef ENCORE_HAS_AVX512
+  if (has_avx512()) variants.push_back({"avx512", encore_make_avx512_backend});
+#endif
+  if (variants.empty()) {
+    fail("this build's CPU kernels are for another processor: build again with `./dev build`, or ",
+         "with ENCORE_CPU_KERNELS empty");
+  }
   return variants;
 }
 
@@ -48,7 +64,7 @@ Backend* make_backend() {
     if (std::string_view(chosen) == variant.name) return variant.make(variant.name);
     names += message(names.empty() ? "" : ", ", variant.name);
   }
-  fail("ENCORE_CPU is '", chosen, "', but this processor runs only: ", names);
+  fail("ENCORE_CPU is '", chosen, "', but on this processor this build runs only: ", names);
 }
 
 }  // namespace

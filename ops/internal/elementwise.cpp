@@ -22,6 +22,7 @@ class Elementwise final : public Op {
   static void operator delete(void* op) { SmallBlocks::give_back(op, sizeof(Elementwise)); }
 
   std::string_view name() const override { return rule_.name; }
+  AutocastRule autocast_rule() const override { return {rule_.autocast}; }
 
   Tensors forward(const Tensors& inputs) const override {
     Shape shape;

@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <string_view>
 
+#include <encore/autograd/op.h>
 #include <encore/core/internal/formulas.h>
 #include <encore/ops/operand.h>
 
@@ -11,6 +12,8 @@
 // follows from the rule.
 
 namespace encore::internal::elementwise {
+
+using Runs = AutocastRule::Runs;
 
 /// What a gradient's formula may be given: the op's operands, its result, the result's gradient,
 /// or a constant.
@@ -35,6 +38,7 @@ struct Rule {
   Gives gives;
   /// One for each operand. The default is zero.
   std::array<Gradient, 3> gradients{};
+  Runs autocast = Runs::promoted;
 };
 
 /// A `TensorOrNumber` that copies no handle, for the length of one call.

@@ -175,9 +175,9 @@ TEST_CASE("the work of choosing grows in step with the tape" * doctest::test_sui
   const DefaultDevice there(meta());
   const auto steps_per_node = [](int64_t nodes, int64_t values) {
     Chain chain(nodes / 2);
-    const int64_t before = internal::counters().budget_steps;
+    const int64_t before = internal::counters.budget_steps;
     chain.measure(chain.budget(values));
-    const double steps = double(internal::counters().budget_steps - before) / double(nodes);
+    const double steps = double(internal::counters.budget_steps - before) / double(nodes);
     MESSAGE(nodes, " nodes in ", values, " values: ", steps, " steps for each node");
     return steps;
   };

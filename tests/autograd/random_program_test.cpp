@@ -158,7 +158,9 @@ TEST_CASE("random programs give the same bits under every policy, and dry runs p
       wanted != nullptr ? unsigned(std::stoul(wanted)) : (default_device() == cpu() ? 200 : 20);
   unsigned replaying = 0;
   unsigned below_the_policies = 0;
-  for (unsigned seed = 0; seed < count; ++seed) {
+  const char* from = std::getenv("ENCORE_FIRST_SEED");
+  const unsigned first = from != nullptr ? unsigned(std::stoul(from)) : 0;
+  for (unsigned seed = first; seed < first + count; ++seed) {
     CAPTURE(seed);
     Program real(seed);
     Program dry = [&] {

@@ -7,13 +7,13 @@
 #include <iostream>
 
 #include <encore/encore.h>
-#include <encore/nn/io/fine_tuning.h>
-#include <encore/nn/io/hub.h>
+#include <encore/nn/io/hub/hub.h>
 #include <encore/nn/io/load.h>
-#include <encore/nn/io/manifest.h>
-#include <encore/nn/io/predictor.h>
-#include <encore/nn/io/text_generator.h>
-#include <encore/nn/io/transcriber.h>
+#include <encore/nn/io/tables/manifest.h>
+#include <encore/nn/io/tasks/fine_tuning.h>
+#include <encore/nn/io/tasks/predictor.h>
+#include <encore/nn/io/tasks/text_generator.h>
+#include <encore/nn/io/tasks/transcriber.h>
 
 namespace pages {
 

@@ -12,11 +12,11 @@ endif()
 
 set(nn ${PROJECT_SOURCE_DIR}/nn)
 file(GLOB parsers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
-     ${PROJECT_SOURCE_DIR}/core/shape.cpp ${nn}/internal/json.cpp ${nn}/internal/pickle.cpp
-     ${nn}/internal/torch_*.cpp ${nn}/internal/zip.cpp ${nn}/weights/safetensors.cpp
-     ${nn}/weights/torch_file.cpp ${nn}/io/table*.cpp ${nn}/io/internal/table*.cpp
-     ${nn}/io/internal/records.cpp ${nn}/io/internal/text.cpp ${nn}/io/tokenizer.cpp
-     ${nn}/io/internal/sentencepiece.cpp ${nn}/io/internal/tokenizer/*.cpp)
+     ${PROJECT_SOURCE_DIR}/core/shape.cpp ${nn}/internal/json.cpp ${nn}/weights/internal/pickle.cpp
+     ${nn}/weights/internal/torch_*.cpp ${nn}/weights/internal/zip.cpp ${nn}/weights/safetensors.cpp
+     ${nn}/weights/torch_file.cpp ${nn}/io/tables/table.cpp ${nn}/io/tables/internal/table_file.cpp
+     ${nn}/io/tables/internal/records.cpp ${nn}/io/internal/text.cpp ${nn}/io/text/tokenizer.cpp
+     ${nn}/io/text/internal/sentencepiece.cpp ${nn}/io/text/internal/tokenizer/*.cpp)
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 # The stack's depth and the check of vtables depend on addresses, so they would vary the coverage.
 set(flags -std=c++20 -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS ${sanitizers}

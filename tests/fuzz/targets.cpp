@@ -8,9 +8,9 @@
 #include <numeric>
 #include <set>
 
-#include <encore/nn/io/internal/sentencepiece.h>
-#include <encore/nn/io/table.h>
-#include <encore/nn/io/tokenizer.h>
+#include <encore/nn/io/tables/table.h>
+#include <encore/nn/io/text/internal/sentencepiece.h>
+#include <encore/nn/io/text/tokenizer.h>
 #include <encore/nn/weights/torch_file.h>
 #include <encore/tests/fuzz/parts.h>
 

@@ -7,8 +7,8 @@
 #include <random>
 
 #include <encore/nn/internal/files.h>
-#include <encore/nn/io/audio.h>
-#include <encore/nn/io/speech_processor.h>
+#include <encore/nn/io/audio/audio.h>
+#include <encore/nn/io/audio/speech_processor.h>
 #include <encore/tests/support/support.h>
 
 namespace encore::io {

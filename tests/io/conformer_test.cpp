@@ -5,9 +5,9 @@
 
 #include <encore/nn/internal/files.h>
 #include <encore/nn/internal/json.h>
-#include <encore/nn/io/internal/sentencepiece.h>
 #include <encore/nn/io/load.h>
-#include <encore/nn/io/transcriber.h>
+#include <encore/nn/io/tasks/transcriber.h>
+#include <encore/nn/io/text/internal/sentencepiece.h>
 #include <encore/tests/support/tensors.h>
 
 namespace encore::io {

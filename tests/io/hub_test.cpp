@@ -2,7 +2,7 @@
 #include <future>
 
 #include <encore/nn/internal/files.h>
-#include <encore/nn/io/hub.h>
+#include <encore/nn/io/hub/hub.h>
 #include <encore/tests/io/child_process.h>
 #include <encore/tests/io/fake_hub.h>
 

@@ -8,10 +8,10 @@
 
 #include <encore/core/parallel.h>
 #include <encore/nn/internal/json.h>
+#include <encore/nn/io/audio/speech_processor.h>
 #include <encore/nn/io/load.h>
-#include <encore/nn/io/speech_processor.h>
-#include <encore/nn/io/table.h>
-#include <encore/nn/io/tokenizer.h>
+#include <encore/nn/io/tables/table.h>
+#include <encore/nn/io/text/tokenizer.h>
 #include <encore/tests/io/child_process.h>
 #include <encore/tests/io/tar_writer.h>
 #include <encore/tests/support/tensors.h>

@@ -8,9 +8,9 @@
 #include <encore/core/memory.h>
 #include <encore/nn/internal/files.h>
 #include <encore/nn/internal/json.h>
-#include <encore/nn/io/fine_tuning.h>
-#include <encore/nn/io/internal/yaml.h>
-#include <encore/nn/io/transcriber.h>
+#include <encore/nn/io/nemo/internal/yaml.h>
+#include <encore/nn/io/tasks/fine_tuning.h>
+#include <encore/nn/io/tasks/transcriber.h>
 #include <encore/tests/support/tensors.h>
 
 #ifdef ENCORE_ASAN

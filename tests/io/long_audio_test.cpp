@@ -4,7 +4,7 @@
 
 #include <encore/autograd/observer.h>
 #include <encore/nn/internal/files.h>
-#include <encore/nn/io/transcriber.h>
+#include <encore/nn/io/tasks/transcriber.h>
 #include <encore/nn/weights/safetensors.h>
 #include <encore/tests/support/tensors.h>
 

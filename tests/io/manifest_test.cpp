@@ -1,7 +1,7 @@
 #include <array>
 
 #include <encore/core/internal/portable.h>
-#include <encore/nn/io/manifest.h>
+#include <encore/nn/io/tables/manifest.h>
 #include <encore/tests/support/support.h>
 
 namespace encore::io {
@@ -53,7 +53,7 @@ TEST_CASE("columns are found by any of their names, or by the name given") {
         "1:a=? 2:b=7");
   CHECK_ERROR(rows_of("m.csv", "path\na\n", {{"text", "review"}}), "no column is named \"review\"");
   CHECK_ERROR(rows_of("m.csv", "path\na\n", {{"txet", "x"}}), "one of \"path\", \"text\"");
-  CHECK_ERROR(rows_of("m.csv", "clip,text\na,one\n"), "--column path=NAME");
+  CHECK_ERROR(rows_of("m.csv", "clip,text\na,one\n"), R"(`columns["path"] = "NAME"`)");
   CHECK_ERROR(rows_of("m.csv", "path,text,Text\na,b,c\n"), "two columns are named \"text\"");
 }
 

@@ -8,7 +8,7 @@
 #include <encore/nn/internal/files.h>
 #include <encore/nn/io/internal/text.h>
 #include <encore/nn/io/load.h>
-#include <encore/nn/io/transcriber.h>
+#include <encore/nn/io/tasks/transcriber.h>
 #include <encore/tests/io/tar_writer.h>
 #include <encore/tests/support/tensors.h>
 

@@ -1,8 +1,8 @@
 #include <encore/nn/internal/files.h>
 #include <encore/nn/internal/json.h>
-#include <encore/nn/io/ctc_vocabulary.h>
-#include <encore/nn/io/speech_processor.h>
-#include <encore/nn/io/word_errors.h>
+#include <encore/nn/io/audio/speech_processor.h>
+#include <encore/nn/io/text/ctc_vocabulary.h>
+#include <encore/nn/io/text/word_errors.h>
 #include <encore/tests/support/support.h>
 
 namespace encore::io {

@@ -1,6 +1,6 @@
 #include <encore/nn/internal/files.h>
 #include <encore/nn/internal/json.h>
-#include <encore/nn/io/tokenizer.h>
+#include <encore/nn/io/text/tokenizer.h>
 #include <encore/tests/support/support.h>
 
 namespace encore::io {

@@ -6,7 +6,7 @@
 #include <iostream>
 
 #include <encore/encore.h>
-#include <encore/nn/io/word_errors.h>
+#include <encore/nn/io/text/word_errors.h>
 #include <encore/nn/mpi/world.h>
 #include <nlohmann/json.hpp>
 

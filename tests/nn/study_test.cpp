@@ -48,5 +48,41 @@ TEST_CASE("study: before_step is not timed") {
   CHECK(result.timed_steps.at(0).seconds <= since.count());
 }
 
+/// One step of a chain of layers, on `meta()`.
+nn::StudyResult dry_run(Policy policy, int64_t batch) {
+  const DefaultDevice there(meta());
+  nn::Linear layer(16, 16);
+  const auto forward = [&] {
+    Tensor x = ones({batch, 16});
+    for (int i = 0; i < 24; ++i) x = tanh(layer(x));
+    return sum(x);
+  };
+  return nn::study(layer, forward, {.policy = policy, .steps = 0});
+}
+
+TEST_CASE("study: the largest fitting batch fits, and one more row does not") {
+  constexpr int64_t limit = 300'000;
+  const int64_t batch = nn::largest_fitting_batch(dry_run, Policy::none, limit);
+  CHECK(dry_run(Policy::none, batch).peak_bytes <= limit);
+  CHECK(dry_run(Policy::none, batch + 1).peak_bytes > limit);
+  CHECK(nn::largest_fitting_batch(dry_run, Policy::budget(INT64_MAX), limit) > 2 * batch);
+  CHECK(nn::largest_fitting_batch(dry_run, Policy::none, limit, 5) == 5);
+  CHECK(nn::largest_fitting_batch(dry_run, Policy::none, 100) == 0);
+  CHECK_ERROR(nn::largest_fitting_batch(dry_run, Policy::none, -1), "cannot be negative");
+}
+
+TEST_CASE("study: the least fitting budget redoes no more than it may") {
+  const auto step = [](Policy policy) { return dry_run(policy, 256); };
+  const int64_t whole = step(Policy::none).peak_bytes;
+  const auto [bytes, result] = nn::least_fitting_budget(step, 1);
+  CHECK(bytes < whole / 2);
+  CHECK(result.peak_bytes <= bytes);
+  CHECK(result.recomputed_flops <= result.forward_flops);
+  const std::vector<nn::StudyResult> sweep = nn::sweep_budgets(step);
+  CHECK(std::ranges::is_sorted(sweep, {}, &nn::StudyResult::peak_bytes));
+  CHECK(sweep.front().peak_bytes <= bytes);
+  CHECK(sweep.back().recomputed_flops == 0);
+}
+
 }  // namespace
 }  // namespace encore::test

@@ -1,7 +1,7 @@
 #include <random>
 
 #include <encore/nn/internal/files.h>
-#include <encore/nn/internal/weight_files.h>
+#include <encore/nn/weights/internal/weight_files.h>
 #include <encore/tests/support/tensors.h>
 
 namespace encore::test {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <encore/core/internal/memory_hooks.h>
+#include <encore/core/internal/thread_state.h>
 #include <encore/nn/train/trainer.h>
 #include <encore/tests/support/tensors.h>
 
@@ -133,8 +134,8 @@ inline History train(Tagger& model, const Rows& rows, const nn::TrainerOptions& 
 /// For a scope, makes this thread's `nth` allocation from now, and no other, run out of memory.
 class FailOnce final : internal::Reclaimer {
  public:
-  explicit FailOnce(int64_t nth) : left_(nth) { internal::memory_hooks().reclaimer = this; }
-  ~FailOnce() override { internal::memory_hooks().reclaimer = nullptr; }
+  explicit FailOnce(int64_t nth) : left_(nth) { internal::thread_state().reclaimer = this; }
+  ~FailOnce() override { internal::thread_state().reclaimer = nullptr; }
   FailOnce(const FailOnce&) = delete;
   FailOnce& operator=(const FailOnce&) = delete;
 

@@ -215,5 +215,48 @@ TEST_CASE("a square under autocast is f32, like any other power") {
   CHECK_VALUES(pow(x, 2), 90'000);
 }
 
+/// Copies its first input, and notes the types that it was given.
+class Probe final : public Op {
+ public:
+  Probe(std::string_view name, AutocastRule rule, std::vector<DType>& given)
+      : name_(name), rule_(rule), given_(given) {}
+  std::string_view name() const override { return name_; }
+  AutocastRule autocast_rule() const override { return rule_; }
+  Tensors forward(const Tensors& inputs) const override {
+    for (const Tensor& input : inputs) given_.push_back(input.dtype());
+    return {clone(inputs[0])};
+  }
+  Tensors backward(const BackwardArgs& args) const override { return {args.grad()}; }
+
+ private:
+  std::string_view name_;
+  AutocastRule rule_;
+  std::vector<DType>& given_;
+};
+
+TEST_CASE("a user's op follows its own autocast rule, whatever it is called") {
+  using Runs = AutocastRule::Runs;
+  using Types = std::vector<DType>;
+  constexpr DType f32 = DType::f32, bf16 = DType::bf16;
+  const Tensors mixed{ones({2}), ones({2}, bf16), ones({2})};
+  for (const char* name : {"mine", "exp", "linear", "attention", "add", "cast"}) {
+    CAPTURE(name);
+    const auto given = [&](DType guard, AutocastRule rule, const Tensors& inputs) {
+      const Autocast precision(guard);
+      Types types;
+      apply_op(Probe(name, rule, types), inputs);
+      return types;
+    };
+    CHECK(given(bf16, {}, mixed) == Types{f32, bf16, f32});
+    CHECK(given(f32, {}, mixed) == Types{f32, f32, f32});
+    CHECK(given(bf16, {Runs::low}, mixed) == Types{bf16, bf16, bf16});
+    CHECK(given(bf16, {.runs = Runs::low, .first_kept = 2}, mixed) == Types{bf16, bf16, f32});
+    CHECK(given(bf16, {Runs::fp32}, mixed) == Types{f32, f32, f32});
+    CHECK(given(bf16, {Runs::narrow}, mixed) == Types{bf16, bf16, bf16});
+    CHECK(given(bf16, {Runs::narrow}, {mixed[0]}) == Types{f32});
+    CHECK(given(f32, {Runs::as_given}, mixed) == Types{f32, bf16, f32});
+  }
+}
+
 }  // namespace
 }  // namespace encore::test

@@ -91,6 +91,7 @@ watched() { setarch --addr-no-randomize "$build-races/$1" "${@:2}"; }
 step_threads() {
   build_for_races encore-tests
   watched encore-tests --test-case='threads:*,GM1:*'
+  watched encore-tests --source-file='*scopes_test*'
 }
 
 # ThreadSanitizer must find the planted race, and none in the kernels.

@@ -3,8 +3,8 @@
 #include <cstdint>
 
 #include <encore/nn/generate/encoder_decoder.h>
-#include <encore/nn/internal/weight_files.h>
 #include <encore/nn/models/internal/activations.h>
+#include <encore/nn/weights/internal/weight_files.h>
 
 namespace encore::internal {
 

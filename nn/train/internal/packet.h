@@ -1,93 +1,48 @@
 #pragma once
 
-#include <cstring>
-#include <map>
 #include <string>
 #include <string_view>
-#include <type_traits>
-#include <vector>
 
 #include <encore/core/error.h>
+#include <nlohmann/json.hpp>
 
-// Values as bytes, for replicas that run the same program on the same kind of machine.
+// What replicas send each other: a list of values as CBOR, which keeps every bit of a number.
 
 namespace encore::internal {
 
-class Packer {
- public:
-  template <class T>
-  requires std::is_trivially_copyable_v<T>
-  void operator()(const T& value) {
-    bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
-  }
-  void operator()(const std::string& text) {
-    (*this)(text.size());
-    bytes += text;
-  }
-  template <class T>
-  void operator()(const std::vector<T>& values) {
-    (*this)(values.size());
-    for (const T& value : values) (*this)(value);
-  }
-  template <class T>
-  void operator()(const std::map<std::string, T>& values) {
-    (*this)(values.size());
-    for (const auto& [name, value] : values) {
-      (*this)(name);
-      (*this)(value);
-    }
-  }
+template <class T>
+nlohmann::json to_field(const T& value) {
+  return value;
+}
+template <class T>
+void from_field(const nlohmann::json& field, T& value) {
+  field.get_to(value);
+}
 
-  std::string bytes;
-};
-
-class Unpacker {
- public:
-  explicit Unpacker(std::string_view bytes) : rest_(bytes) {}
-
-  template <class T>
-  requires std::is_trivially_copyable_v<T>
-  void operator()(T& value) { std::memcpy(&value, take(sizeof value).data(), sizeof value); }
-  void operator()(std::string& text) { text = take(next<size_t>()); }
-  template <class T>
-  void operator()(std::vector<T>& values) {
-    values.resize(next<size_t>());
-    for (T& value : values) (*this)(value);
-  }
-  template <class T>
-  void operator()(std::map<std::string, T>& values) {
-    values.clear();
-    for (auto left = next<size_t>(); left > 0; --left) (*this)(values[next<std::string>()]);
-  }
-
- private:
-  template <class T>
-  T next() {
-    T value{};
-    (*this)(value);
-    return value;
-  }
-  std::string_view take(size_t count) {
-    if (count > rest_.size()) fail("a replica's message is cut short: all must run one program");
-    const std::string_view taken = rest_.substr(0, count);
-    rest_.remove_prefix(count);
-    return taken;
-  }
-
-  std::string_view rest_;
-};
+// A string may hold any bytes, such as another packet.
+inline nlohmann::json to_field(const std::string& bytes) {
+  return nlohmann::json::binary({bytes.begin(), bytes.end()});
+}
+inline void from_field(const nlohmann::json& field, std::string& bytes) {
+  bytes.assign(field.get_binary().begin(), field.get_binary().end());
+}
 
 template <class... Values>
 std::string pack(const Values&... values) {
-  Packer packer;
-  (packer(values), ...);
-  return std::move(packer.bytes);
+  std::string bytes;
+  nlohmann::json::to_cbor(nlohmann::json::array({to_field(values)...}), bytes);
+  return bytes;
 }
 
 template <class... Values>
 void unpack(std::string_view bytes, Values&... values) {
-  Unpacker unpacker(bytes);
-  (unpacker(values), ...);
+  try {
+    const nlohmann::json list = nlohmann::json::from_cbor(bytes);
+    size_t next = 0;
+    (from_field(list.at(next++), values), ...);
+  } catch (const nlohmann::json::exception&) {
+    fail("a replica's message cannot be read: all must run one program");
+  }
 }
 
 }  // namespace encore::internal

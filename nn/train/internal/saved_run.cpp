@@ -5,6 +5,7 @@
 #include <encore/nn/internal/files.h>
 #include <encore/nn/internal/json.h>
 #include <encore/nn/train/folder.h>
+#include <encore/nn/train/internal/packet.h>
 #include <encore/nn/train/internal/saved_run.h>
 #include <encore/nn/weights/safetensors.h>
 #include <encore/nn/weights/weights.h>
@@ -159,6 +160,14 @@ void check_same_settings(const fs::path& folder, const std::map<std::string, std
     fail("cannot resume ", folder.string(), ": its ", name, " was ", before->second, " and is now ",
          value, "; keep it as it was, or start a new run from the folder's weights");
   }
+}
+
+std::string Progress::packed() const {
+  return pack(step, updates, scaler.scale, scaler.good_steps, order, settings, optimizer_steps);
+}
+
+void Progress::unpack_from(const std::string& bytes) {
+  unpack(bytes, step, updates, scaler.scale, scaler.good_steps, order, settings, optimizer_steps);
 }
 
 }  // namespace internal

@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include <encore/nn/train/internal/packet.h>
 #include <encore/nn/train/trainer.h>
 
 namespace encore::internal {
@@ -23,12 +22,8 @@ struct Progress {
   /// The optimizer's count for each parameter that it has changed.
   std::map<std::string, int64_t> optimizer_steps;
 
-  std::string packed() const {
-    return pack(step, updates, scaler, order, settings, optimizer_steps);
-  }
-  void unpack_from(const std::string& bytes) {
-    unpack(bytes, step, updates, scaler, order, settings, optimizer_steps);
-  }
+  std::string packed() const;
+  void unpack_from(const std::string& bytes);
 };
 
 /// Throws unless a run may be saved there, and returns whether there is one to go on from.

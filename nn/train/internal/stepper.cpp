@@ -8,6 +8,7 @@
 #include <encore/core/random.h>
 #include <encore/nn/train/gradients.h>
 #include <encore/nn/train/internal/agreement.h>
+#include <encore/nn/train/internal/packet.h>
 #include <encore/nn/train/internal/stepper.h>
 #include <encore/nn/train/internal/streams.h>
 #include <encore/ops/autocast.h>

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <encore/nn/train/internal/packet.h>
 #include <encore/nn/train/internal/totals.h>
 
 namespace encore::internal {
@@ -43,6 +44,10 @@ double Totals::loss() const {
          " for others: a mean over nothing must be 0");
   }
   return count > 0 ? weighted / count : plain;
+}
+
+std::string Totals::packed() const {
+  return pack(weighted, count, plain, rows, tallies, skipped_rows);
 }
 
 Totals Totals::unpacked(const std::string& bytes) {

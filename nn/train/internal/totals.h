@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include <encore/nn/train/internal/packet.h>
 #include <encore/nn/train/trainer.h>
 
 namespace encore::internal {
@@ -30,7 +29,7 @@ struct Totals {
   /// NaN if no row gave one.
   double loss() const;
 
-  std::string packed() const { return pack(weighted, count, plain, rows, tallies, skipped_rows); }
+  std::string packed() const;
   static Totals unpacked(const std::string& bytes);
 };
 

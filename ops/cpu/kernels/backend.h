@@ -14,33 +14,9 @@ class CpuBackend final : public HostBackend {
  public:
   using HostBackend::HostBackend;
 
-  void map(const MapArgs& args) override;
-  void generate(const GenerateArgs& args) override;
-  void reduce(const ReduceArgs& args) override;
-  void gather(const IndexArgs& args) override;
-  void scatter_add(const IndexArgs& args) override;
-  void matmul(const MatmulArgs& args) override;
-  void conv(const ConvArgs& args) override;
-  void conv_input_grad(const ConvArgs& args) override;
-  void conv_weight_grad(const ConvArgs& args) override;
-  void softmax(const SoftmaxArgs& args) override;
-  void softmax_grad(const SoftmaxArgs& args) override;
-  void layer_norm(const NormArgs& args) override;
-  void layer_norm_grad(const NormArgs& args) override;
-  void group_norm(const NormArgs& args) override;
-  void group_norm_grad(const NormArgs& args) override;
-  void dropout(const DropoutArgs& args) override;
-  void attention(const AttentionArgs& args) override;
-  void attention_grad(const AttentionArgs& args) override;
-  void cached_attention(const CachedAttentionArgs& args) override;
-  void choose(const ChooseArgs& args) override;
-  void cross_entropy(const CrossEntropyArgs& args) override;
-  void cross_entropy_grad(const CrossEntropyArgs& args) override;
-  void ctc(const CtcArgs& args) override;
-  void ctc_grad(const CtcArgs& args) override;
-  void sum_squares(const SquaresArgs& args) override;
-  void scale(const ScaleArgs& args) override;
-  void adamw(const AdamWArgs& args) override;
+#define ENCORE_KERNEL(name, Args) void name(const Args& args) override;
+  ENCORE_KERNELS(ENCORE_KERNEL)
+#undef ENCORE_KERNEL
 };
 
 /// Calls `body(T{})` with the type in which floats stored as `dtype` are computed.

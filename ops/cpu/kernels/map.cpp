@@ -86,4 +86,9 @@ void CpuBackend::map(const MapArgs& args) {
                     [&]<class T>(T) { map_lines(args, operands, line_function<T>(args.formula)); });
 }
 
+void CpuBackend::cast_each(const CastArgs& args) {
+  for (const auto& [from, to] : args.pairs)
+    map({Formula::copy, compute_type(promote(from.dtype, to.dtype)), {{{from}}}, to});
+}
+
 }  // namespace encore::internal::cpu_kernels

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include <encore/autograd/internal/keep/replay_cost.h>
+#include <encore/autograd/internal/keep/spare_pins.h>
+#include <encore/core/internal/task_lock.h>
+
+namespace encore::internal {
+
+/// The values that budgets hold on one device, and the choice among them: the one with the lowest
+/// *price*, which is the cost of rebuilding it for each byte that dropping it frees.
+///
+/// A value's price changes with its neighbours. So the ranking is allowed to age: the first in it
+/// is priced again before it goes, and all are once enough has been dropped to pay for that. The
+/// work for each drop is thus constant, but for the heap's logarithm.
+class Pool {
+ public:
+  explicit Pool(Device device) : device_(device) {}
+  static Pool& of(Device device);
+  Device device() const { return device_; }
+
+  /// Makes a new value one of the pool's.
+  void enrol(Value& value);
+  // A value tells its pool when it is held, let go, or its `is_missing` has changed.
+  void add(Value& value);
+  void remove(Value& value);
+  void note_missing(const Value& value);
+  SparePins& spare_pins() { return spare_pins_; }
+
+  /// Whether every replay that dropping a value would call for is still possible.
+  bool can_rebuild(const Value& value) { return ancestry_of_(value, SIZE_MAX).has_value(); }
+  /// The value to drop when `short_by` bytes are lacking. Null if none can go.
+  std::shared_ptr<Value> choose(int64_t short_by, int64_t budget);
+  /// Frees spare constants if nothing was chosen, or if that is better than a replay from them.
+  bool release_constants_instead(const Value* chosen);
+
+ private:
+  friend class PoolLock;
+  struct Offer {
+    /// As a heap's order: the lowest price first, and then the oldest value.
+    bool operator<(const Offer& other) const {
+      return price != other.price ? price > other.price : value->order > other.value->order;
+    }
+    double price;
+    std::shared_ptr<Value> value;
+  };
+
+  /// Absent if it could not be rebuilt.
+  std::optional<double> price(const Value& value);
+  /// False if it is held, but in use for now.
+  bool offer(const std::shared_ptr<Value>& value);
+  void rank_all();
+  void find_bottleneck();
+  std::shared_ptr<Value> take_first();
+  /// One that the rebuild under way has yet to read, and will have to make again.
+  std::shared_ptr<Value> last_resort();
+
+  Device device_;
+  std::atomic<Pool*> next_{nullptr};
+  /// Recursive, since an observer that hears of a drop may let go of a tape.
+  std::recursive_mutex mutex_;
+  AncestryFinder ancestry_of_;
+  SparePins spare_pins_;
+  std::vector<std::shared_ptr<Value>> held_;
+  int64_t bytes_ = 0, next_order_ = 0;
+  std::vector<Offer> ranking_;
+  /// The latest to be added, which were in use when last looked at.
+  std::vector<std::shared_ptr<Value>> newcomers_;
+  /// The range of the held values' orders, as last ranked.
+  int64_t oldest_ = 0, newest_ = 0;
+  /// How many values may be priced for a new ranking.
+  int64_t allowance_ = 0;
+  int64_t short_by_ = 0, budget_ = 0;
+  /// Bytes by order.
+  std::map<int64_t, int64_t> missing_;
+  /// The least that has been live beside the tape's values, such as the parameters.
+  int64_t fixed_bytes_ = INT64_MAX;
+  /// At the first place where it is so, backward will lack that many bytes, unless values before
+  /// that order go.
+  struct {
+    int64_t short_by = 0, before = 0;
+  } bottleneck_;
+};
+
+/// Guards a pool with its values and recipes, since any thread's allocation may drop any thread's
+/// value. Observers are called under it, so it takes the `TaskLock` first. Null locks nothing.
+class PoolLock {
+ public:
+  explicit PoolLock(Pool* pool) : pool_(pool) { lock(); }
+  void lock() {
+    if (pool_ != nullptr && !held_) held_.emplace(*pool_);
+  }
+  void unlock() { held_.reset(); }
+
+ private:
+  struct Held {
+    explicit Held(Pool& of) : pool(of.mutex_) {}
+    TaskLock tasks;
+    std::lock_guard<std::recursive_mutex> pool;
+  };
+
+  Pool* pool_;
+  std::optional<Held> held_;
+};
+
+}  // namespace encore::internal

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include <nlohmann/json.hpp>
+
+namespace encore::cli {
+
+/// Keys stay in the order given. A number that is not finite is written as null.
+using Json = nlohmann::ordered_json;
+
+/// With a space after each comma and colon. Bytes that are not UTF-8, as a file's name may have,
+/// become U+FFFD.
+std::string on_one_line(const Json& value);
+void print_json(const Json& value);
+
+}  // namespace encore::cli

@@ -1,0 +1,47 @@
+#include <encore/core/error.h>
+#include <encore/nn/io/internal/text.h>
+#include <encore/nn/io/tables/manifest.h>
+#include <encore/nn/io/tables/table.h>
+
+namespace encore::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path find_clip(const fs::path& folder, const std::string& written) {
+  std::error_code ignored;
+  for (const char* place : {"", "clips"}) {
+    fs::path file = folder / place / written;
+    if (fs::exists(file, ignored)) return file;
+  }
+  const std::string portable = detail::replace_all(detail::strip(written), "\\", "/");
+  return portable == written ? folder / written : find_clip(folder, portable);
+}
+
+}  // namespace
+
+fs::path SpeechRow::file() const { return folder ? find_clip(*folder, path) : fs::path(path); }
+
+std::vector<SpeechRow> read_speech_manifest(const fs::path& manifest,
+                                            const std::map<std::string, std::string>& columns) {
+  const Column path{{"path", "audio", "audio_filepath", "file", "file_name", "filename",
+                     "audio_path", "wav_filename"},
+                    true};
+  const Column text{{"text", "sentence", "transcript", "transcription"}, false};
+  const auto folder = std::make_shared<const fs::path>(manifest.parent_path());
+  std::vector<TableRow> listed = read_table(manifest, {path, text, {{"offset"}}}, columns);
+  std::vector<SpeechRow> rows;
+  rows.reserve(listed.size());
+  for (TableRow& row : listed) {
+    auto cells = std::move(row.cells);
+    if (cells[2].value_or("").find_first_not_of("0.,") != std::string::npos) {
+      fail(manifest.string(), ", line ", row.line,
+           " has an offset, but only whole files are read: ",
+           "cut each segment into a file of its own, or if the files are the segments, remove it");
+    }
+    rows.push_back({std::move(*cells[0]), std::move(cells[1]), row.line, folder});
+  }
+  return rows;
+}
+
+}  // namespace encore::io

@@ -1,0 +1,254 @@
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include <encore/core/error.h>
+#include <encore/nn/internal/json.h>
+#include <encore/nn/io/internal/text.h>
+#include <encore/nn/io/tables/internal/records.h>
+#include <encore/nn/io/tables/internal/row_warnings.h>
+#include <encore/nn/io/tables/internal/table_file.h>
+#include <encore/nn/io/tables/table.h>
+
+namespace encore::io {
+namespace {
+
+using internal::Json;
+using Names = std::vector<std::string>;
+using Positions = std::vector<std::optional<size_t>>;
+
+/// Titles and notes may stand above the header, up to this line.
+constexpr int64_t last_header_line = 30;
+/// In bytes. No more of a line is searched for the columns' names.
+constexpr size_t longest_header = 1 << 18;
+
+std::string join(const Names& names) {
+  std::string text;
+  for (const std::string& name : names) text += (text.empty() ? "\"" : ", \"") + name + '"';
+  return text;
+}
+
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
+}
+
+/// `Audio Filepath` and `audio_filepath` are the same name.
+Names comparable(Names names) {
+  for (std::string& name : names) {
+    name = detail::fold_case(detail::tidied(name));
+    std::replace(name.begin(), name.end(), ' ', '_');
+  }
+  return names;
+}
+
+/// Spreadsheets pad rows with empty fields, which do not count.
+size_t width(const Names& fields) {
+  size_t count = fields.size();
+  while (count > 0 && detail::strip(fields[count - 1]).empty()) --count;
+  return count;
+}
+
+/// A word such as `Total`, and after it only numbers.
+bool is_summary(Names fields) {
+  constexpr std::array words{"total",  "totals", "grand_total", "sum",      "average",
+                             "mean",   "summe",  "gesamt",      "ergebnis", "totale",
+                             "totaal", "suma",   "итого",       "合計",     "合计"};
+  fields = comparable(fields);
+  std::erase(fields, "");
+  if (fields.size() < 2) return false;
+  if (fields[0].ends_with(':')) fields[0].pop_back();
+  return std::find(words.begin(), words.end(), fields[0]) != words.end() &&
+         std::all_of(fields.begin() + 1, fields.end(), [](const std::string& field) {
+           return field.find_first_not_of("0123456789+-.,_%") == std::string::npos;
+         });
+}
+
+/// Where each column is among a header's names or a JSON object's keys.
+Positions locate(const std::vector<Column>& columns, const Names& header,
+                 const std::string& place) {
+  const Names names = comparable(header);
+  Positions positions(columns.size());
+  for (size_t i = 0; i < columns.size(); ++i) {
+    for (const std::string& name : comparable(columns[i].names)) {
+      const auto found = std::find(names.begin(), names.end(), name);
+      if (found == names.end()) continue;
+      if (std::count(found, names.end(), name) > 1) {
+        fail(place, ": two columns are named \"", name, "\"; rename one");
+      }
+      positions[i] = found - names.begin();
+      break;
+    }
+  }
+  return positions;
+}
+
+class TableReader {
+ public:
+  TableReader(const std::filesystem::path& path, std::vector<Column> columns,
+              const std::map<std::string, std::string>& renamed)
+      : source_(path.string()), columns_(std::move(columns)), renamed_(columns_.size()) {
+    for (const Column& column : columns_) own_names_.push_back(column.names.at(0));
+    for (const auto& [own_name, name] : renamed) {
+      const size_t i =
+          std::find(own_names_.begin(), own_names_.end(), own_name) - own_names_.begin();
+      if (i == columns_.size()) {
+        fail("`columns[\"", own_name, "\"] = \"", name, "\"`: the name before = must be one of ",
+             join(own_names_));
+      }
+      columns_[i].names = {name};
+      renamed_[i] = true;
+    }
+  }
+
+  std::vector<TableRow> read_json_lines(std::string_view text) const {
+    std::vector<TableRow> rows;
+    Names keys;
+    Positions positions;
+    for (int64_t line = 1; !text.empty(); ++line) {
+      const std::string_view content = take_line(text);
+      if (detail::strip(content).empty()) continue;
+      const Json object =
+          detail::strip(content) == "{" ? Json() : internal::parse_json(content, place(line));
+      if (!object.is_object()) fail(place(line), ": write one JSON object a line, as `jq -c` does");
+      Names row_keys;
+      for (const auto& item : object.items()) row_keys.push_back(item.key());
+      if (positions.empty() || row_keys != keys) {
+        keys = std::move(row_keys);
+        positions = locate_all(keys, line);
+      }
+      rows.push_back(make_row(positions, line, [&](size_t at, bool) -> std::optional<std::string> {
+        const Json& value = object[keys[at]];
+        if (value.is_structured()) {
+          fail(place(line), ": \"", keys[at], "\" must be a string, not an ", value.type_name(),
+               "; flatten the rows, or pick another key with `columns`");
+        }
+        if (value.is_null()) return std::nullopt;
+        return value.is_string() ? value.get<std::string>() : value.dump();
+      }));
+    }
+    return rows;
+  }
+
+  /// The first of `delimiters` is taken unless another finds more of the columns.
+  std::vector<TableRow> read_delimited(std::string_view text, std::string_view delimiters) const {
+    if (text.starts_with("sep=") && text.find('\n') == 5)
+      delimiters = text.substr(4, 1);  // Excel's
+    detail::Records records = find_header(text, delimiters);
+    if (!records.next()) return {};
+    records.settle_quoting();
+    const Names header = records.fields();
+    const size_t header_width = width(header);
+    const Positions positions = locate_all(header, records.line());
+    std::vector<TableRow> rows;
+    std::vector<int64_t> short_lines;
+    Names fields;
+    while (records.next()) {
+      if (header.size() > 1 && records.fields() == header) continue;  // files joined end to end
+      fields = records.fields();
+      const auto wrong_width = [&](const char* remedy) {
+        fail(place(records.line()), " has ", width(fields), " fields, but the header has ",
+             header_width, ": ", remedy);
+      };
+      if (width(fields) > header_width) wrong_width("quote any field that holds the separator");
+      if (fields.size() < header_width) short_lines.push_back(records.line());
+      rows.push_back(make_row(positions, records.line(), [&](size_t at, bool is_prose) {
+        if (at >= fields.size()) wrong_width("complete the row or remove it");
+        return std::string(is_prose ? fields[at] : detail::strip(fields[at]));
+      }));
+    }
+    if (rows.size() > 1 && is_summary(fields)) {
+      fail(place(rows.back().line), " looks like a spreadsheet's row of totals: remove it or, if ",
+           "it is an example, move it up from the last line");
+    }
+    detail::warn_of_lines(source_, short_lines,
+                          "the row has fewer fields than the header; check that it is a whole row");
+    return rows;
+  }
+
+ private:
+  std::string place(int64_t line) const { return message(source_, ", line ", line); }
+
+  int64_t columns_named(const Names& fields) const {
+    const Names names = comparable(fields);
+    return std::ranges::count_if(columns_, [&](const Column& column) {
+      return std::ranges::find_first_of(names, comparable(column.names)) != names.end();
+    });
+  }
+
+  /// Starts at the line, and takes the delimiter, that name the most columns.
+  detail::Records find_header(std::string_view text, std::string_view delimiters) const {
+    detail::Records best(text, delimiters[0], source_);
+    int64_t most = 0;
+    bool may_be_title = false;  // as `Text` is, just above `id,text`
+    for (int64_t line = 1; line <= last_header_line && !text.empty(); ++line, take_line(text)) {
+      bool follows_title = false;
+      for (const char delimiter : delimiters) {
+        detail::Records candidate(text.substr(0, longest_header), delimiter, source_, line);
+        if (!candidate.next() || candidate.line() != line) break;
+        if (delimiter == delimiters[0]) follows_title = std::exchange(may_be_title, false);
+        const int64_t found = columns_named(candidate.fields());
+        const bool is_wide = width(candidate.fields()) > 1;
+        if (found < most || (found == most && !(follows_title && is_wide))) continue;
+        most = found;
+        may_be_title = !is_wide;
+        follows_title = false;
+        best = detail::Records(text, delimiter, source_, line);
+      }
+    }
+    return best;
+  }
+
+  Positions locate_all(const Names& header, int64_t line) const {
+    Positions positions = locate(columns_, header, place(line));
+    for (size_t i = 0; i < columns_.size(); ++i) {
+      if (positions[i] || !(columns_[i].required || renamed_[i])) continue;
+      fail(place(line), ": no column is named ", columns_[i].names.size() > 1 ? "any of " : "",
+           join(columns_[i].names), "; found ", join(header).substr(0, 300),
+           ". Name the columns in a header, or pick one with `columns[\"", own_names_[i],
+           "\"] = \"NAME\"`");
+    }
+    return positions;
+  }
+
+  template <class CellAt>
+  TableRow make_row(const Positions& positions, int64_t line, const CellAt& cell_at) const {
+    TableRow row{.cells = std::vector<std::optional<std::string>>(columns_.size()), .line = line};
+    for (size_t i = 0; i < columns_.size(); ++i) {
+      const bool is_prose = columns_[i].is_prose;
+      if (positions[i]) row.cells[i] = cell_at(*positions[i], is_prose);
+      if (columns_[i].required && (!row.cells[i] || (row.cells[i]->empty() && !is_prose))) {
+        fail(place(line), ": the ", own_names_[i], " is empty; fill it in or remove the row");
+      }
+    }
+    return row;
+  }
+
+  std::string source_;
+  std::vector<Column> columns_;
+  std::vector<bool> renamed_;
+  Names own_names_;
+};
+
+}  // namespace
+
+std::vector<TableRow> read_table(const std::filesystem::path& path, std::vector<Column> wanted,
+                                 const std::map<std::string, std::string>& columns) {
+  const TableReader reader(path, std::move(wanted), columns);
+  const std::string text = detail::read_text_file(path);
+  const std::string extension = detail::fold_case(path.extension().string());
+  const size_t start = text.find_first_not_of(" \t\n");
+  const char first = start == std::string::npos ? ' ' : text[start];
+  if (first == '[' && extension.starts_with(".json")) {
+    fail(path.string(), " holds a JSON array: write one object a line, as `jq -c '.[]'` does");
+  }
+  std::vector<TableRow> rows =
+      first == '{' || extension == ".jsonl"
+          ? reader.read_json_lines(text)
+          : reader.read_delimited(text, extension == ".tsv" ? "\t,;|" : ",\t;|");
+  if (rows.empty()) fail(path.string(), " has no rows: add one for each example");
+  return rows;
+}
+
+}  // namespace encore::io

@@ -1,0 +1,291 @@
+// What transformers 5 makes of a folder's tokenizer files. Its classes for DeBERTa and T5 take only
+// the vocabulary from those files, and set the other stages themselves.
+
+#include <algorithm>
+#include <array>
+
+#include <encore/nn/internal/files.h>
+#include <encore/nn/internal/limits.h>
+#include <encore/nn/io/internal/settings.h>
+#include <encore/nn/io/text/internal/sentencepiece.h>
+#include <encore/nn/io/text/internal/tokenizer/description.h>
+#include <encore/nn/io/text/internal/tokenizer/listed_tokens.h>
+#include <encore/nn/weights/internal/weight_files.h>
+
+namespace encore::io::detail {
+namespace {
+
+namespace fs = std::filesystem;
+namespace limits = internal::limits;
+using internal::is_there;
+
+enum class Family { deberta, deberta_v2, t5, as_described };
+
+struct KnownClass {
+  std::string_view name, model_type;
+  /// Where the vocabulary is if there is no `tokenizer.json`.
+  const char* file;
+  Family family;
+};
+
+constexpr std::array<KnownClass, 6> known_classes{{
+    {"DebertaV2Tokenizer", "deberta-v2", "spm.model", Family::deberta_v2},
+    {"T5Tokenizer", "t5", "spiece.model", Family::t5},
+    {"DebertaTokenizer", "deberta", "vocab.json", Family::deberta},
+    {"ParakeetTokenizer", "parakeet_ctc", "tokenizer.json", Family::as_described},
+    {"TokenizersBackend", "", "tokenizer.json", Family::as_described},
+    {"PreTrainedTokenizer", "", "tokenizer.json", Family::as_described},
+}};
+
+const KnownClass& class_of(const fs::path& folder, const Settings& config) {
+  const Settings model(folder, "config.json");
+  const std::string name =
+      config.get("tokenizer_class", model.get("tokenizer_class", std::string()));
+  const std::string type = model.get("model_type", std::string());
+  for (const KnownClass& known : known_classes) {
+    if (name == known.name || name == message(known.name, "Fast")) return known;
+    if (name.empty() && !type.empty() && type == known.model_type) return known;
+  }
+  if (!name.empty()) {
+    fail(folder.string(), ": the tokenizer_class ", name, " is not implemented; to follow ",
+         "tokenizer.json alone, set it to PreTrainedTokenizerFast in tokenizer_config.json");
+  }
+  for (const KnownClass& known : known_classes) {
+    if (is_there(folder / known.file)) return known;
+  }
+  return known_classes.back();
+}
+
+/// The lines of a `merges.txt`, up to the first that is over the limit.
+Json merge_lines(std::string_view text) {
+  Json lines = Json::array();
+  while (!text.empty() && std::ssize(lines) <= limits::tokens) {
+    const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+    if (!line.empty() && !line.starts_with("#version")) lines.push_back(line);
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+  }
+  return lines;
+}
+
+class FolderReader {
+ public:
+  FolderReader(const fs::path& folder, TokenizerParts& parts)
+      : folder_(folder),
+        parts_(parts),
+        config_(folder, "tokenizer_config.json"),
+        description_(folder, "tokenizer.json"),
+        class_(class_of(folder, config_)),
+        listed_(folder, config_, description_) {}
+
+  void read() {
+    if (!is_described() && !is_there(folder_ / class_.file)) {
+      fail(folder_.string(), " has no tokenizer.json",
+           class_.family == Family::as_described ? "" : message(" or ", class_.file),
+           ": save the model's tokenizer there too");
+    }
+    switch (class_.family) {
+      case Family::deberta:
+        return read_deberta();
+      case Family::deberta_v2:
+        return read_deberta_v2();
+      case Family::t5:
+        return read_t5();
+      case Family::as_described:
+        return read_as_described();
+    }
+  }
+
+  void read_settings() {
+    parts_.folder = folder_;
+    parts_.splits_special_tokens = config_.get("split_special_tokens", false);
+    // The clean-up would take out spaces that byte pairs kept on purpose.
+    parts_.cleans_up_spaces = config_.get("clean_up_tokenization_spaces", false) && !has_merges_;
+    parts_.cuts_from_left = config_.get("truncation_side", std::string()) == "left";
+    const double longest = config_.get("model_max_length", config_.get("max_len", 0.0));
+    if (longest >= 1 && longest <= INT32_MAX) {  // 1e30 stands for no limit
+      parts_.model_max_length = static_cast<int64_t>(longest);
+    }
+    for (const char* name :
+         {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+          "spm.model", "spiece.model", "vocab.json", "merges.txt"}) {
+      std::error_code ignored;
+      if (fs::exists(folder_ / name, ignored)) parts_.files.push_back(folder_ / name);
+    }
+  }
+
+ private:
+  bool is_described() const { return is_there(description_.source); }
+
+  int64_t configured_number(const char* key, int64_t fallback, int64_t most) const {
+    const double number = config_.get(key, static_cast<double>(fallback));
+    if (number < 0 || number > static_cast<double>(most)) {
+      fail(config_.source, ": ", key, " must be from 0 to ", most, ", not ", number);
+    }
+    return static_cast<int64_t>(number);
+  }
+
+  void set_deberta_roles() {
+    listed_.set_usual_roles({{"bos_token", "[CLS]"},
+                             {"eos_token", "[SEP]"},
+                             {"unk_token", "[UNK]"},
+                             {"sep_token", "[SEP]"},
+                             {"pad_token", "[PAD]"},
+                             {"cls_token", "[CLS]"},
+                             {"mask_token", "[MASK]"}});
+  }
+
+  std::optional<int64_t> id_of(const char* role) const {
+    return listed_.id_of(role, parts_.vocabulary);
+  }
+
+  Slot slot(const char* role, int64_t type = 0) const {
+    const std::optional<int64_t> id = id_of(role);
+    if (!id) fail(config_.source, ": ", role, " is null, but every row needs it; remove that line");
+    return {.id = *id, .type = type};
+  }
+
+  /// A SentencePiece vocabulary, which is already in `parts_`.
+  struct Scored {
+    fs::path source;
+    std::vector<double> scores;
+    std::string character_map;
+    std::optional<int64_t> unknown;
+  };
+
+  Scored read_scored() {
+    Scored scored{.source = is_described() ? fs::path(description_.source) : folder_ / class_.file};
+    if (is_described()) {
+      reading(scored.source, [&] {
+        const Json& file = description_.values;
+        scored.scores = read_scored_vocabulary(file.at("model").at("vocab"), parts_.vocabulary);
+        scored.character_map = find_character_map(file.value("normalizer", Json()));
+      });
+      return scored;
+    }
+    const SentencePiece model(internal::read_model_file(scored.source), scored.source.string());
+    listed_.extra.clear();
+    for (size_t id = 0; id < model.pieces().size(); ++id) {
+      using Kind = SentencePiece::Kind;
+      const Kind kind = model.kinds()[id];
+      parts_.vocabulary.add(model.pieces()[id], static_cast<int64_t>(id));
+      if (kind == Kind::unknown) scored.unknown = id;
+      if (kind == Kind::control || kind == Kind::user_defined) {
+        listed_.extra.push_back({.content = model.pieces()[id], .special = kind == Kind::control});
+      }
+    }
+    scored.scores.assign(model.scores().begin(), model.scores().end());
+    scored.character_map = model.character_map();
+    return scored;
+  }
+
+  void set_unigram(const Scored& scored, int64_t unknown) {
+    reading(scored.source, [&] {
+      parts_.segmenter = segmenters::unigram(parts_.vocabulary, scored.scores, unknown, false);
+    });
+  }
+
+  void read_byte_pairs() {
+    has_merges_ = true;
+    const auto set_merges = [&](const Json& merges) {
+      parts_.segmenter = segmenters::byte_pairs(parts_.vocabulary, read_merges(merges), {});
+    };
+    if (is_described()) {
+      return reading(description_.source, [&] {
+        parts_.vocabulary = read_vocabulary(description_.values.at("model").at("vocab"));
+        set_merges(description_.values.at("model").at("merges"));
+      });
+    }
+    const Settings ids(folder_, "vocab.json");
+    reading(ids.source, [&] { parts_.vocabulary = read_vocabulary(ids.values); });
+    const Json lines = merge_lines(internal::read_model_file(folder_ / "merges.txt"));
+    reading(folder_ / "merges.txt", [&] { set_merges(lines); });
+  }
+
+  void read_deberta() {
+    set_deberta_roles();
+    read_byte_pairs();
+    parts_.splitters = {splitters::bytes(config_.get("add_prefix_space", false), true)};
+    parts_.joiner = joiners::bytes();
+    listed_.add_to(parts_);
+    const Slot cls = slot("cls_token"), sep = slot("sep_token");
+    parts_.single = {cls, {.text = 0}, sep};
+    parts_.pair = {cls, {.text = 0}, sep, sep, {.text = 1}, sep};
+  }
+
+  void read_deberta_v2() {
+    set_deberta_roles();
+    const Scored scored = read_scored();
+    const std::optional<int64_t> named = id_of("unk_token");
+    set_unigram(scored,
+                named && scored.scores[*named] == 0
+                    ? *named
+                    : scored.unknown.value_or(configured_number("unk_id", 1, limits::tokens)));
+    if (config_.get("do_lower_case", false)) parts_.normalizers = {normalizers::lower_case()};
+    parts_.normalizers.insert(
+        parts_.normalizers.end(),
+        {normalizers::replace(Pattern::regex(R"(\s{2,}|[\n\r\t])"), " "),
+         normalizers::unicode_form(false, true), normalizers::strip(false, true)});
+    if (config_.get("split_by_punct", false)) parts_.splitters = {splitters::around_punctuation()};
+    const bool always = config_.values.value("add_prefix_space", Json(true)) == true;
+    const SpaceMark style{.prefix = always ? SpaceMark::Prefix::always : SpaceMark::Prefix::first};
+    parts_.splitters.push_back(splitters::space_marks(style));
+    parts_.joiner = joiners::space_marks(style);
+    listed_.add_to(parts_);
+    const Slot cls = slot("cls_token"), sep = slot("sep_token");
+    parts_.single = {cls, {.text = 0}, sep};
+    parts_.pair = {cls, {.text = 0}, sep, {.text = 1, .type = 1}, slot("sep_token", 1)};
+  }
+
+  void read_t5() {
+    constexpr int64_t unknown_id = 2;
+    listed_.set_usual_roles(
+        {{"eos_token", "</s>"}, {"unk_token", "<unk>"}, {"pad_token", "<pad>"}});
+    Scored scored = read_scored();
+    const int64_t sentinels = configured_number("extra_ids", 100, limits::sentinels);
+    const auto sentinel = [](int64_t i) { return message("<extra_id_", i, ">"); };
+    reading(scored.source, [&] {
+      for (int64_t i = sentinels - 1; i >= 0 && !is_described(); --i) {
+        parts_.vocabulary.add(sentinel(i), std::ssize(scored.scores));
+        scored.scores.push_back(0);
+      }
+    });
+    const auto is_sentinel = [](auto& token) { return token.content.starts_with("<extra_id_"); };
+    if (std::ranges::none_of(listed_.extra, is_sentinel)) {
+      for (int64_t i = 0; i < sentinels; ++i) listed_.extra.push_back({sentinel(i)});
+    }
+    set_unigram(scored, unknown_id);
+    if (!scored.character_map.empty()) {
+      reading(scored.source,
+              [&] { parts_.normalizers = {normalizers::character_map(scored.character_map)}; });
+    }
+    parts_.splitters = {splitters::at_spaces(), splitters::space_marks({})};
+    parts_.joiner = joiners::space_marks({});
+    listed_.add_to(parts_);
+    const Slot eos = slot("eos_token");
+    parts_.single = {{.text = 0}, eos};
+    parts_.pair = {{.text = 0}, eos, {.text = 1}, eos};
+  }
+
+  void read_as_described() {
+    reading(description_.source, [&] { read_stages(description_.values, parts_); });
+    has_merges_ = description_.values["model"].contains("merges");
+    listed_.add_to(parts_, true);
+  }
+
+  const fs::path& folder_;
+  TokenizerParts& parts_;
+  const Settings config_, description_;
+  const KnownClass& class_;
+  ListedTokens listed_;
+  bool has_merges_ = false;
+};
+
+}  // namespace
+
+void read_tokenizer(const fs::path& folder, TokenizerParts& parts) {
+  FolderReader reader(folder, parts);
+  reader.read();
+  reader.read_settings();
+}
+
+}  // namespace encore::io::detail

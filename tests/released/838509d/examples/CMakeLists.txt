@@ -1,0 +1,23 @@
+# Part of encore's build, or a project by itself against an installed copy:
+#   cmake -S examples -B build-examples -DCMAKE_PREFIX_PATH=PREFIX
+cmake_minimum_required(VERSION 3.22)
+if(NOT TARGET encore::encore)
+  project(encore_examples LANGUAGES CXX)
+  find_package(encore REQUIRED)
+endif()
+
+add_custom_target(encore_examples)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source ${sources})
+  get_filename_component(name ${source} NAME_WE)
+  file(STRINGS ${source} uses_io REGEX "^#include <encore/nn/io/")
+  set(library encore::encore)
+  if(uses_io)
+    set(library encore::io)
+  endif()
+  if(TARGET ${library})
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE ${library})
+    add_dependencies(encore_examples ${name})
+  endif()
+endforeach()
