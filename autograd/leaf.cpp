@@ -47,7 +47,9 @@ Tensor Tensor::set_requires_grad(bool required) const {
 }
 
 Tensor Tensor::grad() const {
-  return internal::data_of(*this).autograd ? internal::data_of(*this).autograd->grad : Tensor();
+  if (!internal::data_of(*this).autograd) return {};
+  const std::lock_guard lock(internal::mutex_of(*this));
+  return internal::gradient_of(*this).dense(shape());
 }
 
 void Tensor::set_grad(const Tensor& grad) const {
@@ -56,7 +58,7 @@ void Tensor::set_grad(const Tensor& grad) const {
     fail("set_grad: a gradient of ", grad.dtype(), " ", grad.shape(), " on ", grad.device(),
          " does not fit a tensor of ", dtype(), " ", shape(), " on ", device());
   }
-  leaf_data("set_grad", *this).grad = grad.defined() ? internal::dense(grad.detach()) : grad;
+  leaf_data("set_grad", *this).grad = {grad.defined() ? internal::dense(grad.detach()) : grad};
 }
 
 void Tensor::copy_from(const Tensor& source) const {

@@ -65,5 +65,9 @@ void Observation::on_storage(const Storage& storage, int64_t bytes) noexcept {
   if (bytes != 0) tell(&Observer::on_memory, change);
 }
 
+void Observation::on_transfer(const Storage& storage, bool is_write) noexcept {
+  tell(&Observer::on_transfer, TransferInfo{storage.device(), &storage, storage.bytes(), is_write});
+}
+
 }  // namespace internal
 }  // namespace encore

@@ -38,6 +38,16 @@ struct MemoryChange {
   int64_t live_bytes;
 };
 
+/// A write or a read that offloading has just begun. `on_memory` tells when a storage leaves the
+/// ledger or enters it again.
+struct TransferInfo {
+  Device device;
+  /// As in `MemoryChange`.
+  const void* storage;
+  int64_t bytes;
+  bool is_write;
+};
+
 /// Watches a thread's steps. What it does with tensors itself is neither observed nor recorded.
 ///
 /// It also sees the tasks of a `parallel_for`. Its calls never overlap, but each comes on the
@@ -53,6 +63,8 @@ class Observer {
   virtual void on_memory(const MemoryChange& /*change*/) {}
   /// A budget has let go of a value that backward needs. Must not make a tensor.
   virtual void on_drop(const ValueInfo& /*value*/) {}
+  /// Must not throw, nor make or free a tensor.
+  virtual void on_transfer(const TransferInfo& /*transfer*/) {}
 };
 
 /// Shows what this thread does in a scope to an observer, and to those of the scopes around it.

@@ -8,6 +8,8 @@
 #include <encore/autograd/profiler_ranges.h>
 #include <encore/core/device.h>
 #include <encore/core/dtype.h>
+#include <encore/core/memory.h>
+#include <encore/core/offload.h>
 
 // Each command's arguments, as plain values, and the function that runs it. Only syntax.cpp knows
 // the command line's syntax.
@@ -24,6 +26,8 @@ struct CommonFlags {
   uint64_t seed = 0;
   bool json = false, tf32 = false, nvtx = false;
   std::vector<std::string> overrides, freeze;
+  /// A folder, or `host`. Empty for no offloading.
+  std::string offload;
 };
 
 /// Picks the device, and applies the flags that concern it, the threads and the seed. It must live
@@ -32,10 +36,14 @@ class SetUp {
  public:
   explicit SetUp(const CommonFlags& flags, bool dry_run = false);
   Device device() const { return device_; }
+  /// For a scope that makes a model with no file to read it from in parts. Offloading cannot make
+  /// room for a tensor that is larger than the limit, so under it this lifts the limit.
+  MemoryLimit room_for_a_model() const;
 
  private:
   Device device_;
   std::optional<ProfilerRanges> ranges_;
+  std::optional<Offloading> offloading_;
 };
 
 constexpr int64_t largest_batch = 1 << 20;
@@ -88,7 +96,7 @@ struct TrainFlags {
   double lr = 5e-5, weight_decay = 0.01, clip = 1;
   /// Zero for the default.
   double head_lr = 0;
-  bool new_head = false, resume = false;
+  bool new_head = false, resume = false, dry_run = false, shard_optimizer = false;
 };
 Status train(const CommonFlags& common, const TrainFlags& flags);
 

@@ -13,4 +13,10 @@ std::string on_one_line(const Json& value) {
 
 void print_json(const Json& value) { print_line(on_one_line(value)); }
 
+void add_transfers(Json& line, const OffloadStats& step) {
+  line["offloaded_bytes"] = step.written_bytes;
+  line["fetched_bytes"] = step.read_bytes;
+  line["offload_wait_seconds"] = step.wait_seconds;
+}
+
 }  // namespace encore::cli

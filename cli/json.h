@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include <encore/core/offload.h>
 #include <nlohmann/json.hpp>
 
 namespace encore::cli {
@@ -13,5 +14,7 @@ using Json = nlohmann::ordered_json;
 /// become U+FFFD.
 std::string on_one_line(const Json& value);
 void print_json(const Json& value);
+
+void add_transfers(Json& line, const OffloadStats& step);
 
 }  // namespace encore::cli

@@ -20,6 +20,7 @@ std::string with_flags(std::string text) {
   static const std::array flags{
       std::pair(std::regex("`load\\.new_head`"), "--new-head"),
       std::pair(std::regex("`max_length`"), "--max-length"),
+      std::pair(std::regex("`offload`"), "--offload DIR"),
       std::pair(std::regex("`columns`"), "--column"),
       std::pair(std::regex(R"re(`columns\["([^"]{0,200})"\] = "([^"]{0,200})"`)re"),
                 "--column $1=$2")};
@@ -84,6 +85,18 @@ std::string fixed(double number, int decimals) {
 }
 
 std::string megabytes(int64_t bytes) { return fixed(static_cast<double>(bytes) / 1e6, 1); }
+
+std::string in_units(double count, std::string_view unit) {
+  constexpr std::string_view prefixes = "kMGTPE";
+  size_t thousands = 0;
+  for (; count >= 999.5 && thousands < prefixes.size(); ++thousands) count /= 1000;
+  std::string text = fixed(count, count < 9.995 ? 2 : count < 99.95 ? 1 : 0);
+  while (text.find('.') != std::string::npos && (text.back() == '0' || text.back() == '.'))
+    text.pop_back();
+  return text + " " + std::string(thousands > 0 ? prefixes.substr(thousands - 1, 1) : "") +
+         std::string(unit);
+}
+std::string in_bytes(int64_t bytes) { return in_units(static_cast<double>(bytes), "B"); }
 
 std::string percent(int64_t part, int64_t whole) {
   return fixed(100 * static_cast<double>(part) / static_cast<double>(std::max<int64_t>(whole, 1)),

@@ -24,6 +24,9 @@ std::string printable(std::string_view text);
 std::string fixed(double number, int decimals);
 /// With one decimal, and no unit.
 std::string megabytes(int64_t bytes);
+/// In the unit that gives it one to three whole digits.
+std::string in_units(double count, std::string_view unit);
+std::string in_bytes(int64_t bytes);
 std::string percent(int64_t part, int64_t whole);
 std::string aligned_left(std::string_view text, size_t width);
 std::string aligned_right(std::string_view text, size_t width);

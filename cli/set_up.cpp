@@ -18,6 +18,22 @@ SetUp::SetUp(const CommonFlags& flags, bool dry_run)
   };
   if (applies(flags.tf32, "--tf32")) device_.allow_tf32(true);
   if (applies(flags.nvtx, "--nvtx")) ranges_.emplace(device_);
+
+  if (flags.offload.empty()) return;
+  // A dry run makes the choices of the device that the flags name.
+  const bool is_gpu = dry_run ? flags.device.starts_with("cuda") ||
+                                    (flags.device == "auto" && cuda_device_count() > 0)
+                              : device_.kind() == Device::Kind::cuda;
+  const bool to_host = flags.offload == "host";
+  if (to_host && !is_gpu)
+    fail("--offload host is for a GPU: on the CPU, give a folder on a disk, such as ./host");
+  offloading_.emplace(device_, OffloadOptions{to_host ? "" : flags.offload, to_host,
+                                              usual_flops_per_byte(is_gpu ? Device::Kind::cuda
+                                                                          : Device::Kind::cpu)});
+}
+
+MemoryLimit SetUp::room_for_a_model() const {
+  return {device_, offloading_ ? std::nullopt : memory_limit(device_)};
 }
 
 }  // namespace encore::cli

@@ -133,6 +133,27 @@ void add_policy(CLI::App& command, std::string& policy) {
       ->type_name("POLICY");
 }
 
+void add_offload(CLI::App& command, CommonFlags& flags) {
+  const auto check = [](const std::string& place) {
+    if (place.empty()) fail("give a folder, or host");
+  };
+  command
+      .add_option("--offload", flags.offload,
+                  "Move what does not fit --memory-limit to this folder, or from a GPU to host")
+      ->check(accepted_by(check))
+      ->type_name("DIR");
+}
+
+/// Offloading keeps to the limit, or else to each policy's budget.
+void check_offload(const CommonFlags& flags, const std::vector<std::string>& policies) {
+  const auto is_budget = [](const std::string& name) {
+    return parse_policy(name).budget_bytes().has_value();
+  };
+  if (flags.offload.empty() || flags.memory_limit) return;
+  if (policies.empty() || !std::ranges::all_of(policies, is_budget))
+    throw CLI::RequiredError("With --offload, --memory-limit");
+}
+
 CLI::Option* add_columns(CLI::App& command, std::vector<std::string>& columns,
                          const std::string& keys) {
   return add_repeatable(command, "--column", columns, "KEY=NAME", "The table's name for " + keys)
@@ -186,6 +207,9 @@ CLI::App& add_study(CLI::App& app, CommonFlags& common, StudyFlags& flags) {
   command.callback([&] {
     if (flags.batch == 0 && !common.memory_limit)
       throw CLI::RequiredError("--batch, or --memory-limit to find the largest,");
+    if (flags.batch == 0 && !common.offload.empty())
+      throw CLI::RequiredError("With --offload, --batch");
+    check_offload(common, flags.policies);
     if (flags.min_length > flags.length)
       throw CLI::ValidationError(
           "--min-length", message(*flags.min_length, " is more than --length, ", flags.length));
@@ -195,6 +219,7 @@ CLI::App& add_study(CLI::App& app, CommonFlags& common, StudyFlags& flags) {
   command.add_flag("--dtypes", flags.dtypes, "Also print the types that each module computes with");
   command.add_flag("--input-grad", flags.input_grad,
                    "Make the audio need a gradient, to see what that wastes");
+  add_offload(command, common);
   add_model_flags(command, common);
   add_freeze(command, common);
   return command;
@@ -261,7 +286,7 @@ CLI::App& add_train(CLI::App& app, CommonFlags& common, TrainFlags& flags) {
   command.add_option("--data", flags.data, "A CSV, TSV or JSON Lines table")
       ->required()
       ->type_name("TABLE");
-  command.add_option("--out", flags.out, "The model folder to make")->required()->type_name("DIR");
+  command.add_option("--out", flags.out, "The model folder to make")->type_name("DIR");
   CLI::Option* eval =
       command.add_option("--eval", flags.eval, "A table to evaluate on, at the end")
           ->type_name("TABLE");
@@ -293,7 +318,17 @@ CLI::App& add_train(CLI::App& app, CommonFlags& common, TrainFlags& flags) {
   add_count(command, "--save-every", flags.save_every, "Steps between saves; default: 500",
             INT32_MAX, 0);
   command.add_flag("--resume", flags.resume, "Go on from the run in --out, if there is one");
+  command.add_flag("--dry-run", flags.dry_run,
+                   "Predict each step's bytes without running it; needs no --out");
+  command.add_flag("--shard-optimizer", flags.shard_optimizer,
+                   "Each of N replicas keeps one Nth of the optimizer's state");
+  command.callback([&] {
+    if (command.count("--out") == 0 && (!flags.dry_run || flags.resume))
+      throw CLI::RequiredError("--out");
+    check_offload(common, {flags.policy});
+  });
   add_policy(command, flags.policy);
+  add_offload(command, common);
   add_model_flags(command, common);
   add_freeze(command, common);
   return command;

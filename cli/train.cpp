@@ -16,13 +16,17 @@ namespace {
 /// A bar on a terminal, and otherwise a line for each step.
 class StepPrinter {
  public:
-  StepPrinter(bool json, const io::FineTuning& job, const TrainFlags& flags)
-      : json_(json), job_(job), flags_(flags) {}
+  StepPrinter(const CommonFlags& common, const io::FineTuning& job, const TrainFlags& flags)
+      : json_(common.json), offload_(common.offload), job_(job), flags_(flags) {}
 
   void print(const nn::StepReport& report, const std::optional<io::FineTuningScore>& score) {
     const std::string step = message("step ", report.step, "/", report.steps);
-    const std::string loss =
-        message("  loss ", fixed(report.loss, 4), "  peak ", megabytes(report.peak_bytes), " MB");
+    const std::string loss = message(
+        flags_.dry_run ? "" : "  loss " + fixed(report.loss, 4), "  peak ",
+        megabytes(report.peak_bytes), " MB",
+        offload_.empty() ? "" : "  offloaded " + megabytes(report.offload.written_bytes) + " MB");
+    if (report.offload.written_bytes > 0 && offload_ != "host" && !std::exchange(has_told_, true))
+      tell_of_wear(report);
     if (report.recovered != nn::Recovery::none) warn_of_recovery(report);
     if (json_) {
       print_json(as_json(report, score));
@@ -35,15 +39,27 @@ class StepPrinter {
   }
 
  private:
-  static Json as_json(const nn::StepReport& report,
-                      const std::optional<io::FineTuningScore>& score) {
+  /// A first step begins with nothing to write out, and later ones with what it left in memory.
+  void tell_of_wear(const nn::StepReport& report) const {
+    const int64_t written = report.offload.written_bytes;
+    const auto each = static_cast<double>(written + memory_stats(job_.model().device()).live_bytes);
+    const int64_t steps = report.steps - report.step + 1;
+    print_message("note",
+                  message("offloading will write up to about ", in_units(each, "B"), " a step to ",
+                          offload_, ", and ", in_units(each * static_cast<double>(steps), "B"),
+                          " in this run; writing wears an SSD"));
+  }
+
+  Json as_json(const nn::StepReport& report,
+               const std::optional<io::FineTuningScore>& score) const {
     const bool is_recovered = report.recovered != nn::Recovery::none;
     Json line{{"step", report.step},
               {"loss", report.loss},
               {"peak_bytes", report.peak_bytes},
               {"recovered", is_recovered ? Json(nn::recovery_name(report.recovered)) : Json()},
-              {"grad_norm", report.grad_norm},
+              {"grad_norm", flags_.dry_run ? Json() : Json(report.grad_norm)},
               {"lr", report.learning_rate}};
+    if (!offload_.empty()) add_transfers(line, report.offload);
     if (score) line["eval_loss"] = score->loss;
     if (score && score->word_error_rate) line["wer"] = *score->word_error_rate;
     if (score && score->accuracy) line["accuracy"] = *score->accuracy;
@@ -84,16 +100,18 @@ class StepPrinter {
   }
 
   bool json_;
+  std::string offload_;
   const io::FineTuning& job_;
   const TrainFlags& flags_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   int64_t steps_seen_ = 0;
+  bool has_told_ = false;
 };
 
 nn::TrainerOptions options_from(const CommonFlags& common, const TrainFlags& flags,
                                 const io::FineTuning& job) {
   nn::SaveOptions save = job.saving_to(flags.out);
-  save.every = flags.save_every;
+  save.every = flags.dry_run ? 0 : flags.save_every;
   save.resume = flags.resume;
   return {.steps = flags.steps,
           .epochs = flags.epochs,
@@ -107,7 +125,9 @@ nn::TrainerOptions options_from(const CommonFlags& common, const TrainFlags& fla
           .policy = parse_policy(flags.policy),
           .seed = common.seed,
           .warn_of_recovery = false,
-          .save = save};
+          .save = save,
+          .shard_optimizer = flags.shard_optimizer,
+          .dry_run = flags.dry_run};
 }
 
 /// A new CTC head must find the blank before the encoder does. If the encoder is first, it gives
@@ -135,15 +155,27 @@ Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator
   nn::TrainerOptions options;
   std::optional<nn::AdamW> optimizer;
   nn::together(replicas, [&] {
-    common.device = to_string(nn::replica_device(common.device, replicas));
+    if (!flags.dry_run) common.device = to_string(nn::replica_device(common.device, replicas));
+    if (const auto budget = parse_policy(flags.policy).budget_bytes();
+        budget && !common.offload.empty())
+      common.memory_limit = std::min(*budget, common.memory_limit.value_or(INT64_MAX));
     nn::LoadReport report;
-    const nn::LoadOptions load{.device = set_up.emplace(common).device(),
+    const nn::LoadOptions load{.device = set_up.emplace(common, flags.dry_run).device(),
                                .overrides = common.overrides,
                                .report = &report,
                                .new_head = flags.new_head};
-    job.emplace(io::resolve_model(flags.model),
-                io::FineTuningOptions{flags.data, flags.eval, column_names(flags.columns),
-                                      flags.max_length, load});
+    try {
+      const MemoryLimit room = flags.dry_run ? set_up->room_for_a_model()
+                                             : MemoryLimit(load.device, common.memory_limit);
+      job.emplace(io::resolve_model(flags.model),
+                  io::FineTuningOptions{flags.data, flags.eval, column_names(flags.columns),
+                                        flags.max_length, load});
+    } catch (const OutOfMemory& error) {
+      const std::string cause = error.what();
+      throw OutOfMemory(
+          message(cause.substr(0, cause.find(';')), "; the weights alone do not fit: ",
+                  common.offload.empty() ? "use --offload DIR, or " : "", "allow more memory"));
+    }
     for (const std::string& parts : nn::usually_frozen(job->model())) job->model().freeze(parts);
     nn::freeze_by_stored_names(job->model(), common.freeze, report);
     options = options_from(common, flags, *job);
@@ -151,20 +183,21 @@ Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator
   });
 
   std::optional<nn::Trainer> trainer;
-  StepPrinter printer(common.json, *job, flags);
+  StepPrinter printer(common, *job, flags);
   options.replicas = &replicas;
   options.on_step = [&](const nn::StepReport& report) {
     const bool is_due = report.step == report.steps ||
                         (flags.eval_every > 0 && report.step % flags.eval_every == 0);
     std::optional<io::FineTuningScore> score;
     if (!flags.eval.empty() && is_due) score = job->evaluate(*trainer);
+    if (flags.dry_run) score.reset();
     if (replicas.rank() == 0) printer.print(report, score);
   };
   trainer.emplace(job->model(), *optimizer, options);
   const int64_t resumed_at = trainer->step();
   const nn::StopOnInterrupt ctrl_c(*trainer);
   const bool finished = job->fit(*trainer);
-  if (replicas.rank() == 0 && !finished) {
+  if (replicas.rank() == 0 && !finished && !flags.dry_run) {
     print_message("stopped", message("saved step ", trainer->step(), " in ", flags.out,
                                      "; --resume goes on from there"));
   } else if (trainer->step() == resumed_at) {

@@ -2,7 +2,6 @@
 
 #include <encore/core/internal/host_copy.h>
 #include <encore/core/internal/map.h>
-#include <encore/core/internal/size_overflow.h>
 #include <encore/core/internal/small_blocks.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/core/tensor.h>
@@ -10,18 +9,8 @@
 // `Tensor`'s members that involve the tape are in autograd/leaf.cpp and ops/convert.cpp.
 
 namespace encore {
-namespace {
 
-int64_t byte_count(const Shape& shape, DType dtype) {
-  int64_t bytes = 0;
-  if (__builtin_mul_overflow(shape.numel(), size_of(dtype), &bytes)) {
-    throw internal::SizeOverflow(
-        message("shape ", shape, " of ", dtype, " has more bytes than 64 bits can count"));
-  }
-  return bytes;
-}
-
-}  // namespace
+using internal::byte_count;
 
 const Shape& Tensor::shape() const { return internal::data_of(*this).layout.shape; }
 const Shape& Tensor::strides() const { return internal::data_of(*this).layout.strides; }
@@ -49,7 +38,7 @@ void Tensor::read(void* out, DType dtype, int64_t count) const {
   }
   if (count == 0) return;
   if (dtype == this->dtype() && is_contiguous()) {
-    internal::backend_of(*this).download(out, internal::first_element(*this), bytes());
+    internal::download(*this, out);
     return;
   }
   const Tensor host = device() == cpu() ? *this : internal::transfer(*this, cpu());
@@ -82,9 +71,7 @@ Tensor from_bytes(std::span<const std::byte> bytes, const Shape& shape, DType dt
 std::vector<std::byte> to_bytes(const Tensor& x) {
   const Tensor source = internal::dense(x);
   std::vector<std::byte> bytes(static_cast<size_t>(x.bytes()));
-  if (!bytes.empty()) {
-    internal::backend_of(x).download(bytes.data(), internal::first_element(source), x.bytes());
-  }
+  internal::download(source, bytes.data());
   return bytes;
 }
 

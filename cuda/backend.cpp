@@ -56,10 +56,8 @@ class CudaBackend final : public Backend {
   }
   void download(void* host, const void* device, int64_t bytes) override {
     const CurrentDevice current(index_);
-    check(
-        cudaMemcpyAsync(host, device, static_cast<size_t>(bytes), cudaMemcpyDeviceToHost, stream()),
-        "copying from the device");
-    synchronize();
+    stream();
+    context_.download(host, device, bytes);
   }
   void synchronize() override {
     const CurrentDevice current(index_);

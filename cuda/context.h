@@ -87,7 +87,7 @@ class Context {
   }
   static constexpr int64_t shelves = 8, shelf_bytes = 256 << 10;
   /// For `is_last_to_arrive`. They are zero between kernels.
-  unsigned* counters const { return counters_; }
+  unsigned* counters() const { return counters_; }
   static constexpr int64_t counter_count = 48 << 10;
   /// Any thread may ask at any time.
   int64_t scratch_bytes() const { return scratch_bytes_ + staging_->device_bytes(); }
@@ -108,6 +108,9 @@ class Context {
   /// `host` may be reused as soon as this returns.
   void upload(void* device, const void* host, int64_t bytes) {
     staging_->upload(device, host, bytes);
+  }
+  void download(void* host, const void* device, int64_t bytes) {
+    staging_->download(host, device, bytes);
   }
 
  private:

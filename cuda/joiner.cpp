@@ -29,6 +29,18 @@ std::optional<DropoutArgs> as_dropout(const MapArgs& args) {
   return DropoutArgs{row(grad), {}, row(args.out), {}, args.formula, row(at)};
 }
 
+// The allocator retains a held call's memory. A lease would also keep it on the ledger, which a dry
+// run could not predict.
+NormArgs without_leases(NormArgs a) {
+  for (View* view : {&a.x, &a.weight, &a.bias, &a.y, &a.dy, &a.dx, &a.dweight, &a.dbias})
+    view->lease.reset();
+  return a;
+}
+DropoutArgs without_leases(DropoutArgs a) {
+  for (View* view : {&a.x, &a.residual, &a.out, &a.at}) view->lease.reset();
+  return a;
+}
+
 }  // namespace
 
 template <class Launch>
@@ -77,7 +89,7 @@ void Joiner::group_norm(const NormArgs& args) {
   allocator_.retain(
       std::array<const void*, 4>{args.x.data, args.weight.data, args.bias.data, args.y.data});
   lengths_.assign(args.lengths.begin(), args.lengths.end());
-  group_norm_ = args;
+  group_norm_ = without_leases(args);
   group_norm_->lengths = lengths_;
 }
 
@@ -89,7 +101,7 @@ void Joiner::dropout(const DropoutArgs& args) {
   if (!can_wait) return gpu::dropout(context_, args, {});
   allocator_.retain(
       std::array<const void*, 4>{args.x.data, args.at.data, args.residual.data, args.out.data});
-  dropout_ = args;
+  dropout_ = without_leases(args);
 }
 
 void Joiner::layer_norm(const NormArgs& args) {
@@ -107,7 +119,7 @@ void Joiner::layer_norm_grad(const NormArgs& args) {
     return gpu::layer_norm_grad(context_, args, std::nullopt, {});
   allocator_.retain(std::array<const void*, 6>{args.x.data, args.weight.data, args.dy.data,
                                                args.dx.data, args.dweight.data, args.dbias.data});
-  norm_grad_ = args;
+  norm_grad_ = without_leases(args);
 }
 
 void Joiner::reduce(const ReduceArgs& args) {

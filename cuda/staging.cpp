@@ -8,8 +8,10 @@
 namespace encore::internal::gpu {
 
 Staging::Staging(cudaStream_t work) : work_(work) {
-  check(cudaStreamCreateWithFlags(&copies_, cudaStreamNonBlocking), "making a stream");
-  check(cudaEventCreateWithFlags(&landed_, cudaEventDisableTiming), "making an event");
+  for (cudaStream_t* stream : {&copies_, &downloads_})
+    check(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "making a stream");
+  for (cudaEvent_t* event : {&landed_, &made_})
+    check(cudaEventCreateWithFlags(event, cudaEventDisableTiming), "making an event");
   for (cudaEvent_t& event : emptied_)
     check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
   void* pinned = nullptr;
@@ -37,6 +39,19 @@ int64_t Staging::reserve(int64_t bytes) {
   const int64_t offset = segment_ * segment_bytes + used_;
   used_ += round_up(bytes, alignment);
   return offset;
+}
+
+void Staging::download(void* host, const void* device, int64_t bytes) {
+  const auto copy = [&](cudaStream_t stream) {
+    check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, stream),
+          "copying from the device");
+    check(cudaStreamSynchronize(stream), "queued work");
+  };
+  if (bytes < least_side_copy) return copy(work_);
+  const std::lock_guard lock(download_mutex_);
+  check(cudaEventRecord(made_, work_), "recording an event");
+  check(cudaStreamWaitEvent(downloads_, made_, 0), "waiting for an event");
+  copy(downloads_);
 }
 
 void Staging::upload(void* device, const void* host, int64_t bytes) {

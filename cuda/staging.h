@@ -26,6 +26,9 @@ class Staging {
 
   /// In order with the kernels. `host` may be reused as soon as this returns.
   void upload(void* device, const void* host, int64_t bytes);
+  /// Waits for the kernels so far, but does not hold up later ones, which offloading goes on
+  /// queuing.
+  void download(void* host, const void* device, int64_t bytes);
   int64_t device_bytes() const;
 
  private:
@@ -41,6 +44,10 @@ class Staging {
   /// When the kernels' stream is done with each segment of both rings.
   std::array<cudaEvent_t, segments> emptied_{};
   int64_t segment_ = 0, used_ = 0;
+
+  std::mutex download_mutex_;
+  cudaStream_t downloads_ = nullptr;
+  cudaEvent_t made_ = nullptr;
 };
 
 }  // namespace encore::internal::gpu

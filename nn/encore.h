@@ -18,6 +18,7 @@
 #include <encore/core/dtype.h>
 #include <encore/core/error.h>
 #include <encore/core/memory.h>
+#include <encore/core/offload.h>
 #include <encore/core/parallel.h>
 #include <encore/core/random.h>
 #include <encore/core/random_key.h>

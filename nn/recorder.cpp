@@ -50,6 +50,12 @@ void Recorder::on_memory(const MemoryChange& change) {
   op_at_peak_ = op;
 }
 
+void Recorder::on_transfer(const TransferInfo& transfer) {
+  if (transfer.device != device_) return;
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start_;
+  transfers_.push_back({transfer.is_write, transfer.bytes, std::ssize(ops_) - 1, time.count()});
+}
+
 std::vector<RecordedStorage> Recorder::alive_after(int64_t moment) const {
   std::vector<RecordedStorage> alive;
   for (const Life& life : lives_) {

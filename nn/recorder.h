@@ -31,6 +31,15 @@ struct RecordedStorage {
   int64_t made_by = no_op, freed_by = no_op;
 };
 
+/// A write or a read that offloading began.
+struct RecordedTransfer {
+  bool is_write = false;
+  int64_t bytes = 0;
+  /// As for a storage and for an op.
+  int64_t op = RecordedStorage::no_op;
+  double begin = 0;
+};
+
 /// An observer that writes down one step on one device: its ops, and the life of each storage. It
 /// waits for the device after each op, so that the times are the op's own.
 class Recorder : public Observer {
@@ -38,6 +47,7 @@ class Recorder : public Observer {
   explicit Recorder(Device device) : device_(device) {}
 
   const std::vector<RecordedOp>& ops() const { return ops_; }
+  const std::vector<RecordedTransfer>& transfers() const { return transfers_; }
   /// What forward made and left alive for backward.
   std::vector<RecordedStorage> kept() const { return alive_after(end_of_forward_); }
   /// The rest of `peak_bytes` was there before the step, as parameters are.
@@ -49,6 +59,7 @@ class Recorder : public Observer {
   void on_begin(const OpInfo& op) override;
   void on_end(const OpInfo& op, int64_t flops) override;
   void on_memory(const MemoryChange& change) override;
+  void on_transfer(const TransferInfo& transfer) override;
 
  private:
   /// Moments count the changes of memory.
@@ -62,6 +73,7 @@ class Recorder : public Observer {
   Device device_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::vector<RecordedOp> ops_;
+  std::vector<RecordedTransfer> transfers_;
   /// The ops under way on each thread. A gradient hook may run ops within one.
   std::unordered_map<std::thread::id, std::vector<int64_t>> running_;
   std::vector<Life> lives_;

@@ -1,47 +1,25 @@
 #include <algorithm>
 #include <chrono>
-#include <cstring>
 
 #include <encore/autograd/backward.h>
 #include <encore/autograd/grad_mode.h>
+#include <encore/autograd/internal/gradient.h>
 #include <encore/autograd/observer.h>
 #include <encore/autograd/tape_stats.h>
+#include <encore/core/internal/offload/pieces.h>
 #include <encore/core/memory.h>
 #include <encore/core/random.h>
+#include <encore/nn/internal/gradient_digest.h>
+#include <encore/nn/internal/offloaded_steps.h>
 #include <encore/nn/study.h>
+#include <encore/nn/train/gradients.h>
+#include <encore/nn/train/internal/update.h>
 #include <encore/ops/view.h>
 
 namespace encore::nn {
 namespace {
 
-/// Each step is one-to-one in the word that it takes, so changing any one word changes the hash.
-uint64_t mix_in(uint64_t hash, std::span<const std::byte> bytes) {
-  for (size_t at = 0; at < bytes.size(); at += sizeof hash) {
-    uint64_t word = 0;
-    std::memcpy(&word, &bytes[at], std::min(sizeof word, bytes.size() - at));
-    hash = (hash ^ word) * 0x9E3779B97F4A7C15;
-    hash ^= hash >> 32;
-  }
-  return hash;
-}
-
-std::string gradient_digest(const Module& module) {
-  std::vector<NamedTensor> parameters = module.named_parameters();
-  std::ranges::sort(parameters, {}, &NamedTensor::name);
-  uint64_t hash = 1;
-  for (const NamedTensor& parameter : parameters) {
-    if (!parameter.tensor.grad().defined()) continue;
-    hash = mix_in(hash, std::as_bytes(std::span(parameter.name)));
-    // In parts, since a copy of an embedding's gradient would be the process's peak.
-    constexpr int64_t part = 1 << 18;
-    const Tensor grad = flatten(parameter.tensor.grad());
-    for (int64_t at = 0; at < grad.numel(); at += part)
-      hash = mix_in(hash, to_bytes(slice(grad, 0, at, std::min(at + part, grad.numel()))));
-  }
-  std::string text;
-  for (int shift = 60; shift >= 0; shift -= 4) text += "0123456789abcdef"[(hash >> shift) & 15];
-  return text;
-}
+using namespace internal;
 
 double median(std::vector<double> values) {
   std::ranges::sort(values);
@@ -51,21 +29,26 @@ double median(std::vector<double> values) {
 class Study {
  public:
   Study(Module& module, const std::function<Tensor()>& forward, const StudyOptions& options)
-      : module_(module), forward_(forward), options_(options), device_(device_of(module)) {}
+      : module_(module),
+        forward_(forward),
+        options_(options),
+        device_(device_of(module)),
+        offloaded_(module, options.offload, options.policy) {}
 
   void clear_gradients() const {
     module_.zero_grad();
     for (const Tensor& leaf : options_.other_leaves) leaf.set_grad({});
   }
 
-  StudyResult run() const {
+  StudyResult run() {
     clear_gradients();
     prepare(0);
-    const Tensors moments = optimizer_state();
-    const Checkpointing policy(options_.policy);
-    StudyResult result = measure(moments);
+    allocate_state();
+    const Checkpointing policy(offloaded_.policy());
+    if (is_offloading(device_)) warm_up();
+    StudyResult result = measure();
     if (device_ == meta()) return result;
-    result.gradient_digest = gradient_digest(module_);
+
     std::vector<double> seconds;
     for (int done = 0; done < options_.steps; ++done) {
       prepare(done + 1);
@@ -86,21 +69,50 @@ class Study {
     if (options_.before_step) options_.before_step(step);
   }
 
+  static std::unique_ptr<Observing> observe_only(Observer* observer) {
+    return observer != nullptr ? std::make_unique<Observing>(*observer) : nullptr;
+  }
+
   /// With everything frozen there is no backward to run.
   static void finish(const Tensor& loss, Observer* observer) {
-    std::optional<Observing> scope;
-    if (observer != nullptr) scope.emplace(*observer);
+    const std::unique_ptr<Observing> scope = observe_only(observer);
     if (loss.requires_grad()) backward(loss);
   }
 
   /// As `Optimizer` has it: in f32 for a half parameter. Only its size matters.
-  Tensors optimizer_state() const {
-    Tensors moments;
+  void allocate_state() {
+    const auto make = is_offloading(device_) ? idle_zeros : empty;
     for (const Tensor& weight : module_.parameters()) {
-      for (int i = 0; weight.requires_grad() && i < options_.optimizer_moments; ++i)
-        moments.push_back(empty(weight.shape(), compute_type(weight.dtype()), weight.device()));
+      if (!weight.requires_grad() || options_.optimizer_moments == 0) continue;
+      Tensors& own = targets_.emplace_back(UpdateTarget{weight, {}}).moments;
+      for (int i = 0; i < options_.optimizer_moments; ++i)
+        own.push_back(make(weight.shape(), compute_type(weight.dtype()), weight.device()));
+      moments_.insert(moments_.end(), own.begin(), own.end());
     }
-    return moments;
+  }
+
+  /// Under offloading, goes through clipping and an update, but changes no weight.
+  void rehearse_update(Observer* observer) const {
+    if (!is_offloading(device_) || targets_.empty()) return;
+    const std::unique_ptr<Observing> scope = observe_only(observer);
+    grad_norm(module_.parameters());
+    std::vector<UpdateTarget> targets = targets_;
+    std::erase_if(targets, [](const UpdateTarget& each) { return !has_gradient(each.parameter); });
+    update_in_pieces(targets, {}, true, [](std::span<const UpdatePiece> pieces) {
+      std::vector<View> written{flat_view(pieces[0].weight, Access::write)};
+      for (const Tensor& moment : pieces[0].moments)
+        written.push_back(flat_view(moment, Access::write));
+    });
+  }
+
+  /// A first step finds nothing in memory to write out, and does not know the weights' order.
+  void warm_up() {
+    Generator generator(options_.seed);
+    const UseGenerator use(generator);
+    offload_all(device_);
+    finish(forward(nullptr), nullptr);
+    rehearse_update(nullptr);
+    clear_gradients();
   }
 
   /// Null if there is neither an observer nor a rule.
@@ -111,28 +123,37 @@ class Study {
   }
 
   /// Backward gets a scope of its own, so that the rule's region closes before it.
-  Tensor forward(Observer* observer) const {
+  Tensor forward(Observer* observer) {
     const std::unique_ptr<Observing> scope = observe(observer);
-    return forward_();
+    Tensor loss;
+    offloaded_.forward([&] { loss = forward_(); }, options_.backward ? moments_ : Tensors());
+    return loss;
   }
 
-  StudyResult measure(const Tensors& moments) const {
+  StudyResult measure() {
     StudyResult result;
-    for (const Tensor& moment : moments) result.optimizer_bytes += moment.bytes();
+    for (const Tensor& moment : moments_) result.optimizer_bytes += moment.bytes();
     for (const Tensor& parameter : module_.parameters())
       result.parameter_bytes += parameter.bytes();
-    int64_t buffer_bytes = 0;
-    for (const NamedTensor& entry : module_.state())
-      buffer_bytes += entry.is_buffer ? entry.tensor.bytes() : 0;
+    Tensors lasting = module_.parameters();
+    lasting.insert(lasting.end(), moments_.begin(), moments_.end());
+    for (const NamedTensor& entry : module_.state()) {
+      if (entry.is_buffer) lasting.push_back(entry.tensor);
+    }
 
+    const OffloadStats moved = offload_stats(device_);
     reset_peak_memory(device_);
     const TapeStats before = tape_stats();
     const Tensor loss = forward(options_.observer);
-    result.saved_bytes = memory_stats(device_).live_bytes - result.parameter_bytes - buffer_bytes -
-                         result.optimizer_bytes;
+    result.saved_bytes = memory_stats(device_).live_bytes;
+    for (const Tensor& x : lasting)
+      result.saved_bytes -= data_of(x).storage->is_out() ? 0 : x.bytes();
     result.weight_cast_bytes = memory_stats(device_).weight_cast_bytes;
     result.tape_nodes = (tape_stats() - before).live_nodes;
     finish(loss, options_.observer);
+    if (device_ != meta()) result.gradient_digest = gradient_digest(module_);
+    rehearse_update(options_.observer);
+    result.offload = offload_stats(device_) - moved;
     const TapeStats step = tape_stats() - before;
     result.peak_bytes = memory_stats(device_).peak_bytes;
     result.forward_flops = step.forward_flops;
@@ -142,12 +163,13 @@ class Study {
     return result;
   }
 
-  TimedStep time_step() const {
+  TimedStep time_step() {
     device_.synchronize();
     const TapeStats before = tape_stats();
     const auto start = std::chrono::steady_clock::now();
     clear_gradients();
     finish(forward(nullptr), nullptr);
+    rehearse_update(nullptr);
     device_.synchronize();
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     const TapeStats step = tape_stats() - before;
@@ -158,6 +180,9 @@ class Study {
   const std::function<Tensor()>& forward_;
   const StudyOptions& options_;
   Device device_;
+  OffloadedSteps offloaded_;
+  std::vector<UpdateTarget> targets_;
+  Tensors moments_;
 };
 
 }  // namespace
@@ -167,7 +192,7 @@ StudyResult study(Module& module, const std::function<Tensor()>& forward,
   Generator generator(options.seed);
   const UseGenerator own_generator(generator);
   const GradMode mode(options.backward);
-  const Study subject(module, forward, options);
+  Study subject(module, forward, options);
   try {
     StudyResult result = subject.run();
     subject.clear_gradients();

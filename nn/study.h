@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <encore/autograd/policy.h>
+#include <encore/core/offload.h>
 #include <encore/nn/module.h>
 
 namespace encore {
@@ -33,6 +34,9 @@ struct StudyOptions {
   /// Called before each step, outside its time: with 0 for the step that is measured, and then with
   /// 1 to `steps`. It is the place to give `forward` a new batch.
   std::function<void(int step)> before_step{};
+  /// As for a `Trainer`. Under offloading, the measured step follows one that warms up, and with
+  /// `optimizer_moments` each step also makes the transfers of clipping and of an update.
+  std::optional<OffloadOptions> offload{};
 };
 
 struct TimedStep {
@@ -45,7 +49,8 @@ struct TimedStep {
 struct StudyResult {
   int64_t parameter_bytes = 0;
   int64_t optimizer_bytes = 0;
-  /// Alive after forward, beyond parameters, buffers and the optimizer's state.
+  /// Alive after forward, beyond parameters, buffers and the optimizer's state. What is offloaded
+  /// does not count.
   int64_t saved_bytes = 0;
   /// The part of `saved_bytes` that is casts of weights.
   int64_t weight_cast_bytes = 0;
@@ -62,6 +67,8 @@ struct StudyResult {
   std::optional<std::string> gradient_digest;
   /// In the order in which they ran.
   std::vector<TimedStep> timed_steps{};
+  /// The transfers of the measured step.
+  OffloadStats offload{};
 };
 
 /// Measures `forward`, which returns the loss, and its backward under a policy, with a generator of

@@ -30,7 +30,9 @@ class Softmax final : public Op {
     check_floating(name(), inputs[0]);
     const Tensor x = dense(inputs[0]);
     const Tensor y = empty_like(x);
-    if (y.numel() > 0) backend_of(x).softmax({logarithm_, rows_of(x), rows_of(y)});
+    if (y.numel() == 0) return {y};
+    const SoftmaxArgs kernel{logarithm_, rows_of(x), rows_of(y)};
+    backend_of(x).softmax(kernel);
     return {y};
   }
 
@@ -40,8 +42,9 @@ class Softmax final : public Op {
     const Tensor dy = dense(args.grad());
     const Tensor dx = empty_like(dy);
     if (dx.numel() > 0) {
-      backend_of(dx).softmax_grad(
-          {logarithm_, {}, rows_of(args.output()), rows_of(dy), rows_of(dx)});
+      const SoftmaxArgs kernel{logarithm_, View(), rows_of(args.output()), rows_of(dy),
+                               rows_of(dx)};
+      backend_of(dx).softmax_grad(kernel);
     }
     return {dx};
   }

@@ -1,5 +1,8 @@
+#include <encore/autograd/internal/pass.h>
 #include <encore/autograd/op.h>
+#include <encore/core/internal/host_copy.h>
 #include <encore/core/internal/map.h>
+#include <encore/core/internal/offload/pieces.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/ops/compare.h>
 #include <encore/ops/creation.h>
@@ -26,7 +29,8 @@ class Gather final : public Op {
   Tensors forward(const Tensors& inputs) const override {
     const Tensor table = dense(inputs[0]);
     const Tensor out = empty(shape_, table.dtype(), table.device());
-    if (out.numel() > 0) backend_of(out).gather(arguments(table, inputs[1], out));
+    if (out.numel() > 0 && !(takes_rows() && gather_from_store(table, inputs[1], out)))
+      backend_of(out).gather(arguments(table, inputs[1], out));
     return {out};
   }
 
@@ -34,6 +38,8 @@ class Gather final : public Op {
 
   Tensors backward(const BackwardArgs& args) const override {
     const Tensor grad = dense(args.grad());
+    if (takes_rows() && args.shape(0).rank() == 2 && grad.numel() > 0 && add_to_rows(args, grad))
+      return {};
     const auto add_to = [&](const Tensor& table) {
       const Tensor frozen = frozen_row_ ? select(table, 0, *frozen_row_) : Tensor();
       const Tensor before = frozen_row_ ? copy_as(frozen, frozen.dtype()) : Tensor();
@@ -48,6 +54,20 @@ class Gather final : public Op {
   }
 
  private:
+  bool takes_rows() const { return shared_ && dim_ == 0; }
+
+  bool add_to_rows(const BackwardArgs& args, const Tensor& grad) const {
+    const Tensor& index = args.input(1);
+    const auto ids = [&] {
+      if (index.device() == meta()) return std::vector<int64_t>(index.numel());
+      std::vector<int64_t> values = indices_of(index);
+      if (frozen_row_) std::ranges::replace(values, *frozen_row_, -1);
+      return values;
+    };
+    const Shape rows{index.numel(), args.shape(0)[1]};
+    return GradientTotals::add_to_rows(args, ids, strided(grad, rows, dense_strides(rows)));
+  }
+
   IndexArgs arguments(const Tensor& table, const Tensor& index, const Tensor& picked) const {
     const int64_t outer = table.shape().product(0, dim_);
     const int64_t inner = table.shape().product(dim_ + 1, table.rank());

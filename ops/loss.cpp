@@ -31,6 +31,7 @@ struct CrossEntropy final : Op {
     const Tensor logsumexp = empty_like(loss);
     if (loss.numel() > 0) {
       backend_of(loss).cross_entropy({.logits = rows_of(logits),
+                                      .dlogits = View(),
                                       .labels = flat(inputs[1]),
                                       .loss = flat(loss),
                                       .logsumexp = flat(logsumexp)});
@@ -49,6 +50,7 @@ struct CrossEntropy final : Op {
       backend_of(logits).cross_entropy_grad({.logits = rows_of(logits),
                                              .dlogits = rows_of(dlogits),
                                              .labels = flat(args.input(1)),
+                                             .loss = View(),
                                              .logsumexp = flat(args.output(1)),
                                              .dloss = flat(dloss)});
     }

@@ -25,11 +25,15 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
 /// [...], which may be on the CPU. If every label is ignored, the mean is zero.
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels,
                      Reduction reduction = Reduction::mean);
-/// The same for log-probabilities.
+/// The mean `cross_entropy` of `linear(x, weight, bias)`. Where that saves memory, the logits are
+/// made a block of rows at a time, and never exist whole. `bias` may be undefined.
+Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                            const Tensor& labels);
+/// `cross_entropy` for log-probabilities.
 Tensor nll_loss(const Tensor& log_probs, const Tensor& labels,
                 Reduction reduction = Reduction::mean);
 
-/// How many of `labels` are not `ignore_label`: what those two take their mean over. On `meta()`,
+/// How many of `labels` are not `ignore_label`: what these take their mean over. On `meta()`,
 /// all of them.
 int64_t count_labels(const Tensor& labels);
 

@@ -2,6 +2,7 @@
 #include <encore/core/internal/map.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/ops/internal/checks.h>
+#include <encore/ops/internal/product.h>
 #include <encore/ops/internal/reduction.h>
 #include <encore/ops/matmul.h>
 #include <encore/ops/view.h>
@@ -39,20 +40,6 @@ Tensor as_factor(const Tensor& x, const Shape& batch) {
     return strided(stacked, stacked.shape(), {strides[0], 1, columns == 1 ? rows : strides[2]});
   }
   return copy_as(stacked, x.dtype());
-}
-
-/// Writes to a dense `out`, or adds to it. Both factors have at least two dimensions.
-void multiply(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias, bool adds) {
-  if (out.numel() == 0 || a.size(-1) == 0) {
-    if (!adds) map_into(out, Formula::copy, {bias.defined() ? Operand(bias) : 0.0});
-    return;
-  }
-  const Shape batch = broadcast_shapes("matmul", batch_of(a.shape()), batch_of(b.shape()));
-  const Tensor left = as_factor(a, batch);
-  const Tensor right = as_factor(b, batch);
-  const Tensor dense_bias = dense(bias);
-  backend_of(out).matmul({view_of(left), view_of(right), view_of(dense_bias),
-                          view_of(out, {left.size(0), left.size(1), right.size(2)}), adds});
 }
 
 Tensor product_in(DType dtype, const Tensor& a, const Tensor& b, const Tensor& bias = {}) {
@@ -138,6 +125,20 @@ struct Linear final : Product {
 };
 
 }  // namespace
+
+void internal::multiply(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias,
+                        bool adds) {
+  if (out.numel() == 0 || a.size(-1) == 0) {
+    if (!adds) map_into(out, Formula::copy, {bias.defined() ? Operand(bias) : 0.0});
+    return;
+  }
+  const Shape batch = broadcast_shapes("matmul", batch_of(a.shape()), batch_of(b.shape()));
+  const Tensor left = as_factor(a, batch);
+  const Tensor right = as_factor(b, batch);
+  const Tensor dense_bias = dense(bias);
+  backend_of(out).matmul({view_of(left), view_of(right), view_of(dense_bias),
+                          view_of(out, {left.size(0), left.size(1), right.size(2)}), adds});
+}
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
   if (a.rank() == 0 || b.rank() == 0 || a.size(-1) != b.size(b.rank() == 1 ? 0 : -2)) {

@@ -66,7 +66,7 @@ void Node::use_up() {
 
 Tensors run_forward(const Op& op, const Tensors& inputs) {
   const RestoreThreadState restore;
-  thread_state().enter_op();
+  thread_state().enter_op(&inputs);
   Tensors outputs = op.forward(inputs);
   if (outputs.empty()) fail(op.name(), ": forward returned no tensor");
   for (Tensor& output : outputs) {

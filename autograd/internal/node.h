@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <encore/autograd/hooks.h>
+#include <encore/autograd/internal/gradient.h>
 #include <encore/autograd/op.h>
 #include <encore/core/internal/small_blocks.h>
 #include <encore/core/internal/tensor_data.h>
@@ -38,7 +39,7 @@ struct AutogradData {
   // Of a leaf:
   /// Set while it belongs to a module.
   std::function<std::string()> module_name;
-  Tensor grad;
+  Gradient grad;
   Hooks hooks;
 };
 

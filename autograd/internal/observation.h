@@ -40,6 +40,7 @@ class Observation final : public StorageWatcher {
     for (Observation* each = this; each; each = each->outer_) (each->observer_.*event)(args...);
   }
   void on_storage(const Storage& storage, int64_t bytes) noexcept override;
+  void on_transfer(const Storage& storage, bool is_write) noexcept override;
 
  private:
   /// Null unless `x` is a weight, or made from weights alone.

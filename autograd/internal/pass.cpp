@@ -10,9 +10,11 @@
 #include <encore/autograd/internal/interception.h>
 #include <encore/autograd/internal/keep/budget.h>
 #include <encore/autograd/internal/keep/lifetimes.h>
+#include <encore/autograd/internal/keep/pool.h>
 #include <encore/autograd/internal/observation.h>
 #include <encore/autograd/internal/pass.h>
 #include <encore/core/internal/map.h>
+#include <encore/core/internal/offload/plan.h>
 #include <encore/core/internal/thread_state.h>
 
 namespace encore::internal {
@@ -64,23 +66,32 @@ Tensor run_hooks(Hooks hooks, Tensor grad) {  // NOLINT(performance-unnecessary-
   return grad;
 }
 
-/// Threads may train on shared weights.
-std::mutex& mutex_of(const Tensor& leaf) {
-  static std::mutex mutexes[61];
-  return mutexes[std::hash<const void*>()(&data_of(leaf)) % std::size(mutexes)];
+void add_to_leaf(const Tensor& leaf, Gradient part) {
+  const std::lock_guard lock(mutex_of(leaf));
+  if (!leaf.requires_grad()) return;
+  if (part.rows && (part.values.dtype() != leaf.dtype() || part.values.device() != leaf.device()))
+    part.dense(leaf.shape());
+  if (!part.rows) {
+    part.values =
+        checked("backward", std::move(part.values), leaf.shape(), leaf.dtype(), leaf.device());
+  }
+  gradient_of(leaf).add(leaf.shape(), std::move(part));
 }
 
-void add_to_leaf(const Tensor& leaf, Tensor grad) {
-  const std::lock_guard lock(mutex_of(leaf));
-  AutogradData& data = *data_of(leaf).autograd;
-  if (!data.requires_grad) return;
-  grad = checked("backward", std::move(grad), leaf.shape(), leaf.dtype(), leaf.device());
-  if (data.grad.defined()) {
-    data_of(data.grad).storage->mark_written();
-    map_into(data.grad, Formula::add, {data.grad, grad});
-  } else {
-    data.grad = is_sole_owner(grad) ? grad : copy_as(grad, grad.dtype());
+/// What a node's backward reads, or a replay of it would, and the gradients that it adds to.
+void plan_stage(Plan& plan, const Node& node) {
+  for (const Edge& edge : node.inputs) {
+    if (!edge.leaf.defined()) continue;
+    const std::lock_guard lock(mutex_of(edge.leaf));
+    plan.add(gradient_of(edge.leaf).values);
   }
+  const PoolLock lock(node.recipe ? node.recipe->pool : nullptr);
+  const auto add = [&](const auto& saved) {
+    if (saved.value && saved.value->held) plan.add(*saved.value->held);
+  };
+  std::ranges::for_each(node.inputs, add);
+  std::ranges::for_each(node.outputs, add);
+  plan.end_stage();
 }
 
 class Pass final : GradientTotals {
@@ -92,8 +103,13 @@ class Pass final : GradientTotals {
     try {
       for (const Task& task : tasks_)
         lifetimes_.expect(task.node, task.node->op->reads(task.needs));
+      Plan plan(*root.device);
+      for (size_t i = 0; plan && i < tasks_.size(); ++i) plan_stage(plan, *tasks_[i].node);
       if (is_wanted(root)) deliver("backward", root, std::move(seed));
-      for (Task& task : tasks_) differentiate(task);
+      for (Task& task : tasks_) {
+        differentiate(task);
+        plan.pass_stage();
+      }
       return results();
     } catch (...) {
       for (const Task& task : tasks_) {
@@ -112,7 +128,7 @@ class Pass final : GradientTotals {
 
   /// A gradient on its way.
   struct Sum {
-    Tensor grad;
+    Gradient grad;
     /// How many edges have yet to deliver.
     int64_t pending = 0;
   };
@@ -176,14 +192,15 @@ class Pass final : GradientTotals {
     Sum& sum = sums_.at(address);
     if (grad.defined()) {
       const Layout& as = (grad.dtype() == edge.layout.dtype ? edge : behind_cast(edge)).layout;
-      accumulate(sum.grad, checked(maker, std::move(grad), as.shape, as.dtype, *edge.device));
+      accumulate(sum.grad.dense(as.shape),
+                 checked(maker, std::move(grad), as.shape, as.dtype, *edge.device));
     }
     if (--sum.pending > 0 || !sum.grad.defined()) return;
     const Hooks& hooks =
         edge.source ? edge.source->outputs[edge.index].hooks : data_of(edge.leaf).autograd->hooks;
-    if (!hooks.empty()) sum.grad = run_hooks(hooks, std::move(sum.grad));
+    if (!hooks.empty()) sum.grad = {run_hooks(hooks, std::move(sum.grad.dense(edge.layout.shape)))};
     if (const auto target = found_.find(address); target != found_.end()) {
-      target->second = sum.grad;
+      target->second = sum.grad.values;
     } else if (!edge.source) {
       add_to_leaf(edge.leaf, std::move(sum.grad));
     }
@@ -203,22 +220,40 @@ class Pass final : GradientTotals {
 
   bool add_in_place(const Edge& edge, const std::function<void(const Tensor&)>& add) override {
     if (thread_state().detect_anomaly) return false;  // it checks each gradient by itself
-    const Sum& sum = sums_.at(address_of(edge));
-    if (sum.grad.defined()) {
-      if (!is_sole_owner(sum.grad)) return false;
-      data_of(sum.grad).storage->mark_written();
-      add(sum.grad);
+    const auto add_to = [&](const Tensor& total) {
+      data_of(total).storage->mark_written();
+      add(total);
       return true;
+    };
+    Sum& sum = sums_.at(address_of(edge));
+    if (sum.grad.defined()) {
+      const Tensor& total = sum.grad.dense(edge.layout.shape);
+      return is_sole_owner(total) && add_to(total);
     }
     if (edge.source || targets_ != nullptr || sum.pending > 1) return false;
     const std::lock_guard lock(mutex_of(edge.leaf));
-    const AutogradData& data = *data_of(edge.leaf).autograd;
-    if (!data.requires_grad || !data.hooks.empty() || !data.grad.defined() ||
-        !data.grad.is_contiguous() || data.grad.dtype() != edge.layout.dtype) {
+    AutogradData& data = *data_of(edge.leaf).autograd;
+    if (!data.requires_grad || !data.hooks.empty() || !data.grad.defined()) return false;
+    const Tensor& total = data.grad.dense(edge.layout.shape);
+    return total.is_contiguous() && total.dtype() == edge.layout.dtype && add_to(total);
+  }
+
+  // It adds to the same total as `add_in_place` would, so the bits are those of a dense gradient.
+  bool add_rows(const Edge& edge, const std::function<std::vector<int64_t>()>& ids,
+                const Tensor& parts) override {
+    const Shape& shape = edge.layout.shape;
+    if (thread_state().detect_anomaly || edge.source || targets_ != nullptr || !is_tall(shape) ||
+        edge.layout.dtype != compute_type(parts.dtype())) {
       return false;
     }
-    data_of(data.grad).storage->mark_written();
-    add(data.grad);
+    const std::lock_guard lock(mutex_of(edge.leaf));
+    AutogradData& data = *data_of(edge.leaf).autograd;
+    if (!data.requires_grad || !data.hooks.empty()) return false;
+    Sum& sum = sums_.at(address_of(edge));
+    const bool is_last = !sum.grad.defined() && sum.pending == 1 && data.grad.defined();
+    Gradient& total = is_last ? data.grad : sum.grad;
+    if (!total.has_room_for_rows(shape, parts.size(0))) return false;
+    total.add_rows(ids(), parts);
     return true;
   }
 
@@ -227,13 +262,13 @@ class Pass final : GradientTotals {
     const Node& node = *task.node;
     for (const Output& output : node.outputs) {
       const auto sum = sums_.find(&output);
-      grads_.push_back(sum != sums_.end() ? std::move(sum->second.grad) : Tensor());
+      grads_.push_back(sum != sums_.end() ? std::move(sum->second.grad.values) : Tensor());
     }
     if (std::ranges::none_of(grads_, &Tensor::defined)) return {};
     if (node.flops > 0) flops = node.op->backward_flops(node.flops, task.needs);
     if (flops > 0) counters.backward_flops += flops;
     const RestoreThreadState restore;
-    thread_state().enter_op();
+    thread_state().enter_op(&values_);
     return node.op->backward(arguments(node, task.needs, grads_, values_));
   }
 

@@ -166,6 +166,35 @@ std::string at_peak(const Finding& finding) {
   return when + table("rrtt", {"bytes", "share", "what", "module"}, rows);
 }
 
+/// Empty without offloading.
+std::string transfers(const Finding& finding) {
+  const nn::Recorder& recording = *finding.recording;
+  if (recording.transfers().empty()) return "";
+  struct Row {
+    size_t order;
+    int64_t written = 0, read = 0;
+  };
+  std::map<std::pair<std::string, std::string>, Row> rows;
+  for (const nn::RecordedTransfer& transfer : recording.transfers()) {
+    std::pair<std::string, std::string> key{"before or after the ops", ""};
+    if (transfer.op != RecordedStorage::no_op && transfer.begin <= recording.ops().back().end) {
+      const RecordedOp& op = recording.ops()[transfer.op];
+      key = {std::string(to_string(op.phase)), module_of(op, true)};
+    }
+    Row& row = rows.try_emplace(key, Row{rows.size()}).first->second;
+    (transfer.is_write ? row.written : row.read) += transfer.bytes;
+  }
+  std::vector<Cells> cells(rows.size());
+  for (const auto& [key, row] : rows)
+    cells[row.order] = {key.first, key.second, in_bytes(row.written), in_bytes(row.read)};
+  const OffloadStats& all = finding.result.offload;
+  return message("<h3>Transfers</h3>\n<p>Offloading wrote ", in_bytes(all.written_bytes),
+                 " and read ", in_bytes(all.read_bytes),
+                 ". Each transfer is listed where it began, which is ahead of its use. ",
+                 "Those after the ops are the update's.</p>\n",
+                 table("ttrr", {"when", "module", "written", "read"}, cells));
+}
+
 }  // namespace
 
 std::string as_html(const Findings& findings) {
@@ -176,7 +205,7 @@ std::string as_html(const Findings& findings) {
     sections += message("<h2>", escaped(each.policy), "</h2>\n<h3>Alive at the peak</h3>\n",
                         at_peak(each), "<h3>Kept and redone, by module</h3>\n",
                         by_module(each, true), "<details><summary>Each layer by itself</summary>\n",
-                        by_module(each, false), "</details>\n");
+                        by_module(each, false), "</details>\n", transfers(each));
   }
   return message(
       head, "<title>", escaped(findings.title), ": encore study</title></head><body>\n<h1>",

@@ -94,10 +94,12 @@ class Study {
   }
 
  private:
+  bool offloads() const { return !common_.offload.empty(); }
+
   void measure(Finding& finding) {
     const Policy policy = parse_policy(finding.policy);
     if (!subject_) {
-      subject_.emplace(common_, flags_, device_);
+      subject_.emplace(common_, flags_, set_up_);
       subject_->set_batch(flags_.batch);
       describe();
     }
@@ -130,7 +132,7 @@ class Study {
     if (common_.json) return;
     print_line(printable(flags_.model) + ": " + findings_.setting);
     print_cells("policy", "batch", {"saved MB", "peak MB", "GFLOP", "redone", "nodes", "seconds"},
-                "gradients");
+                (offloads() ? "written MB  " : "") + std::string("gradients"));
   }
 
   void print_cells(const std::string& policy, const std::string& batch,
@@ -143,12 +145,14 @@ class Study {
 
   void print_row(const Finding& finding) const {
     const nn::StudyResult& result = finding.result;
-    print_cells(finding.policy, message(finding.batch),
-                {megabytes(result.saved_bytes), megabytes(result.peak_bytes),
-                 fixed(static_cast<double>(result.flops) / 1e9, 1),
-                 percent(result.recomputed_flops, result.forward_flops), message(result.tape_nodes),
-                 result.step_seconds ? fixed(*result.step_seconds, 3) : "-"},
-                result.gradient_digest.value_or("-"));
+    print_cells(
+        finding.policy, message(finding.batch),
+        {megabytes(result.saved_bytes), megabytes(result.peak_bytes),
+         fixed(static_cast<double>(result.flops) / 1e9, 1),
+         percent(result.recomputed_flops, result.forward_flops), message(result.tape_nodes),
+         result.step_seconds ? fixed(*result.step_seconds, 3) : "-"},
+        (offloads() ? aligned_right(megabytes(result.offload.written_bytes), 10) + "  " : "") +
+            result.gradient_digest.value_or("-"));
   }
 
   Json as_json(const Finding& finding) const {
@@ -164,6 +168,7 @@ class Study {
                      {"flops", result.flops},
                      {"recomputed_flops", result.recomputed_flops},
                      {"tape_nodes", result.tape_nodes}});
+    if (offloads()) add_transfers(line, result.offload);
     if (result.gradient_digest) line["gradient_digest"] = *result.gradient_digest;
     if (flags_.min_length) add_ragged_steps(line, subject_->row_lengths(), result.timed_steps);
     return line;
@@ -174,7 +179,7 @@ class Study {
     const std::optional<int64_t> budget = parse_policy(finding.policy).budget_bytes();
     const int64_t limit = common_.memory_limit.value_or(INT64_MAX);
     std::optional<nn::FittingBudget> enough;
-    if (budget && subject_ && subject_->batch() > 0)
+    if (budget && !offloads() && subject_ && subject_->batch() > 0)
       enough = nn::least_fitting_budget(subject_->dry_run(), 4, std::min(*budget, limit));
     if (enough && enough->bytes > std::min(*budget, limit)) {
       finding.error =
@@ -190,7 +195,7 @@ class Study {
   void write_report() {
     const auto fitted = std::ranges::find(findings_.policies, "", &Finding::error);
     if (subject_ && fitted != findings_.policies.end()) subject_->set_batch(fitted->batch);
-    if (subject_ && subject_->batch() > 0 && flags_.mode == "train")
+    if (subject_ && subject_->batch() > 0 && flags_.mode == "train" && !offloads())
       findings_.sweep = nn::sweep_budgets(subject_->dry_run());
     write_text(flags_.report, as_html(findings_));
   }

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include <encore/cli/study/subject.h>
+#include <encore/core/offload.h>
 #include <encore/core/random.h>
 #include <encore/nn/generate/generator.h>
 #include <encore/nn/io/hub/hub.h>
@@ -19,7 +20,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::unique_ptr<nn::Model> open_model(const std::string& name, const nn::LoadOptions& options) {
+std::unique_ptr<nn::Model> open_model(const std::string& name, const nn::LoadOptions& options,
+                                      const SetUp& set_up) {
+  const MemoryLimit room = set_up.room_for_a_model();
   std::error_code ignored;
   if (const auto config = nn::builtin_config(name); config && !fs::exists(name, ignored)) {
     return nn::make_model(*config, options);
@@ -40,16 +43,19 @@ int64_t share_of(int64_t count, int64_t part, int64_t whole) {
 
 }  // namespace
 
-Subject::Subject(const CommonFlags& common, const StudyFlags& flags, Device device)
+Subject::Subject(const CommonFlags& common, const StudyFlags& flags, const SetUp& set_up)
     : common_(common),
       flags_(flags),
-      model_(open_model(flags.model, {.device = device,
-                                      .overrides = common.overrides,
-                                      .allow_new_head = is_training(),
-                                      .report = &report_})) {
+      model_(open_model(flags.model,
+                        {.device = set_up.device(),
+                         .overrides = common.overrides,
+                         .allow_new_head = is_training(),
+                         .report = &report_},
+                        set_up)) {
   for (const std::string& parts : nn::usually_frozen(*model_)) model_->freeze(parts);
   nn::freeze_by_stored_names(*model_, common.freeze, report_);
   model_->train(is_training());
+  offload(model_->parameters());
   if (flags.min_length && *flags.min_length < model_->shortest_input())
     fail("--min-length is ", *flags.min_length, ", but the model needs at least ",
          model_->shortest_input());
@@ -90,6 +96,7 @@ void Subject::draw(int64_t batch, int step) {
                              : model_->random_input(batch, flags_.length, flags_.target_length);
   if (!is_training() && model_->head() != nn::Head::generation)
     input_ = {.values = input_.values, .lengths = input_.lengths};
+  input_.output_logits = !is_training();
   if (flags_.input_grad && !is_floating(input_.values.dtype()))
     fail("--input-grad is for speech models: token ids can have no gradient");
   input_.values.set_requires_grad(flags_.input_grad);

@@ -17,7 +17,7 @@ struct RowLengths {
 /// The model and the random batch that `study` measures.
 class Subject {
  public:
-  Subject(const CommonFlags& common, const StudyFlags& flags, Device device);
+  Subject(const CommonFlags& common, const StudyFlags& flags, const SetUp& set_up);
 
   /// Itself in a dry run, and otherwise the same model and batch on `meta()`.
   Subject& dry();

@@ -19,6 +19,7 @@ void add_events(const Finding& finding, int64_t process, bool is_dry_run, std::s
   };
   add("M", "process_name", {{"args", {{"name", finding.policy}}}});
   const std::vector<nn::RecordedOp>& ops = finding.recording->ops();
+  std::vector<int64_t> begins;
   int64_t end = 0;
   for (const nn::RecordedOp& op : ops) {
     const auto since_start = [&](double seconds) {
@@ -26,6 +27,7 @@ void add_events(const Finding& finding, int64_t process, bool is_dry_run, std::s
     };
     const int64_t begin = is_dry_run ? end : std::max(end, since_start(op.begin));
     end = std::max(begin + 2, is_dry_run ? begin + op.flops / 1'000'000 : since_start(op.end));
+    begins.push_back(begin);
     Json arguments{{"module", op.module}, {"flops", op.flops}};
     if (op.phase == Phase::replay) arguments["needed_by"] = op.needed_by;
     const std::string label =
@@ -34,6 +36,22 @@ void add_events(const Finding& finding, int64_t process, bool is_dry_run, std::s
         {{"cat", to_string(op.phase)}, {"ts", begin}, {"dur", end - begin}, {"args", arguments}});
     count(begin, op.peak_bytes);
     if (op.live_bytes != op.peak_bytes) count(end - 1, op.live_bytes);
+  }
+
+  int64_t time = 0, written = 0, read = 0;
+  for (const nn::RecordedTransfer& transfer : finding.recording->transfers()) {
+    if (transfer.op == nn::RecordedStorage::no_op) {
+      time = 0;
+    } else if (is_dry_run) {
+      time = std::max(time + 1, begins[transfer.op]);
+    } else {
+      time = static_cast<int64_t>((transfer.begin - ops[0].begin) * 1e6);
+    }
+    (transfer.is_write ? written : read) += transfer.bytes;
+    add("i", transfer.is_write ? "write" : "read",
+        {{"cat", "transfer"}, {"ts", time}, {"s", "t"}, {"args", {{"bytes", transfer.bytes}}}});
+    add("C", "transfers",
+        {{"ts", time}, {"args", {{"written_bytes", written}, {"read_bytes", read}}}});
   }
 }
 

@@ -10,7 +10,9 @@
 #include <encore/core/internal/allocator.h>
 #include <encore/core/internal/backend.h>
 #include <encore/core/internal/block_cache.h>
+#include <encore/core/internal/host_pages.h>
 #include <encore/core/internal/memory_hooks.h>
+#include <encore/core/internal/offload/offloader.h>
 #include <encore/core/internal/small_blocks.h>
 #include <encore/core/internal/thread_state.h>
 
@@ -75,23 +77,47 @@ Allocator::Source Allocator::source_of(int64_t bytes) const {
 
 void* Allocator::take(int64_t bytes) {
   const Source source = source_of(bytes);
-  if (source == Source::cache) return state_->cache.take(bytes);
+  if (source == Source::cache) {
+    const int64_t before = state_->cache.reserved_bytes();
+    void* block = state_->cache.take(bytes);
+    if (const int64_t limit = state_->limit.value_or(INT64_MAX);
+        limit < state_->cache.reserved_bytes() && state_->cache.reserved_bytes() > before)
+      state_->cache.shrink_to(limit + std::max(limit / 14, 2 * host_page));
+    return block;
+  }
   void* pointer = source == Source::backend ? backend_.allocate(bytes) : SmallBlocks::take(bytes);
   if (pointer != nullptr) state_->stats.reserved_bytes += bytes;
   return pointer;
 }
 
+/// Takes memory, and enters it in the ledger. False if the device has none.
+bool Allocator::enter(int64_t bytes, void*& pointer) {
+  const bool has_data = bytes > 0 && backend_.kind() != Device::Kind::meta;
+  pointer = has_data ? take(bytes) : nullptr;
+  if (has_data && pointer == nullptr) return false;
+  MemoryStats& stats = state_->stats;
+  stats.live_bytes += bytes;
+  stats.peak_bytes = std::max(stats.peak_bytes, stats.live_bytes);
+  ++stats.allocations;
+  return true;
+}
+
+bool Allocator::try_allocate(int64_t bytes, void*& pointer) {
+  const std::lock_guard lock(state_->mutex);
+  return bytes <= state_->limit.value_or(largest_request) - state_->stats.live_bytes &&
+         enter(bytes, pointer);
+}
+
 void* Allocator::allocate(int64_t bytes) {
   Reclaimer* const reclaimer = bytes > 0 ? thread_state().reclaimer : nullptr;
   const Device device = backend_.device();
-  MemoryStats& stats = state_->stats;
   while (true) {
     const int64_t budget = reclaimer != nullptr
                                ? reclaimer->ceiling(device, this->stats().live_bytes).value_or(-1)
                                : -1;
     const bool has_budget = budget >= 0;
     std::unique_lock lock(state_->mutex);
-    const int64_t live = stats.live_bytes;
+    const int64_t live = state_->stats.live_bytes;
     const int64_t limit = state_->limit.value_or(INT64_MAX);
     const int64_t ceiling = has_budget ? std::min(limit, budget) : limit;
     int64_t short_by = bytes;
@@ -101,14 +127,7 @@ void* Allocator::allocate(int64_t bytes) {
     } else if (bytes > largest_request - live) {
       cause = "are more than any device has";
     } else {
-      const bool has_data = bytes > 0 && backend_.kind() != Device::Kind::meta;
-      void* pointer = has_data ? take(bytes) : nullptr;
-      if (pointer != nullptr || !has_data) {
-        stats.live_bytes += bytes;
-        stats.peak_bytes = std::max(stats.peak_bytes, stats.live_bytes);
-        ++stats.allocations;
-        return pointer;
-      }
+      if (void* pointer = nullptr; enter(bytes, pointer)) return pointer;
       cause = "are more than the device has left";
     }
     const bool has_retained = !cause.empty() && !state_->retained.empty();
@@ -117,14 +136,19 @@ void* Allocator::allocate(int64_t bytes) {
       backend_.synchronize();
       continue;
     }
+    const bool offloads = offloader != nullptr;
+    if (offloads && Offloader::make_room(device, has_budget ? reclaimer : nullptr, short_by))
+      continue;
     // Another thread may have dropped the last value that could go, and so made room.
-    if (has_budget && (reclaimer->reclaim(device, short_by) || this->stats().live_bytes < live))
+    if (has_budget && (reclaimer->reclaim(device, short_by, {}) || this->stats().live_bytes < live))
       continue;
     if (cause.empty())
       cause = message("would pass the ", ceiling < limit ? "budget" : "limit", " of ", ceiling);
     throw OutOfMemory(message("out of memory on ", backend_.name(), ": ", bytes,
                               " bytes on top of ", live, " live ", cause,
-                              has_budget
+                              offloads ? ", and nothing more can be offloaded; use a smaller batch "
+                                         "or more memory"
+                              : has_budget
                                   ? ", and the tape can drop nothing more; use a smaller batch "
                                     "or more memory"
                                   : "; use a smaller batch or a checkpoint policy"));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -10,6 +11,7 @@
 namespace encore::internal {
 
 class Backend;
+class Offloader;
 
 /// One device's ledger and limit, over its block cache. Thread-safe.
 ///
@@ -24,6 +26,8 @@ class Allocator {
 
   /// Null for zero bytes and on `meta()`. Throws `OutOfMemory`.
   void* allocate(int64_t bytes);
+  /// The same if there is room as things are, whatever the budget. False if not.
+  bool try_allocate(int64_t bytes, void*& pointer);
   void release(void* pointer, int64_t bytes);
 
   /// For a back end that holds a call back, until its `synchronize` at the latest. Storages with
@@ -41,11 +45,15 @@ class Allocator {
   std::optional<int64_t> limit() const;
   std::optional<int64_t> set_limit(std::optional<int64_t> bytes);
 
+  /// Null unless an `Offloading` is in force. It is asked for room before an allocation fails.
+  std::atomic<Offloader*> offloader{nullptr};
+
  private:
   struct State;
   enum class Source { backend, small_blocks, cache };
   Source source_of(int64_t bytes) const;
   void* take(int64_t bytes);
+  bool enter(int64_t bytes, void*& pointer);
   void give_back(void* pointer, int64_t bytes);
 
   Backend& backend_;

@@ -71,10 +71,10 @@ bool BlockCache::replace_segments(int64_t bytes) {
 
 bool BlockCache::is_host() const { return backend_.kind() == Device::Kind::cpu; }
 
-std::span<char> BlockCache::cut_out_pages(char* pointer, int64_t most) {
+std::span<char> BlockCache::cut_out_pages(char* pointer, int64_t most, int64_t page) {
   const int64_t bytes = blocks_.at(pointer).bytes;
-  const auto before = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(pointer) % host_page);
-  const int64_t taken = std::min(most, (bytes - before) / host_page * host_page);
+  const auto before = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(pointer) % page);
+  const int64_t taken = std::min(most, (bytes - before) / page * page);
   if (taken <= 0) return {};
   blocks_.erase(pointer);
   free_by_size_.erase({bytes, pointer});
@@ -88,10 +88,10 @@ std::span<char> BlockCache::cut_out_pages(char* pointer, int64_t most) {
   return {pointer + before, static_cast<size_t>(taken)};
 }
 
-std::vector<char*> BlockCache::large_free_blocks() const {
+std::vector<char*> BlockCache::large_free_blocks(int64_t least) const {
   std::vector<char*> found;
-  for (auto entry = free_by_size_.rbegin();
-       entry != free_by_size_.rend() && entry->first >= host_page; ++entry)
+  for (auto entry = free_by_size_.rbegin(); entry != free_by_size_.rend() && entry->first >= least;
+       ++entry)
     found.push_back(entry->second);
   return found;
 }
@@ -118,8 +118,8 @@ bool BlockCache::gather_pages(int64_t bytes) {
   if (needed > std::ssize(untouched_) && !map_untouched(needed)) return false;
   char* pages = untouched_.data();
   int64_t filled = 0;
-  for (char* block : large_free_blocks()) {
-    const std::span<char> idle = cut_out_pages(block, needed - filled);
+  for (char* block : large_free_blocks(host_page)) {
+    const std::span<char> idle = cut_out_pages(block, needed - filled, host_page);
     if (!move_pages(idle.data(), pages + filled, std::ssize(idle))) {
       unmap_untouched();
       return false;
@@ -133,11 +133,22 @@ bool BlockCache::gather_pages(int64_t bytes) {
   return true;
 }
 
+void BlockCache::shrink_to(int64_t bytes) {
+  if (!is_host() || reserved_ <= bytes) return;
+  constexpr int64_t least_hole = 64 << 10;  // a multiple of every system's small page
+  for (char* block : large_free_blocks(least_hole)) {
+    if (reserved_ <= bytes) return;
+    const std::span<char> idle =
+        cut_out_pages(block, round_up(reserved_ - bytes, least_hole), least_hole);
+    if (!idle.empty()) unmap_pages(idle.data(), std::ssize(idle));
+  }
+}
+
 void BlockCache::release_unused_segments() {
   if (is_host()) {
     unmap_untouched();
-    for (char* block : large_free_blocks()) {
-      const std::span<char> idle = cut_out_pages(block, INT64_MAX);
+    for (char* block : large_free_blocks(host_page)) {
+      const std::span<char> idle = cut_out_pages(block, INT64_MAX, host_page);
       if (!idle.empty()) unmap_pages(idle.data(), std::ssize(idle));
     }
     return;

@@ -21,6 +21,9 @@ class BlockCache {
   void* take(int64_t bytes);
   void give_back(void* pointer);
   void release_unused_segments();
+  /// On the host, gives the system the holes between blocks, until no more than that is reserved.
+  /// This breaks up huge pages, so it is for a limit that would otherwise be passed.
+  void shrink_to(int64_t bytes);
   int64_t reserved_bytes() const { return reserved_; }
 
  private:
@@ -42,9 +45,9 @@ class BlockCache {
   bool map_untouched(int64_t least);
   void unmap_untouched();
   /// The largest first.
-  std::vector<char*> large_free_blocks() const;
+  std::vector<char*> large_free_blocks(int64_t least) const;
   /// Takes up to `most` bytes of whole pages out of a free block.
-  std::span<char> cut_out_pages(char* pointer, int64_t most);
+  std::span<char> cut_out_pages(char* pointer, int64_t most, int64_t page);
   void merge_with_next(Blocks::iterator block);
 
   Backend& backend_;

@@ -24,7 +24,7 @@ void* first_on_host(const Tensor& x) {
 bool has_host_copy(const Tensor& x) { return !copy_of(x).empty(); }
 
 void upload_into(const Tensor& out, const void* host) {
-  backend_of(out).upload(first_element(out), host, out.bytes());
+  backend_of(out).upload(flat_view(out, Access::write).data, host, out.bytes());
   const auto* bytes = static_cast<const std::byte*>(host);
   if (gets_copy(out)) copy_of(out).assign(bytes, bytes + out.bytes());
 }
@@ -57,8 +57,7 @@ void follow_on_host(const Tensor& out, GenerateArgs args) {
 std::vector<int64_t> indices_of(const Tensor& x) {
   if (!has_host_copy(x) || x.numel() == 0) return x.to_vector<int64_t>();
   std::vector<int64_t> values(x.numel());
-  View from = view_of(x);
-  from.data = first_on_host(x);
+  View from{first_on_host(x), x.dtype(), x.shape(), x.strides()};
   if (x.rank() == 0) from.shape = from.strides = {1};
   backend_of(cpu()).map({Formula::copy,
                          DType::i64,

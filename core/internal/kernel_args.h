@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include <encore/core/dtype.h>
@@ -25,6 +26,8 @@ struct View {
   Shape shape;
   /// In elements; never negative; zero where broadcast.
   Shape strides;
+  /// While a view has this, offloading leaves the storage where it is.
+  std::shared_ptr<const void> lease{};
 
   explicit operator bool() const { return data != nullptr; }
 };
@@ -230,7 +233,7 @@ struct ChooseArgs {
 
 /// Forward writes `loss = logsumexp(row) - row[label]` and `logsumexp`. Backward writes
 /// `dlogits = (exp(row - logsumexp) - onehot) * dloss`. A row with a negative label is not read,
-/// and gets zeros in all three.
+/// and gets zeros in all three. `dlogits` may be the very same view as `logits`.
 struct CrossEntropyArgs {
   View logits, dlogits;         // [rows, classes]
   View labels;                  // [rows], i64
@@ -254,10 +257,13 @@ struct CtcArgs {
   int64_t blank;
 };
 
-/// The elements of `sums` add up to the sum of the squares of all the parts' elements.
+/// Cuts each part into chunks, and writes the sum of the squares of each, part after part. So a sum
+/// does not depend on what else is in the call.
 struct SquaresArgs {
+  static constexpr int64_t usual_chunk = 8192;
   std::span<const View> parts;  // each [n], of any float dtype
-  View sums;                    // [at most 1024], f32 or f64
+  View sums;                    // [the chunks of all parts], f32 or f64
+  int64_t chunk = usual_chunk;
 };
 
 /// Multiplies each part by `factor`, in place.
@@ -269,7 +275,7 @@ struct ScaleArgs {
 /// One step of AdamW, in place, as PyTorch defines it.
 struct AdamWArgs {
   struct Entry {
-    View weight, grad;  // [n]
+    View weight, grad;  // [n]; an absent `grad` is zeros
     View mean, square;  // [n], compute type
     double learning_rate, weight_decay;
     /// 1 - beta^step for each moment.

@@ -5,15 +5,6 @@
 namespace encore::internal {
 namespace {
 
-/// As `view_of`, but in place, since a view is large beside the work of a small op.
-void point_at(View& view, const Tensor& x) {
-  const Layout& layout = data_of(x).layout;
-  view.data = first_element(x);
-  view.dtype = layout.dtype;
-  view.shape = layout.shape;
-  view.strides = layout.strides;
-}
-
 /// Leaves as few dimensions as the views' strides allow, and at least one.
 void merge_dimensions(std::span<View* const> views) {
   const Shape& shape = views.front()->shape;
@@ -51,7 +42,7 @@ void map_into(const Tensor& out, Formula formula, Operands operands, DType compu
   MapArgs args;
   args.formula = formula;
   args.compute = compute;
-  point_at(args.out, out);
+  point_at(args.out, out, Access::write);
   std::array<View*, max_operands + 1> views{&args.out};
   size_t view_count = 1;
   MapArgs::Operand* slot = args.operands.data();
@@ -60,8 +51,8 @@ void map_into(const Tensor& out, Formula formula, Operands operands, DType compu
     if (operand.tensor != nullptr) {
       const Tensor& x = *operand.tensor;
       data_of(x).layout.shape == layout.shape
-          ? point_at(slot->view, x)
-          : point_at(slot->view, broadcast_view(x, layout.shape));
+          ? point_at(slot->view, x, Access::read)
+          : point_at(slot->view, broadcast_view(x, layout.shape), Access::read);
       views.at(view_count++) = &slot->view;
     }
     ++slot;
@@ -99,13 +90,17 @@ Tensor dense(const Tensor& x) { return x.defined() ? dense(x, x.dtype()) : x; }
 
 Tensor transfer(const Tensor& x, Device device) {
   Tensor out = empty(x.shape(), x.dtype(), device);
-  if (device == meta() || x.numel() == 0) return out;
+  if (x.numel() == 0) return out;
+  if (device == meta()) {
+    upload_into(out, nullptr);  // offloading sees the same use as on a real device
+    return out;
+  }
   const bool through_host = x.device() != cpu() && device != cpu();
   const Tensor source = through_host ? transfer(x, cpu()) : dense(x);
   if (source.device() == cpu()) {
-    upload_into(out, first_element(source));
+    upload_into(out, flat_view(source, Access::read).data);
   } else {
-    backend_of(x).download(first_element(out), first_element(source), x.bytes());
+    download(source, flat_view(out, Access::write).data);
   }
   return out;
 }

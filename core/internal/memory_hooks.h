@@ -18,8 +18,9 @@ class Reclaimer {
   virtual ~Reclaimer() = default;
   /// The most that may be live on a device that now has `live_bytes`. Absent if it is not limited.
   virtual std::optional<int64_t> ceiling(Device device, int64_t live_bytes) const = 0;
-  /// Frees something on a device that is `short_by` bytes short. False if it has nothing left.
-  virtual bool reclaim(Device device, int64_t short_by) = 0;
+  /// Frees something on a device that is `short_by` bytes short. False if it has nothing left, or
+  /// nothing that it can rebuild for `highest_price`, in FLOPs for each byte.
+  virtual bool reclaim(Device device, int64_t short_by, std::optional<double> highest_price) = 0;
 };
 
 class StorageWatcher {
@@ -27,6 +28,8 @@ class StorageWatcher {
   virtual ~StorageWatcher() = default;
   /// After the ledger has changed by `bytes`, which is negative when a storage goes.
   virtual void on_storage(const Storage& storage, int64_t bytes) noexcept = 0;
+  /// Offloading has begun to write a storage out, or to read it back.
+  virtual void on_transfer(const Storage& storage, bool is_write) noexcept = 0;
 };
 
 }  // namespace encore::internal

@@ -1,4 +1,8 @@
+#include <algorithm>
+
 #include <encore/core/internal/memory_hooks.h>
+#include <encore/core/internal/offload/offloader.h>
+#include <encore/core/internal/size_overflow.h>
 #include <encore/core/internal/small_blocks.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/core/internal/thread_state.h>
@@ -12,8 +16,39 @@ Storage::Storage(Device device, int64_t bytes)
 
 Storage::~Storage() {
   if (is_weight_cast_) backend_of(device_).allocator().add_weight_cast_bytes(-bytes_);
+  if (is_enrolled_ && !Offloader::forget(*this)) return;
   backend_of(device_).allocator().release(data_, bytes_);
   if (StorageWatcher* watcher = thread_state().watcher) watcher->on_storage(*this, -bytes_);
+}
+
+std::shared_ptr<const void> Storage::take_lease(Access access) {
+  return Offloader::lease(*this, access);
+}
+
+void Storage::download(int64_t first, void* host, int64_t bytes) {
+  if (may_move()) return Offloader::download(*this, first, host, bytes);
+  backend_of(device_).download(host, data_ ? static_cast<char*>(data_) + first : nullptr, bytes);
+}
+
+bool Storage::is_out() const {
+  if (!is_enrolled_) return false;
+  const OffloadLock lock;
+  return residence_ && residence_->is_out;
+}
+
+void download(const Tensor& x, void* host) {
+  const TensorData& data = data_of(x);
+  if (x.numel() > 0)
+    data.storage->download(data.layout.offset * size_of(x.dtype()), host, x.bytes());
+}
+
+int64_t byte_count(const Shape& shape, DType dtype) {
+  int64_t bytes = 0;
+  if (__builtin_mul_overflow(shape.numel(), size_of(dtype), &bytes)) {
+    throw SizeOverflow(
+        message("shape ", shape, " of ", dtype, " has more bytes than 64 bits can count"));
+  }
+  return bytes;
 }
 
 void fail_undefined() {
@@ -45,9 +80,23 @@ bool is_sole_owner(const Tensor& x) {
 }
 
 View view_of(const Tensor& x) {
-  if (!x.defined()) return {};
-  const Layout& layout = data_of(x).layout;
-  return {first_element(x), layout.dtype, layout.shape, layout.strides};
+  View view;
+  if (!x.defined()) return view;
+  const auto is_same = [&](const Tensor& given) {
+    return given.defined() && data_of(given).storage == data_of(x).storage;
+  };
+  const Tensors* given = thread_state().op_inputs;
+  const bool is_given = given != nullptr && std::ranges::any_of(*given, is_same);
+  point_at(view, x, is_given ? Access::read : Access::write);
+  return view;
+}
+
+View flat_view(const Tensor& x, Access access) {
+  View view;
+  point_at(view, x, access);
+  view.shape = {x.numel()};
+  view.strides = {1};
+  return view;
 }
 
 View view_of(const Tensor& x, const Shape& shape) {

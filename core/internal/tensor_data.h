@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -11,17 +12,41 @@
 
 namespace encore::internal {
 
+struct Residence;
+
+/// What the holder of a view may do to its storage. Offloading writes out only what may have
+/// changed.
+enum class Access {
+  read,
+  write,
+  spend,  // it may be changed, and nothing will read it afterwards
+};
+
 /// One allocation. It knows nothing of the tape, so ownership has no cycles.
 class Storage {
  public:
+  /// Below this, offloading never moves a storage.
+  static constexpr int64_t least_movable = 256;
+  /// For a storage that begins in an offloader's store.
+  struct Out {};
+
   Storage(Device device, int64_t bytes);
+  Storage(Device device, int64_t bytes, Out) : device_(device), bytes_(bytes), data_(nullptr) {}
   ~Storage();
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
 
   Device device() const { return device_; }
   int64_t bytes() const { return bytes_; }
-  void* data() const { return data_; }
+  /// Valid while the lease lives. That is null for a storage that cannot move.
+  void* lend(Access access, std::shared_ptr<const void>& lease) {
+    if (may_move()) lease = take_lease(access);
+    return data_;
+  }
+  /// From wherever the bytes are.
+  void download(int64_t first, void* host, int64_t bytes);
+  /// Whether offloading has it, so that it is not in the ledger.
+  bool is_out() const;
   /// Counts writes in place, so that the tape can tell a value has changed.
   uint64_t version() const { return version_; }
   void mark_written() {
@@ -36,11 +61,21 @@ class Storage {
   }
 
  private:
+  friend class Offloader;
+  bool may_move() const {
+    return is_enrolled_ ||
+           (bytes_ >= least_movable && backend_of(device_).allocator().offloader != nullptr);
+  }
+  std::shared_ptr<const void> take_lease(Access access);
+
   Device device_;
   int64_t bytes_;
   void* data_;
   uint64_t version_ = 0;
   bool is_weight_cast_ = false;
+  /// Whether there is a residence, which only an `OffloadLock` allows a look at.
+  std::atomic<bool> is_enrolled_ = false;
+  std::shared_ptr<Residence> residence_;
   std::vector<std::byte> host_copy_;
 };
 
@@ -76,12 +111,22 @@ inline TensorData& data_of(const Tensor& x) {
 inline bool is_only_handle(const Tensor& x) { return TensorData::behind(x).use_count() == 1; }
 inline Backend& backend_of(const Tensor& x) { return backend_of(data_of(x).storage->device()); }
 
-/// Null for a storage without data.
-inline void* first_element(const Tensor& x) {
+/// Makes `view` show `x`. Its data is null for a storage that has none.
+inline void point_at(View& view, const Tensor& x, Access access) {
   const TensorData& data = data_of(x);
-  auto* base = static_cast<char*>(data.storage->data());
-  return base == nullptr ? nullptr : base + data.layout.offset * size_of(data.layout.dtype);
+  const Layout& layout = data.layout;
+  auto* base = static_cast<char*>(data.storage->lend(access, view.lease));
+  view.data = base == nullptr ? nullptr : base + layout.offset * size_of(layout.dtype);
+  view.dtype = layout.dtype;
+  view.shape = layout.shape;
+  view.strides = layout.strides;
 }
+
+/// Copies the bytes of a dense `x` to the host.
+void download(const Tensor& x, void* host);
+
+/// Throws if they are more than 64 bits can count.
+int64_t byte_count(const Shape& shape, DType dtype);
 
 // None of these records on the tape.
 
@@ -93,10 +138,12 @@ Tensor broadcast_view(const Tensor& x, const Shape& shape);
 /// Whether `x` is dense, fills its storage and is the only way to reach it.
 bool is_sole_owner(const Tensor& x);
 
-/// Absent if `x` is undefined.
+/// Absent if `x` is undefined. It may be written to, unless the running op was given its storage.
 View view_of(const Tensor& x);
 /// A dense `x` under another shape.
 View view_of(const Tensor& x, const Shape& shape);
+/// A dense `x` as [its elements].
+View flat_view(const Tensor& x, Access access);
 /// A dense `x` with elements as [rows, the last size].
 View rows_of(const Tensor& x);
 

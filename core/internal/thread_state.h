@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 namespace encore {
 class Generator;
-}
+class Tensor;
+}  // namespace encore
 
 namespace encore::internal {
 
@@ -43,10 +45,15 @@ struct ThreadState : OpModes {
   Region* region = nullptr;
   Reclaimer* reclaimer = nullptr;
   StorageWatcher* watcher = nullptr;
+  /// What the outermost running op was given, and so only reads.
+  const std::vector<Tensor>* op_inputs = nullptr;
   /// Set while other threads have a copy too: see `TaskLock`.
   TaskMutex* task_mutex = nullptr;
 
-  void enter_op() { static_cast<OpModes&>(*this) = {.grad_enabled = false, .inside_op = true}; }
+  void enter_op(const std::vector<Tensor>* inputs = nullptr) {
+    if (!inside_op) op_inputs = inputs;
+    static_cast<OpModes&>(*this) = {.grad_enabled = false, .inside_op = true};
+  }
 };
 
 inline ThreadState& thread_state() {

@@ -32,7 +32,7 @@ struct ColumnSums {
   unsigned* arrivals;
 
   ColumnSums(Context& context, int64_t rows, int64_t column_count, const View (&to)[Count])
-      : columns(column_count), packs(ceil_div(columns, pack_size)), arrivals(context.counters) {
+      : columns(column_count), packs(ceil_div(columns, pack_size)), arrivals(context.counters()) {
     // A thread for each pack of each part fills a large GPU. More would only add traffic.
     constexpr int64_t most_threads = 2 * Context::counter_count, least_rows = 4, most_parts = 4096;
     parts = static_cast<int>(

@@ -24,7 +24,7 @@ struct Entry {
 template <class Data, class Entries = const Entry<Data>*>
 struct Table {
   Entries entries;
-  int64_t count, chunks;
+  int64_t count, chunks, elements_in_chunk = chunk_size;
 
   template <class T>
   static ENCORE_INLINE T read(const T& in_entries) {
@@ -38,6 +38,11 @@ struct Table {
   /// Calls `body(data, first element, elements left, is_packed)` for each of the thread's packs.
   template <class Body>
   ENCORE_INLINE void for_packs(const Body& body) const {
+    for_packs(body, [](int64_t) {});
+  }
+  /// The same, and after each of the block's chunks, `done(its number)`.
+  template <class Body, class Done>
+  ENCORE_INLINE void for_packs(const Body& body, const Done& done) const {
     for (int64_t chunk = blockIdx.x; chunk < chunks; chunk += gridDim.x) {
       int64_t low = 0;
       for (int64_t high = count; high - low > 1;) {
@@ -49,36 +54,39 @@ struct Table {
         }
       }
       const Entry<Data> entry = read(entries[low]);
-      const int64_t begin = (chunk - entry.first_chunk) * chunk_size;
-      const int64_t end = smaller(begin + chunk_size, entry.size);
+      const int64_t begin = (chunk - entry.first_chunk) * elements_in_chunk;
+      const int64_t end = smaller(begin + elements_in_chunk, entry.size);
       for (int64_t i = begin + int64_t{thread_index()} * pack_size; i < end; i += chunk_size / 4)
         body(entry.data, i, end - i, entry.is_aligned && end - i >= pack_size);
+      done(chunk);
     }
   }
 };
 
 /// Returns their count.
 template <class Data>
-int64_t number_chunks(std::span<Entry<Data>> entries) {
+int64_t number_chunks(std::span<Entry<Data>> entries, int64_t chunk = chunk_size) {
   int64_t chunks = 0;
   for (Entry<Data>& entry : entries) {
     entry.first_chunk = chunks;
-    chunks += ceil_div(entry.size, chunk_size);
+    chunks += ceil_div(entry.size, chunk);
   }
   return chunks;
 }
 
 template <class Data>
-Table<Data> table_of(Context& context, std::vector<Entry<Data>> entries) {
-  const int64_t chunks = number_chunks<Data>(entries);
-  return {context.stage<Entry<Data>>(entries), std::ssize(entries), chunks};
+Table<Data> table_of(Context& context, std::vector<Entry<Data>> entries,
+                     int64_t chunk = chunk_size) {
+  const int64_t chunks = number_chunks<Data>(entries, chunk);
+  return {context.stage<Entry<Data>>(entries), std::ssize(entries), chunks, chunk};
 }
 
-Table<Array> table_of(Context& context, std::span<const View> parts) {
+Table<Array> table_of(Context& context, std::span<const View> parts, int64_t chunk = chunk_size) {
   std::vector<Entry<Array>> entries;
   for (const View& part : parts)
-    entries.push_back({part, part.shape[0], 0, Array(part).holds_packs()});
-  return table_of(context, std::move(entries));
+    entries.push_back(
+        {part, part.shape[0], 0, Array(part).holds_packs() && chunk % pack_size == 0});
+  return table_of(context, std::move(entries), chunk);
 }
 
 struct Cast {
@@ -95,15 +103,18 @@ __global__ void cast_kernel(const __grid_constant__ Casts table) {
 
 __global__ void sum_squares_kernel(const Table<Array> table, const Array sums) {
   float sum = 0;
-  table.for_packs([&](const Array& x, int64_t i, int64_t left, bool is_packed) {
+  const auto add = [&](const Array& x, int64_t i, int64_t left, bool is_packed) {
     const Pack pack = x.load_some(i, left, is_packed);
     float squares = 0;
     ENCORE_UNROLL
     for (const float value : pack.values) squares += value * value;
     sum += squares;
+  };
+  table.for_packs(add, [&](int64_t chunk) {
+    const float total = across_block(sum, Sum{});
+    if (thread_index() == 0) sums.set(chunk, total);
+    sum = 0;
   });
-  sum = across_block(sum, Sum{});
-  if (thread_index() == 0) sums.set(blockIdx.x, sum);
 }
 
 __global__ void scale_kernel(const Table<Array> table, const float factor) {
@@ -126,7 +137,7 @@ struct Rates {
 
 __global__ void adamw_kernel(const Table<Update> table, const Rates rates) {
   table.for_packs([&](const Update& p, int64_t i, int64_t left, bool is_packed) {
-    const Pack grad = p.grad.load_some(i, left, is_packed);
+    const Pack grad = p.grad ? p.grad.load_some(i, left, is_packed) : Pack{};
     Pack weight = p.weight.load_some(i, left, is_packed);
     Pack mean = p.mean.load_some(i, left, is_packed),
          square = p.square.load_some(i, left, is_packed);
@@ -160,7 +171,7 @@ void cast_each(Context& context, const CastArgs& args) {
 
 void sum_squares(Context& context, const SquaresArgs& args) {
   launch(context, "sum_squares", sum_squares_kernel, {args.sums.shape[0], block_threads},
-         table_of(context, args.parts), args.sums);
+         table_of(context, args.parts, args.chunk), args.sums);
 }
 
 void scale(Context& context, const ScaleArgs& args) {

@@ -47,6 +47,8 @@ class DebertaTask : public Model {
 
   /// Adds the logits and, if `labels` is defined, the loss.
   virtual void finish(ModelOutput& output, const Tensor& labels) const = 0;
+  /// The same where there are labels, and the logits are not wanted.
+  virtual void add_loss(ModelOutput& output, const Tensor& labels) const { finish(output, labels); }
   virtual Tensor random_labels(int64_t batch, int64_t length) const = 0;
 };
 
@@ -104,6 +106,7 @@ class DebertaForMaskedLM : public DebertaTask {
 
  private:
   void finish(ModelOutput& output, const Tensor& labels) const override;
+  void add_loss(ModelOutput& output, const Tensor& labels) const override;
   Tensor random_labels(int64_t batch, int64_t length) const override;
 
   struct Predictions;

@@ -47,7 +47,8 @@ void add_token_loss(ModelOutput& output, const Tensor& labels) {
 ModelOutput DebertaTask::operator()(const ModelInput& input) const {
   if (!input.targets.empty()) fail("DeBERTa's heads take labels, not targets");
   ModelOutput output = encoder(input);
-  finish(output, input.labels);
+  input.output_logits || !input.labels.defined() ? finish(output, input.labels)
+                                                 : add_loss(output, input.labels);
   return output;
 }
 
@@ -164,9 +165,8 @@ struct DebertaForMaskedLM::Predictions : Module {
              : tied  ? Parameter(this, "decoder.bias", tied_bias)
                      : Parameter(this, "decoder.bias", tied_bias.shape(), init::constant(0))) {}
 
-  Tensor operator()(const Tensor& x) const {
-    return linear(norm(activation(dense(x))), weight, bias);
-  }
+  Tensor transform(const Tensor& x) const { return norm(activation(dense(x))); }
+  Tensor operator()(const Tensor& x) const { return linear(transform(x), weight, bias); }
 
   const Parameter& words;
   bool tied;
@@ -185,6 +185,15 @@ DebertaForMaskedLM::~DebertaForMaskedLM() = default;
 void DebertaForMaskedLM::finish(ModelOutput& output, const Tensor& labels) const {
   output.logits = (*predictions_)(output.last_hidden_state);
   add_token_loss(output, labels);
+}
+
+void DebertaForMaskedLM::add_loss(ModelOutput& output, const Tensor& labels) const {
+  const Tensor& x = output.last_hidden_state;
+  check_labels(labels, {x.size(0), x.size(1)});
+  const Tensor wanted = mask_by_length(labels, output.lengths, ignore_label);
+  output.loss = linear_cross_entropy(predictions_->transform(x), predictions_->weight,
+                                     predictions_->bias, wanted);
+  output.loss_count = count_labels(wanted);
 }
 
 Tensor DebertaForMaskedLM::random_labels(int64_t batch, int64_t length) const {

@@ -44,6 +44,9 @@ struct ModelInput {
   Tensor time_mask{};
   bool output_hidden_states = false;
   bool output_attentions = false;
+  /// False if only the loss is wanted. A head with a logit for each token of its vocabulary then
+  /// leaves `logits` undefined, and never holds them all.
+  bool output_logits = true;
 };
 
 struct ModelOutput {

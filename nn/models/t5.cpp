@@ -116,10 +116,11 @@ struct T5ForConditionalGeneration::Parts : EncoderParts {
       head.emplace(model, "lm_head", settings.width, settings.vocabulary, projection(settings, 1));
   }
 
-  Tensor logits(Tensor x) const {
-    if (settings.scales_outputs) x = x * (1 / std::sqrt(static_cast<double>(settings.width)));
-    return linear(x, head ? head->weight : shared.weight);
+  Tensor scaled(const Tensor& x) const {
+    return settings.scales_outputs ? x * (1 / std::sqrt(static_cast<double>(settings.width))) : x;
   }
+  const Tensor& head_weight() const { return head ? head->weight : shared.weight; }
+  Tensor logits(const Tensor& x) const { return linear(scaled(x), head_weight()); }
 
   Stack<DecoderBlock> decoder;
   std::optional<Linear> head;
@@ -146,10 +147,15 @@ ModelOutput T5ForConditionalGeneration::operator()(const ModelInput& input) cons
        .options = {.key_lengths = output.lengths},
        .weights = input.output_attentions ? &output.cross_attentions : nullptr}};
   ModelOutput decoded;
-  output.logits =
-      parts_->logits(parts_->decoder(parts_->shared(teacher.inputs), sources, input, decoded));
+  Tensor x = parts_->decoder(parts_->shared(teacher.inputs), sources, input, decoded);
+  x = parts_->scaled(x);
   output.decoder_hidden_states = std::move(decoded.hidden_states);
-  output.loss = cross_entropy(output.logits, teacher.labels);
+  if (input.output_logits) {
+    output.logits = linear(std::exchange(x, {}), parts_->head_weight());
+    output.loss = cross_entropy(output.logits, teacher.labels);
+  } else {
+    output.loss = linear_cross_entropy(x, parts_->head_weight(), {}, teacher.labels);
+  }
   output.loss_count = teacher.count;
   return output;
 }

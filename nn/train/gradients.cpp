@@ -3,7 +3,9 @@
 #include <unordered_set>
 #include <vector>
 
+#include <encore/autograd/internal/gradient.h>
 #include <encore/core/internal/tensor_data.h>
+#include <encore/core/offload.h>
 #include <encore/nn/train/gradients.h>
 #include <encore/nn/train/internal/norm_meter.h>
 
@@ -15,7 +17,7 @@ Tensors with_gradients(const Tensors& parameters) {
   Tensors found;
   std::unordered_set<const void*> seen;
   for (const Tensor& parameter : parameters) {
-    if (parameter.grad().defined() && seen.insert(&internal::data_of(parameter)).second)
+    if (internal::has_gradient(parameter) && seen.insert(&internal::data_of(parameter)).second)
       found.push_back(parameter);
   }
   return found;
@@ -42,13 +44,22 @@ double clip_grad_norm(const Tensors& parameters, double limit) {
 }
 
 void scale_grads(const Tensors& parameters, double factor) {
-  if (factor == 1) return;
   std::map<internal::Backend*, std::vector<internal::View>> by_device;
   for (const Tensor& parameter : with_gradients(parameters)) {
-    const Tensor grad = parameter.grad();
-    if (grad.numel() == 0) continue;
-    internal::data_of(grad).storage->mark_written();
-    by_device[&internal::backend_of(grad)].push_back(internal::view_of(grad, {grad.numel()}));
+    // What offloading moves must not depend on a value, which a dry run cannot know.
+    const bool is_offloaded = is_offloading(parameter.device());
+    internal::Gradient& gradient = internal::gradient_of(parameter);
+    const Tensor& values = gradient.values;
+    if (values.numel() == 0 || (factor == 1 && !is_offloaded)) continue;
+    gradient.apply_factor();
+    internal::data_of(values).storage->mark_written();
+    if (is_offloaded) {
+      gradient.factor = factor;
+      if (!internal::is_sole_owner(values)) gradient.apply_factor();
+    } else {
+      by_device[&internal::backend_of(values)].push_back(
+          internal::flat_view(values, internal::Access::write));
+    }
   }
   for (const auto& [backend, grads] : by_device) backend->scale({grads, factor});
 }

@@ -1,11 +1,15 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <typeinfo>
 #include <unordered_set>
 
+#include <encore/autograd/internal/gradient.h>
 #include <encore/autograd/internal/node.h>
 #include <encore/core/internal/map.h>
+#include <encore/core/internal/offload/pieces.h>
 #include <encore/nn/module.h>
+#include <encore/nn/train/internal/update.h>
 #include <encore/nn/train/optimizer.h>
 
 namespace encore::nn {
@@ -18,6 +22,33 @@ void check_range(std::string_view name, double value, double limit = INFINITY) {
   if (!(value >= 0 && value < limit)) {
     fail("an optimizer's ", name, " must be at least 0 and below ", limit, ", got ", value);
   }
+}
+
+/// Adds `whole`, which is a piece of a table, as runs of rows with a gradient and runs without.
+void add_runs(const AdamWArgs::Entry& whole, const UpdatePiece& piece,
+              std::vector<AdamWArgs::Entry>& entries) {
+  const auto part = [](const View& view, int64_t first, int64_t count) {
+    char* data = static_cast<char*>(view.data);
+    return View{data ? data + first * size_of(view.dtype) : data, view.dtype, {count}, {1}};
+  };
+  const int64_t width = piece.grad.size(1), end = piece.first + piece.weight.numel();
+  int64_t done = piece.first;
+  const auto add = [&](int64_t until, std::optional<int64_t> in_grad) {
+    const int64_t count = std::min(until, end) - done;
+    if (count <= 0) return;
+    AdamWArgs::Entry& run = entries.emplace_back(whole);
+    for (View* view : {&run.weight, &run.mean, &run.square})
+      *view = part(*view, done - piece.first, count);
+    run.grad = in_grad ? part(whole.grad, *in_grad, count) : View();
+    done += count;
+  };
+  const std::vector<int64_t>& rows = *piece.rows;
+  for (auto row = std::ranges::lower_bound(rows, done / width); row != rows.end() && done < end;
+       ++row) {
+    add(*row * width, std::nullopt);
+    add((*row + 1) * width, (row - rows.begin()) * width + done - *row * width);
+  }
+  add(end, std::nullopt);
 }
 
 }  // namespace
@@ -69,7 +100,8 @@ void Optimizer::allocate_state(Entry& entry) const {
   const Tensor& parameter = entry.parameter;
   const DType dtype = compute_type(parameter.dtype());
   while (entry.moments.size() < moments_) {
-    entry.moments.push_back(filled(parameter.shape(), 0, dtype, parameter.device()));
+    entry.moments.push_back(
+        idle_zeros(OptimizerControl::moment_shape(*this, parameter), dtype, parameter.device()));
   }
   for (Tensor& moment : entry.moments) moment = dense(moment.to(dtype).to(parameter.device()));
 }
@@ -90,7 +122,7 @@ void Optimizer::set_state(const std::vector<State>& states) {
          states.size());
   }
   for (size_t i = 0; i < states.size(); ++i) {
-    const Shape& shape = entries_[i].parameter.shape();
+    const Shape shape = OptimizerControl::moment_shape(*this, entries_[i].parameter);
     const auto fits = [&](const Tensor& moment) { return moment.shape() == shape; };
     if (states[i].steps < 0 || states[i].moments.size() > moments_ ||
         !std::ranges::all_of(states[i].moments, fits)) {
@@ -100,12 +132,17 @@ void Optimizer::set_state(const std::vector<State>& states) {
   for (size_t i = 0; i < states.size(); ++i) static_cast<State&>(entries_[i]) = states[i];
 }
 
-std::vector<Optimizer::Entry*> Optimizer::prepare() {
+std::vector<Optimizer::Entry*> Optimizer::prepare() { return prepare(false); }
+
+std::vector<Optimizer::Entry*> Optimizer::prepare(bool takes_rows) {
+  if (shard_count_ > 1 && !is_trainers_step_)
+    fail("this optimizer keeps one replica's part of its state, so only a Trainer can step it");
   std::vector<Entry*> active;
   for (Entry& entry : entries_) {
     const Tensor& parameter = entry.parameter;
-    if (!parameter.requires_grad() || !parameter.grad().defined() || parameter.numel() == 0)
-      continue;
+    if (!parameter.requires_grad() || !has_gradient(parameter) || parameter.numel() == 0) continue;
+    if (Gradient& gradient = gradient_of(parameter); gradient.rows && !takes_rows)
+      gradient.dense(parameter.shape());
     allocate_state(entry);
     active.push_back(&entry);
   }
@@ -114,6 +151,15 @@ std::vector<Optimizer::Entry*> Optimizer::prepare() {
     data_of(entry->parameter).storage->mark_written();
   }
   return active;
+}
+
+void Optimizer::update(const std::vector<Entry*>& entries,
+                       const std::function<void(std::span<const UpdatePiece>)>& body) const {
+  std::vector<UpdateTarget> targets;
+  targets.reserve(entries.size());
+  for (const Entry* entry : entries) targets.push_back({entry->parameter, entry->moments});
+  update_in_pieces(targets, OptimizerControl::shard_of(*this),
+                   is_trainers_step_ && OptimizerControl::is_built_in(*this), body);
 }
 
 SGD::SGD(const ParameterGroups& groups, const SGDOptions& options)
@@ -129,18 +175,22 @@ void SGD::step() {
   const auto mix = [](const Tensor& x, double keep, const Tensor& y, double add) {
     map_into(x, Formula::sum_of_products, {x, keep, y, add});
   };
-  for (const Entry* entry : prepare()) {
-    const double rate = learning_rate() * entry->lr_factor;
-    const double decay = entry->weight_decay.value_or(options_.weight_decay);
-    const Tensor& weight = entry->parameter;
-    if (momentum > 0) {
-      mix(entry->moments[0], momentum, weight.grad(), 1);
-      if (decay > 0) mix(entry->moments[0], 1, weight, decay);
+  const std::vector<Entry*> entries = prepare();
+  update(entries, [&](std::span<const UpdatePiece> pieces) {
+    for (const UpdatePiece& piece : pieces) {
+      const Entry& entry = *entries[piece.target];
+      const double rate = learning_rate() * entry.lr_factor;
+      const double decay = entry.weight_decay.value_or(options_.weight_decay);
+      const Tensor& weight = piece.weight;
+      if (momentum > 0) {
+        mix(piece.moments[0], momentum, piece.grad, 1);
+        if (decay > 0) mix(piece.moments[0], 1, weight, decay);
+      }
+      if (momentum == 0 || options_.nesterov) mix(weight, 1 - rate * decay, piece.grad, -rate);
+      if (momentum > 0)
+        mix(weight, 1, piece.moments[0], options_.nesterov ? -rate * momentum : -rate);
     }
-    if (momentum == 0 || options_.nesterov) mix(weight, 1 - rate * decay, weight.grad(), -rate);
-    if (momentum > 0)
-      mix(weight, 1, entry->moments[0], options_.nesterov ? -rate * momentum : -rate);
-  }
+  });
 }
 
 AdamW::AdamW(const ParameterGroups& groups, const AdamWOptions& options)
@@ -152,19 +202,72 @@ AdamW::AdamW(const ParameterGroups& groups, const AdamWOptions& options)
 }
 
 void AdamW::step() {
-  const auto flat = [](const Tensor& x) { return view_of(x, {x.numel()}); };
-  std::map<Backend*, std::vector<AdamWArgs::Entry>> work;
-  for (const Entry* entry : prepare()) {
-    const Tensor& weight = entry->parameter;
-    const auto steps = static_cast<double>(entry->steps);
-    work[&backend_of(weight)].push_back(
-        {flat(weight), flat(weight.grad()), flat(entry->moments[0]), flat(entry->moments[1]),
-         learning_rate() * entry->lr_factor, entry->weight_decay.value_or(options_.weight_decay),
-         1 - std::pow(options_.beta1, steps), 1 - std::pow(options_.beta2, steps)});
-  }
-  for (const auto& [backend, entries] : work) {
-    backend->adamw({entries, options_.beta1, options_.beta2, options_.epsilon});
-  }
+  const std::vector<Entry*> entries = prepare(/*takes_rows=*/true);
+  update(entries, [&](std::span<const UpdatePiece> pieces) {
+    std::map<Backend*, std::vector<AdamWArgs::Entry>> work;
+    std::vector<AdamWArgs::Entry> tables;  // which keep their leases
+    for (const UpdatePiece& piece : pieces) {
+      const Entry& entry = *entries[piece.target];
+      const auto steps = static_cast<double>(entry.steps);
+      std::vector<AdamWArgs::Entry>& list = work[&backend_of(piece.weight)];
+      (piece.rows != nullptr ? tables : list)
+          .push_back({flat_view(piece.weight, Access::write), flat_view(piece.grad, Access::read),
+                      flat_view(piece.moments[0], Access::write),
+                      flat_view(piece.moments[1], Access::write), learning_rate() * entry.lr_factor,
+                      entry.weight_decay.value_or(options_.weight_decay),
+                      1 - std::pow(options_.beta1, steps), 1 - std::pow(options_.beta2, steps)});
+      if (piece.rows != nullptr) add_runs(tables.back(), piece, list);
+    }
+    for (const auto& [backend, list] : work)
+      backend->adamw({list, options_.beta1, options_.beta2, options_.epsilon});
+  });
 }
 
 }  // namespace encore::nn
+
+namespace encore::internal {
+
+bool OptimizerControl::is_built_in(const nn::Optimizer& optimizer) {
+  return typeid(optimizer) == typeid(nn::AdamW) || typeid(optimizer) == typeid(nn::SGD);
+}
+
+bool OptimizerControl::needs_dense_gradients(const nn::Optimizer& optimizer) {
+  return typeid(optimizer) != typeid(nn::AdamW);
+}
+
+Shard OptimizerControl::shard_of(const nn::Optimizer& optimizer) {
+  const bool uses_map = typeid(optimizer) == typeid(nn::SGD);
+  return {optimizer.shard_index_, optimizer.shard_count_, uses_map ? whole_vectors : 1};
+}
+
+Shape OptimizerControl::moment_shape(const nn::Optimizer& optimizer, const Tensor& parameter) {
+  const Shard shard = shard_of(optimizer);
+  return shard.count > 1 ? Shape{shard.size(parameter.numel())} : parameter.shape();
+}
+
+void OptimizerControl::keep_shard(nn::Optimizer& optimizer, int index, int count) {
+  if (index == optimizer.shard_index_ && count == optimizer.shard_count_) return;
+  if (optimizer.shard_count_ > 1)
+    fail("Trainer: the optimizer has only another replica's part of its state: make a new one");
+  if (!is_built_in(optimizer)) fail("Trainer: only AdamW and SGD can be sharded");
+  const Shard shard{index, count, shard_of(optimizer).unit};
+  std::vector<nn::Optimizer::State> states = optimizer.state();
+  for (nn::Optimizer::State& state : states) {
+    for (Tensor& moment : state.moments) {
+      const int64_t all = moment.numel();
+      moment =
+          copy_as(strided(dense(moment), {shard.size(all)}, {1}, shard.first(all)), moment.dtype());
+    }
+  }
+  optimizer.shard_index_ = shard.index;
+  optimizer.shard_count_ = shard.count;
+  optimizer.set_state(states);
+}
+
+void OptimizerControl::step(nn::Optimizer& optimizer) {
+  optimizer.is_trainers_step_ = true;
+  const std::shared_ptr<void> at_exit(nullptr, [&](void*) { optimizer.is_trainers_step_ = false; });
+  optimizer.step();
+}
+
+}  // namespace encore::internal

@@ -1,10 +1,17 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include <encore/core/tensor.h>
+
+namespace encore::internal {
+struct OptimizerControl;
+struct UpdatePiece;
+}  // namespace encore::internal
 
 namespace encore::nn {
 
@@ -30,7 +37,7 @@ class Optimizer {
  public:
   /// All there is to save for one parameter.
   struct State {
-    /// In f32 for a half parameter.
+    /// In f32 for a half parameter. With `TrainerOptions::shard_optimizer`, this replica's part.
     Tensors moments{};
     int64_t steps = 0;
   };
@@ -65,11 +72,21 @@ class Optimizer {
   std::vector<Entry*> prepare();
 
  private:
+  friend class AdamW;
+  friend class SGD;
+  friend struct internal::OptimizerControl;
+
   void allocate_state(Entry& entry) const;
+  /// As `prepare`, but an embedding's gradient may hold only the rows that were used.
+  std::vector<Entry*> prepare(bool takes_rows);
+  void update(const std::vector<Entry*>& entries,
+              const std::function<void(std::span<const internal::UpdatePiece>)>& body) const;
 
   std::vector<Entry> entries_;
   size_t moments_;
   double learning_rate_ = 0;
+  int shard_index_ = 0, shard_count_ = 1;
+  bool is_trainers_step_ = false;
 };
 
 struct SGDOptions {

@@ -5,19 +5,23 @@
 #include <mutex>
 #include <unordered_map>
 
+#include <encore/autograd/internal/gradient.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/core/memory.h>
 #include <encore/core/random.h>
 #include <encore/nn/internal/digest.h>
+#include <encore/nn/internal/offloaded_steps.h>
 #include <encore/nn/models/model.h>
 #include <encore/nn/train/gradients.h>
 #include <encore/nn/train/internal/agreement.h>
 #include <encore/nn/train/internal/evaluation.h>
 #include <encore/nn/train/internal/packet.h>
+#include <encore/nn/train/internal/room.h>
 #include <encore/nn/train/internal/saved_run.h>
 #include <encore/nn/train/internal/setbacks.h>
 #include <encore/nn/train/internal/stepper.h>
 #include <encore/nn/train/internal/sums.h>
+#include <encore/nn/train/internal/update.h>
 #include <encore/nn/train/trainer.h>
 
 namespace encore::nn {
@@ -89,6 +93,7 @@ class Trainer::Run {
     if (replicas_.size() > 1) sums_ = connect_sums(replicas_, device_);
     prepare();
     start_from_first_replica();
+    together(replicas_, [&] { offload_all(device_); });
   }
   ~Run() { optimizer_->set_learning_rate(learning_rate_); }
 
@@ -107,7 +112,17 @@ class Trainer::Run {
   void start_from_first_replica();
   void settle_order(const AnyTask& task, int64_t steps);
   StepReport update(const StepResult& result, int64_t steps);
-  bool end_step(const StepReport& report);
+  void apply_update();
+  bool end_step(StepReport report, const OffloadStats& before);
+  /// Whether something will ask for every gradient as a plain tensor.
+  bool needs_dense_gradients() const {
+    return options_.before_update || OptimizerControl::needs_dense_gradients(*optimizer_);
+  }
+  void check_room() const {
+    if (!lack_of_room_.empty()) throw OutOfMemory(lack_of_room_);
+  }
+  /// The task, with what offloading does around each forward pass.
+  AnyTask offloaded(AnyTask task, bool trains);
   bool is_first() const { return replicas_.rank() == 0; }
 
   Module& model_;
@@ -126,6 +141,9 @@ class Trainer::Run {
   /// The step whose state the folder holds.
   std::optional<int64_t> saved_step_;
   bool resumed_ = false, fitting_ = false, finished_ = false;
+  std::optional<OffloadedSteps> offloaded_;
+  /// As found when the optimizer's state was last allocated.
+  std::string lack_of_room_;
   std::unique_ptr<DeviceSums> sums_;
   std::unique_ptr<Stepper> stepper_;
   std::mutex loading_;
@@ -137,7 +155,9 @@ std::string Trainer::Run::set_up() {
   for (const std::string& parts : options_.freeze) model_.freeze(parts);
   if (model_.parameters().empty()) fail("Trainer: the model has no parameters");
   device_ = model_.parameters()[0].device();
-  if (device_ == meta()) fail("Trainer: the model is on meta: move it to a device with to()");
+  if (device_ == meta() && !options_.dry_run)
+    fail("Trainer: the model is on meta: move it to a device with to(), or set dry_run");
+  if (device_ != meta() && options_.dry_run) fail("Trainer: a dry run needs a model on meta");
   std::unordered_map<const void*, std::string> names;
   std::string layout;
   for (const NamedTensor& entry : model_.state()) {
@@ -163,12 +183,16 @@ std::string Trainer::Run::set_up() {
     }
     names_.push_back(name->second);
   }
+  offloaded_.emplace(model_, options_.offload, options_.policy);
+  const Communicator& sharing = options_.shard_optimizer ? replicas_ : single_process();
+  OptimizerControl::keep_shard(*optimizer_, sharing.rank(), sharing.size());
+  for (const Optimizer::State& state : optimizer_->state()) offload(state.moments);
   learning_rate_ = optimizer_->learning_rate();
   seed_ = options_.seed.value_or(default_generator().state().seed);
   if (options_.autocast == DType::f16) scaler_.emplace(options_.loss_scaling);
   return digest(pack(layout, names_, learning_rate_, options_.clip, loss_scale(),
                      options_.reduction_bytes, options_.save.every, options_.save.folder.empty(),
-                     options_.most_skipped_steps));
+                     options_.most_skipped_steps, options_.shard_optimizer, options_.dry_run));
 }
 
 Tensors Trainer::Run::trainable() const {
@@ -188,11 +212,16 @@ void Trainer::Run::prepare() {
       if (sums_ && !std::ranges::all_of(parameters, is_f32))
         fail("Trainer: replicas need f32 parameters: use autocast for half precision");
       stepper_.reset();
+      lack_of_room_ =
+          lack_of_room(model_, *optimizer_, replicas_.size() > 1 || needs_dense_gradients());
+      // Another module may have parameters that its loss never reaches, so it is given a try.
+      if (dynamic_cast<const Model*>(&model_) != nullptr) check_room();
       try {
         optimizer_->allocate_state();
-        stepper_ =
-            std::make_unique<Stepper>(options_, replicas_, sums_.get(), parameters, buffers_);
+        stepper_ = std::make_unique<Stepper>(options_, replicas_, sums_.get(), parameters, buffers_,
+                                             needs_dense_gradients());
       } catch (const OutOfMemory& error) {
+        check_room();
         const std::string cause = error.what();
         throw OutOfMemory(cause.substr(0, cause.find(';')) +
                           "; the weights and the optimizer's state alone do not fit: freeze some "
@@ -210,7 +239,9 @@ void Trainer::Run::prepare() {
 void Trainer::Run::start_from_first_replica() {
   const SaveOptions& save = options_.save;
   const auto read = [&] {
-    resumed_ = is_first() && !save.folder.empty() && claim_run_folder(save);
+    resumed_ =
+        is_first() && !save.folder.empty() &&
+        (options_.dry_run ? save.resume && holds_saved_run(save.folder) : claim_run_folder(save));
     if (resumed_) {
       progress_ = read_progress(save.folder);
       check_same_settings(save.folder, progress_.settings, save.settings);
@@ -221,19 +252,15 @@ void Trainer::Run::start_from_first_replica() {
   unpack(agree(replicas_, "looking for a saved run", read)[0], resumed_, seed_, packed);
   progress_.unpack_from(packed);
   progress_.settings = save.settings;
-  Tensors shared = tensors_;
   if (resumed_) {
     together(replicas_, [&] {
       adopt_optimizer_steps(progress_, *optimizer_, names_);
-      if (is_first()) read_tensors(save.folder, progress_, model_, *optimizer_, names_);
+      if (!options_.dry_run) read_tensors(save.folder, model_, *optimizer_, names_, replicas_);
       if (scaler_ && progress_.scaler.scale > 0) scaler_->set_state(progress_.scaler);
     });
-    for (const Optimizer::State& state : optimizer_->state()) {
-      if (state.steps > 0) shared.insert(shared.end(), state.moments.begin(), state.moments.end());
-    }
     saved_step_ = progress_.step;
   }
-  broadcast(replicas_, shared);
+  broadcast(replicas_, tensors_);
 }
 
 void Trainer::Run::settle_order(const AnyTask& task, int64_t steps) {
@@ -247,6 +274,20 @@ void Trainer::Run::settle_order(const AnyTask& task, int64_t steps) {
               "their data, their batch or their count of steps");
   if (resumed_) check_same_settings(options_.save.folder, progress_.order, order);
   progress_.order = order;
+}
+
+AnyTask Trainer::Run::offloaded(AnyTask task, bool trains) {
+  if (!is_offloading(device_)) return task;
+  task.loss = [this, trains, loss_of = task.loss](const auto& rows) {
+    Tensors moments;
+    for (const Optimizer::State& state :
+         trains ? optimizer_->state() : std::vector<Optimizer::State>())
+      moments.insert(moments.end(), state.moments.begin(), state.moments.end());
+    Loss loss;
+    offloaded_->forward([&] { loss = loss_of(rows); }, moments);
+    return loss;
+  };
+  return task;
 }
 
 bool Trainer::Run::fit(AnyTask task) {
@@ -266,6 +307,7 @@ bool Trainer::Run::fit(AnyTask task) {
                  ": give it more steps or epochs, and use on_step for work between them"));
   }
   if (!model_.is_training()) model_.train();
+  task = offloaded(std::move(task), /*trains=*/true);
   task.loss = [this, loss_of = task.loss, check = is_first()](const auto& rows) mutable {
     Loss loss = loss_of(rows);
     if (std::exchange(check, false)) warn_of_strays(loss.value, model_);
@@ -284,10 +326,11 @@ bool Trainer::Run::fit(AnyTask task) {
   for (bool stopped = false; step() < steps && !stopped;) {
     prepare();
     reset_peak_memory(device_);
-    const StepResult result =
-        stepper_->run({task, loader, stand_in, step() + 1, seed_, loss_scale()});
+    const OffloadStats before = offload_stats(device_);
+    const StepResult result = stepper_->run(
+        {task, loader, stand_in, step() + 1, seed_, loss_scale(), offloaded_->policy()});
     const StepReport report = update(result, steps);
-    stopped = end_step(report);
+    stopped = end_step(report, before);
     streaks.add(result, report, progress_.updates);
     if (options_.save.every > 0 && step() % options_.save.every == 0) save();
   }
@@ -298,8 +341,7 @@ bool Trainer::Run::fit(AnyTask task) {
 
 StepReport Trainer::Run::update(const StepResult& result, int64_t steps) {
   const Tensors& parameters = stepper_->parameters();
-  const auto has_grad = [](const Tensor& parameter) { return parameter.grad().defined(); };
-  const bool has_gradients = std::ranges::any_of(parameters, has_grad);
+  const bool has_gradients = std::ranges::any_of(parameters, has_gradient);
   StepReport report{.step = step() + 1,
                     .steps = steps,
                     .loss = result.totals.loss(),
@@ -310,6 +352,7 @@ StepReport Trainer::Run::update(const StepResult& result, int64_t steps) {
                     .peak_bytes = memory_stats(device_).peak_bytes,
                     .tallies = result.totals.tallies};
   agree(replicas_, "about to update", [&] {
+    if (result.totals.rows == 0) check_room();  // then no row is to blame
     report.learning_rate = learning_rate_ * options_.schedule(progress_.updates + 1);
     optimizer_->set_learning_rate(report.learning_rate);
     if (!report.updated) return "";
@@ -323,11 +366,22 @@ StepReport Trainer::Run::update(const StepResult& result, int64_t steps) {
   return report;
 }
 
+void Trainer::Run::apply_update() {
+  const Shard shard = OptimizerControl::shard_of(*optimizer_);
+  if (shard.count == 1) return OptimizerControl::step(*optimizer_);
+  Tensors updated = stepper_->parameters();
+  std::erase_if(updated, [](const Tensor& x) { return !x.requires_grad() || !has_gradient(x); });
+  together(replicas_, [&] { OptimizerControl::step(*optimizer_); });
+  or_abort(replicas_, [&] { exchange_shards(updated, shard, *sums_); });
+}
+
 /// Applies the update, tells of the step, and returns whether any replica was asked to stop.
-bool Trainer::Run::end_step(const StepReport& report) {
+bool Trainer::Run::end_step(StepReport report, const OffloadStats& before) {
   const auto work = [&] {
-    if (report.updated) optimizer_->step();
+    if (report.updated) apply_update();
     model_.zero_grad();
+    if (is_offloading(device_)) report.peak_bytes = memory_stats(device_).peak_bytes;
+    report.offload = offload_stats(device_) - before;
     progress_.updates += report.updated ? 1 : 0;
     progress_.step = report.step;
     if (is_first() && options_.warn_of_recovery) warn_of_recovery(report);
@@ -349,7 +403,13 @@ Evaluation Trainer::Run::evaluate(const AnyTask& task) {
   check_alike(agree(replicas_, "starting an evaluation", describe), "their evaluation data");
   broadcast(replicas_, buffers_);
   const EvalMode mode;
-  Evaluation result = evaluate_rows(task, options_, replicas_, device_, seed_, loading_);
+  Evaluation result{NAN};
+  if (!options_.dry_run) {
+    result = evaluate_rows(offloaded(task, /*trains=*/false), options_, replicas_, device_, seed_,
+                           loading_);
+  }
+  // So that a dry run, which cannot evaluate, still knows what the next step finds in memory.
+  if (is_offloading(device_)) together(replicas_, [&] { offload_all(device_); });
   if (is_first() && options_.warn_of_recovery) warn_of_recovery(result);
   return result;
 }
@@ -358,10 +418,10 @@ void Trainer::Run::save() {
   if (options_.save.folder.empty()) fail("Trainer: saving needs save.folder");
   agree(replicas_, "saving", [&] {
     if (scaler_) progress_.scaler = scaler_->state();
-    if (!is_first()) return "";
+    if (options_.dry_run) return "";
     // Something else may have come there since the start.
-    if (!saved_step_) claim_run_folder({options_.save.folder});
-    save_run(options_.save, progress_, model_, *optimizer_, names_);
+    if (is_first() && !saved_step_) claim_run_folder({options_.save.folder});
+    save_run(options_.save, progress_, model_, *optimizer_, names_, replicas_);
     return "";
   });
   saved_step_ = step();

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include <encore/autograd/policy.h>
+#include <encore/core/offload.h>
 #include <encore/nn/module.h>
 #include <encore/nn/train/communicator.h>
 #include <encore/nn/train/data.h>
@@ -50,7 +51,7 @@ enum class Recovery { none, recompute, split, skipped };
 /// As the enumerator is spelt.
 std::string_view recovery_name(Recovery recovery);
 
-/// All but `peak_bytes` is the same on every replica.
+/// All but `peak_bytes` and `offload` is the same on every replica.
 struct StepReport {
   /// From 1, and the run's last.
   int64_t step = 0, steps = 0;
@@ -68,6 +69,8 @@ struct StepReport {
   /// This replica's live tensor bytes at their highest.
   int64_t peak_bytes = 0;
   Tallies tallies;
+  /// This replica's transfers in the step.
+  OffloadStats offload{};
 };
 
 struct Evaluation {
@@ -132,6 +135,15 @@ struct TrainerOptions {
   std::function<void(const StepReport&)> before_update{};
   /// Called on every replica after each step. It may call `evaluate`, `save` and `request_stop`.
   std::function<void(const StepReport&)> on_step{};
+
+  /// A second place for what does not fit the device's memory limit, or the policy's budget. To
+  /// load a model that is larger than the limit, begin an `Offloading` before that instead.
+  std::optional<OffloadOptions> offload{};
+  /// Each of N replicas keeps and updates one Nth of the optimizer's state. For AdamW and SGD.
+  bool shard_optimizer = false;
+  /// Takes the steps with a model on `meta()`, to predict each one's `peak_bytes`, recovery and
+  /// bytes transferred. Losses are NaN, no gradient overflows, and nothing is evaluated or saved.
+  bool dry_run = false;
 };
 
 }  // namespace encore::nn

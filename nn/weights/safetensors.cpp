@@ -6,11 +6,13 @@
 #include <fstream>
 #include <utility>
 
+#include <encore/core/internal/offload/pieces.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/nn/internal/bad_downloads.h>
 #include <encore/nn/internal/byte_reader.h>
 #include <encore/nn/internal/json.h>
 #include <encore/nn/internal/limits.h>
+#include <encore/nn/weights/internal/safetensors_writer.h>
 #include <encore/nn/weights/safetensors.h>
 
 namespace encore {
@@ -117,7 +119,8 @@ Tensor SafetensorsFile::read(const std::string& name, Device device) const {
   const Entry& entry = entries_.at(name);
   if (device == meta()) return empty(entry.shape, type, device);
   const Tensor host = empty(entry.shape, type, cpu());
-  auto* bytes = static_cast<char*>(internal::view_of(host).data);
+  const internal::View view = internal::flat_view(host, internal::Access::write);
+  auto* bytes = static_cast<char*>(view.data);
   if (!internal::open_file(path_).seekg(entry.offset).read(bytes, entry.bytes)) {
     fail("cannot read tensor '", name, "' from ", path_.string(),
          ": the file has changed or is damaged");
@@ -136,22 +139,38 @@ TensorMap load_safetensors(const std::filesystem::path& path, Device device) {
 }
 
 void save_safetensors(const std::filesystem::path& path, const TensorMap& tensors) {
+  internal::TensorSources sources;
+  for (const auto& [name, value] : tensors) sources.emplace(name, internal::source_of(value));
+  internal::write_safetensors(path, sources);
+}
+
+internal::TensorSource internal::source_of(const Tensor& x) {
+  const auto write = [x](std::ostream& stream) {
+    for_host_parts(x, [&](std::span<const std::byte> bytes) {
+      stream.write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
+    });
+  };
+  return {x.dtype(), x.shape(), write};
+}
+
+void internal::write_safetensors(const std::filesystem::path& path, const TensorSources& tensors) {
   if (std::ssize(tensors) > limits::tensors) {
     fail("cannot write ", path.string(), ": a file may hold ", limits::tensors, " tensors, not ",
          tensors.size(), "; save them in several");
   }
   // Widest first, so that each tensor is aligned for readers that map the file.
-  std::vector<std::pair<std::string, Tensor>> ordered(tensors.begin(), tensors.end());
+  std::vector<std::pair<std::string, TensorSource>> ordered(tensors.begin(), tensors.end());
   std::ranges::stable_sort(ordered, std::greater(),
-                           [](const auto& item) { return size_of(item.second.dtype()); });
+                           [](const auto& item) { return size_of(item.second.dtype); });
   Json header{{metadata_key, {{"format", "pt"}}}};  // transformers asks for this
   int64_t offset = 0;
   for (const auto& [name, value] : ordered) {
     if (name == metadata_key) fail("a tensor cannot be named ", name);
-    header[name] = {{"dtype", type_names.at(static_cast<size_t>(value.dtype()))},
-                    {"shape", std::vector(value.shape().begin(), value.shape().end())},
-                    {"data_offsets", {offset, offset + value.bytes()}}};
-    offset += value.bytes();
+    const int64_t bytes = byte_count(value.shape, value.dtype);
+    header[name] = {{"dtype", type_names.at(static_cast<size_t>(value.dtype))},
+                    {"shape", std::vector(value.shape.begin(), value.shape.end())},
+                    {"data_offsets", {offset, offset + bytes}}};
+    offset += bytes;
   }
   std::string text;
   try {
@@ -165,10 +184,7 @@ void save_safetensors(const std::filesystem::path& path, const TensorMap& tensor
     stream.write(std::bit_cast<std::array<char, prefix_bytes>>(uint64_t{text.size()}).data(),
                  prefix_bytes)
         << text;
-    for (const auto& [name, value] : ordered) {
-      const std::vector<std::byte> bytes = to_bytes(value);
-      stream.write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
-    }
+    for (const auto& [name, value] : ordered) value.write(stream);
   });
 }
 

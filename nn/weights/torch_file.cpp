@@ -139,7 +139,8 @@ Tensor TorchFile::read(const std::string& name, Device device) const {
   const Entry& entry = entries_.at(name);
   if (device == meta() || entry.bytes == 0) return empty(entry.shape, type, device);
   const Tensor host = empty(entry.shape, type, cpu());
-  auto* bytes = static_cast<char*>(internal::view_of(host).data);
+  const internal::View view = internal::flat_view(host, internal::Access::write);
+  auto* bytes = static_cast<char*>(view.data);
   ByteReader file(path_);
   try {
     file.seek(entry.offset);

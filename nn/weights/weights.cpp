@@ -4,6 +4,7 @@
 #include <utility>
 
 #include <encore/autograd/grad_mode.h>
+#include <encore/core/internal/offload/pieces.h>
 #include <encore/nn/internal/limits.h>
 #include <encore/nn/internal/replace.h>
 #include <encore/nn/weights/internal/weight_source.h>
@@ -109,6 +110,16 @@ void check_growth(const std::vector<Match>& matches, const std::string& source,
        " more elements than the weights have: correct the config's sizes");
 }
 
+/// A part at a time, so that there is never a second copy.
+void read_into(const Tensor& target, const StoredTensor& source) {
+  constexpr int64_t part = 1 << 18;
+  internal::PieceWriter writer(target);
+  for (int64_t first = 0; first < target.numel(); first += part) {
+    writer.append(
+        source.read_elements(first, std::min(part, target.numel() - first), target.dtype()));
+  }
+}
+
 void load_one(const Match& match, const StoredTensors& stored, std::optional<Device> device) {
   const Tensor& target = match.entry.tensor;
   const bool replaces = device && target.device() == meta();
@@ -120,8 +131,19 @@ void load_one(const Match& match, const StoredTensors& stored, std::optional<Dev
     return;
   }
   const Device place = replaces ? *device : target.device();
-  const Tensor value =
-      stored.at(match.stored).read(place == meta() ? place : cpu()).to(target.dtype()).to(place);
+  const StoredTensor& source = stored.at(match.stored);
+  const bool is_large = internal::is_too_large(place, target.bytes());
+  const bool is_its_own_copy =
+      replaces && !is_large && place == cpu() && source.dtype() == target.dtype();
+  if (!is_its_own_copy && place != meta() && source.read_bytes && is_floating(target.dtype()) &&
+      target.is_contiguous()) {
+    if (!replaces) return read_into(target, source);
+    const Tensor value = is_large ? internal::idle_zeros(target.shape(), target.dtype(), place)
+                                  : empty(target.shape(), target.dtype(), place);
+    read_into(value, source);
+    return internal::replace_value(target, value);
+  }
+  const Tensor value = source.read(place == meta() ? place : cpu()).to(target.dtype()).to(place);
   replaces ? internal::replace_value(target, value) : target.copy_from(value);
 }
 

@@ -23,6 +23,9 @@ if(ENCORE_CPU_KERNELS)
 endif()
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
+# The compiler fuses a product and a sum differently in a loop and in its last, partial turn. An
+# update must give an element the same bits wherever a piece, a shard or a run of rows begins.
+set_source_files_properties(kernels/adamw.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 set(objects "")
 foreach(variant ${variants})
   set(target encore_cpu_${variant})

@@ -366,6 +366,12 @@ Cases losses() {
   const auto picked = [=](const Tensor& scores) {
     return sum(one_hot(maximum(labels(), 0), 19) * scores, -1) * (labels() >= 0);
   };
+  const auto many_labels = [] {  // for three blocks of rows
+    std::vector<int64_t> ids(21);
+    for (size_t i = 0; i < ids.size(); ++i)
+      ids[i] = i % 5 == 1 ? ignore_label : static_cast<int64_t>(i * i % 19);
+    return tensor(ids, {3, 7});
+  };
   std::vector<int64_t> long_target(40);
   for (size_t i = 0; i < long_target.size(); ++i)
     long_target[i] = 3 + static_cast<int64_t>(i * i % 3);
@@ -375,6 +381,10 @@ Cases losses() {
        {{2, 2, 19}},
        ROW(cross_entropy(x[0], labels())),
        ROW(-sum(picked(log(plain::softmax(x[0])))) / 3)},
+      {"linear_cross_entropy",
+       {{3, 7, 4}, {19, 4}, {19}},
+       ROW(linear_cross_entropy(x[0], x[1], x[2], many_labels())),
+       ROW(cross_entropy(linear(x[0], x[1], x[2]), many_labels()))},
       {"nll_loss",
        {{2, 2, 19}},
        ROW(nll_loss(x[0], labels(), Reduction::none)),
@@ -456,7 +466,7 @@ Tensor scaled_together(const Tensors& x) {
 }
 
 Tensor squares_together(const Tensors& x) {
-  const Tensor sums = empty({3}, compute_type(x[0].dtype()), x[0].device());
+  const Tensor sums = empty({2}, compute_type(x[0].dtype()), x[0].device());
   backend_of(sums).sum_squares({std::array{view_of(x[0]), view_of(x[1])}, view_of(sums)});
   return sum(sums);
 }

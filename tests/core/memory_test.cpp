@@ -120,6 +120,22 @@ TEST_CASE("the host's cache takes new pages only when it has no idle ones") {
   }
 }
 
+TEST_CASE("under a limit, holes between tensors do not pile up on the host") {
+  constexpr int64_t limit = 100 << 20;
+  release_cached_memory(cpu());
+  const MemoryStats before = memory_stats(cpu());
+  const MemoryLimit within(cpu(), before.live_bytes + limit);
+  Tensors kept, holes;
+  for (int i = 0; i < 60; ++i) {
+    holes.push_back(empty({1500 << 10}, DType::u8, cpu()));
+    kept.push_back(empty({100 << 10}, DType::u8, cpu()));
+  }
+  holes.clear();
+  for (int i = 0; i < 45; ++i) kept.push_back(ones({2 << 20}, DType::u8, cpu()));
+  CHECK(memory_stats(cpu()).reserved_bytes - before.reserved_bytes < limit * 11 / 10);
+  CHECK(sum(kept.back()).item<int64_t>() == 2 << 20);
+}
+
 TEST_CASE("a limit can be read without changing it") {
   CHECK(!memory_limit(meta()));
   {

@@ -247,20 +247,20 @@ TEST_CASE("cuda kernels: AdamW over many parameters") {
 TEST_CASE("cuda kernels: the squares and the scaling of many gradients") {
   for (const DType dtype : float_dtypes) {
     for (const Device device : {cpu(), cuda()}) {
-      for (const int64_t count : {1, 3, 50}) {
-        Trial on(device);
-        std::vector<View> parts;
-        double expected = 0;
-        for (const int64_t size : {1, 20001, 8, 700}) {
-          const std::vector<int64_t> values = on.integers(size, -3, 3);
-          for (const int64_t value : values) expected += static_cast<double>(4 * value * value);
-          parts.push_back(on.input(values, {size}, size == 8 ? f32 : dtype));
+      Trial on(device);
+      std::vector<View> parts;
+      std::vector<double> expected;
+      for (const int64_t size : {1, 20001, 8, 700}) {
+        const std::vector<int64_t> values = on.integers(size, -3, 3);
+        for (int64_t i = 0; i < size; ++i) {
+          if (i % SquaresArgs::usual_chunk == 0) expected.push_back(0);
+          expected.back() += static_cast<double>(4 * values[i] * values[i]);
         }
-        on->scale({parts, -2});
-        on->sum_squares({parts, on.output({count}, f32)});
-        const std::vector<double> sums = on.results()[0].to_vector<double>();
-        CHECK(std::accumulate(sums.begin(), sums.end(), 0.0) == expected);
+        parts.push_back(on.input(values, {size}, size == 8 ? f32 : dtype));
       }
+      on->scale({parts, -2});
+      on->sum_squares({parts, on.output({std::ssize(expected)}, f32)});
+      CHECK(on.results()[0].to_vector<double>() == expected);
     }
     check_against_cpu(dtype, [&](Trial& on) {
       const View unaligned = on.updated(on.strided_input({9000}, {1}, dtype, 1));

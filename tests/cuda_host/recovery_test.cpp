@@ -96,13 +96,13 @@ TEST_CASE("cuda recovery: the inputs of a held call are not used again until it 
   const DefaultDevice there(cuda());
   const Shape shape{64, 64};
   Tensor x = ones(shape);
-  const void* const place = internal::first_element(x);
+  const void* const place = internal::view_of(x).data;
   const int64_t before = live_bytes();
   const Tensor y = dropout(std::exchange(x, {}), 0.5);
   CHECK(live_bytes() == before);
   Tensors others;
   for (int i = 0; i < 20; ++i)
-    CHECK(internal::first_element(others.emplace_back(empty(shape))) != place);
+    CHECK(internal::view_of(others.emplace_back(empty(shape))).data != place);
   CHECK(max(flatten(y), 0).item() == 2);
 }
 

@@ -215,7 +215,8 @@ TEST_CASE("cuda traffic: memory-bound kernels") {
                                  0,
                                  1,
                                  1};
-    on->sum_squares({{&entry.grad, 1}, on.output({4}, f32)});
+    on->sum_squares(
+        {{&entry.grad, 1}, on.output({ceil_div(flat.numel(), SquaresArgs::usual_chunk)}, f32)});
     on->scale({{&entry.grad, 1}, 0.5});
     on->adamw({{&entry, 1}, 0.9, 0.99, 1e-8});
     return 10 * flat.numel() * 4;

@@ -1,4 +1,4 @@
-encore_test_program(encore-tests-mpi replicas_test.cpp $<TARGET_OBJECTS:encore_mpi_objects>)
+encore_test_program(encore-tests-mpi replicas_test.cpp shards_test.cpp $<TARGET_OBJECTS:encore_mpi_objects>)
 if(ENCORE_HAS_CUDA_HEADERS)
   target_link_libraries(encore-tests-mpi PRIVATE encore_cuda_host encore_cuda_host_headers)
   target_compile_definitions(encore-tests-mpi PRIVATE ENCORE_CUDA_HOST)

@@ -237,7 +237,6 @@ class Probe final : public Op {
 TEST_CASE("a user's op follows its own autocast rule, whatever it is called") {
   using Runs = AutocastRule::Runs;
   using Types = std::vector<DType>;
-  constexpr DType f32 = DType::f32, bf16 = DType::bf16;
   const Tensors mixed{ones({2}), ones({2}, bf16), ones({2})};
   for (const char* name : {"mine", "exp", "linear", "attention", "add", "cast"}) {
     CAPTURE(name);

@@ -2,7 +2,7 @@
 # The steps of `./dev release-check`, which sources this file. docs/linking.md describes them.
 
 steps=(g++ clang++ fetch-content headers bare-root few-packages random-programs threads kernel-races
-  ptx-speech)
+  ptx-speech offloading)
 export CI=true  # warnings are errors
 
 has_nvcc() {
@@ -91,7 +91,7 @@ watched() { setarch --addr-no-randomize "$build-races/$1" "${@:2}"; }
 step_threads() {
   build_for_races encore-tests
   watched encore-tests --test-case='threads:*,GM1:*'
-  watched encore-tests --source-file='*scopes_test*'
+  watched encore-tests --source-file='*scopes_test*,*offload_test*'
 }
 
 # ThreadSanitizer must find the planted race, and none in the kernels.
@@ -105,6 +105,15 @@ step_kernel-races() {
   report=$(watched encore-tests-cuda-host --test-case='*a missing barrier shows' 2>&1) || true
   grep -m1 'ThreadSanitizer: data race' <<<"$report"
   watched encore-tests-cuda-host --test-case='cuda instructions:*,cuda kernels:*'
+}
+
+# Published models train in three quarters of their weights, through saving and resuming.
+step_offloading() {
+  local model
+  build_with g++ OFF encore_program
+  for model in google/flan-t5-base facebook/wav2vec2-base-960h; do
+    python3 -B "$root/tests/bench/offloading.py" "$build-g++/encore" --model "$model" --shares 0.75 --resume
+  done
 }
 
 # A published model hears real speech through the code that nvcc made.

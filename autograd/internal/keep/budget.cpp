@@ -75,10 +75,11 @@ std::optional<int64_t> BudgetScope::ceiling(Device device, int64_t live_bytes) c
   return applies ? std::optional(bytes_) : std::nullopt;
 }
 
-bool BudgetScope::reclaim(Device device, int64_t short_by) {
+bool BudgetScope::reclaim(Device device, int64_t short_by, std::optional<double> highest_price) {
   Pool& pool = Pool::of(device);
   const PoolLock lock(&pool);
-  const std::shared_ptr<Value> value = pool.choose(short_by, bytes_);
+  const std::shared_ptr<Value> value = pool.choose(short_by, bytes_, highest_price);
+  if (!value && highest_price) return false;
   if (pool.release_constants_instead(value.get())) return true;
   if (!value) return false;
   if (Observation* observation = Observation::current()) {

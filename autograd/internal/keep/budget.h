@@ -27,7 +27,7 @@ class BudgetScope final : public Reclaimer {
   void add_device(Device device);
 
   std::optional<int64_t> ceiling(Device device, int64_t live_bytes) const override;
-  bool reclaim(Device device, int64_t short_by) override;
+  bool reclaim(Device device, int64_t short_by, std::optional<double> highest_price) override;
 
  private:
   int64_t bytes_;

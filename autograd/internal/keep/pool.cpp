@@ -25,8 +25,12 @@ constexpr double newest_surcharge = 2, newness_power = 6;
 constexpr double useful_surplus = 0.2;
 constexpr double relief_discount = 2, favoured_factor = 1e9;
 
+bool frees_bytes(const Value& value) {
+  return value.held.use_count() == 1 && !value.held->is_out();
+}
+
 /// Dropping it would free its bytes, and nothing is about to read it.
-bool is_idle(const Value& value) { return value.held.use_count() == 1 && value.reads_due == 0; }
+bool is_idle(const Value& value) { return frees_bytes(value) && value.reads_due == 0; }
 
 }  // namespace
 
@@ -153,8 +157,8 @@ void Pool::rank_all() {
   for (const std::shared_ptr<Value>& value : held_) offer(value);
 }
 
-std::shared_ptr<Value> Pool::take_first() {
-  while (!ranking_.empty()) {
+std::shared_ptr<Value> Pool::take_first(double highest_price) {
+  while (!ranking_.empty() && ranking_.front().price <= highest_price) {
     std::pop_heap(ranking_.begin(), ranking_.end());
     Offer first = std::move(ranking_.back());
     ranking_.pop_back();
@@ -173,7 +177,7 @@ std::shared_ptr<Value> Pool::take_first() {
 std::shared_ptr<Value> Pool::last_resort() {
   Offer best{0, nullptr};
   for (const std::shared_ptr<Value>& value : held_) {
-    if (value->held.use_count() > 1 || value->is_fresh || !can_rebuild(*value)) continue;
+    if (!frees_bytes(*value) || value->is_fresh || !can_rebuild(*value)) continue;
     if (Offer other{*price(*value), value}; !best.value || best < other) best = std::move(other);
   }
   return best.value;
@@ -187,22 +191,24 @@ bool Pool::release_constants_instead(const Value* chosen) {
   return ancestry && spare_pins_.release_useless(ancestry->recipes);
 }
 
-std::shared_ptr<Value> Pool::choose(int64_t short_by, int64_t budget) {
+std::shared_ptr<Value> Pool::choose(int64_t short_by, int64_t budget,
+                                    std::optional<double> highest_price) {
   budget_ = budget;
   short_by_ = short_by;
   allowance_ += prices_per_drop;
-  const bool is_renewed =
-      ranking_.empty() || allowance_ >= std::ssize(held_) + std::ssize(missing_);
+  // With a price, finding nothing is usual, and must not cost a new ranking each time.
+  const bool is_renewed = (ranking_.empty() && !highest_price) ||
+                          allowance_ >= std::ssize(held_) + std::ssize(missing_);
   if (is_renewed) rank_all();
   std::erase_if(newcomers_, [&](const std::shared_ptr<Value>& value) {
     return is_renewed ? is_idle(*value) || !value->held : offer(value);
   });
-  std::shared_ptr<Value> chosen = take_first();
-  if (!chosen && !is_renewed) {
+  std::shared_ptr<Value> chosen = take_first(highest_price.value_or(INFINITY));
+  if (!chosen && !highest_price && !is_renewed) {
     rank_all();
-    chosen = take_first();
+    chosen = take_first(INFINITY);
   }
-  if (!chosen) chosen = last_resort();
+  if (!chosen && !highest_price) chosen = last_resort();
   if (chosen) allowance_ += chosen->bytes / bytes_per_price;
   return chosen;
 }

@@ -36,8 +36,9 @@ class Pool {
 
   /// Whether every replay that dropping a value would call for is still possible.
   bool can_rebuild(const Value& value) { return ancestry_of_(value, SIZE_MAX).has_value(); }
-  /// The value to drop when `short_by` bytes are lacking. Null if none can go.
-  std::shared_ptr<Value> choose(int64_t short_by, int64_t budget);
+  /// The value to drop when `short_by` bytes are lacking. Null if none can go, at that price.
+  std::shared_ptr<Value> choose(int64_t short_by, int64_t budget,
+                                std::optional<double> highest_price);
   /// Frees spare constants if nothing was chosen, or if that is better than a replay from them.
   bool release_constants_instead(const Value* chosen);
 
@@ -58,7 +59,7 @@ class Pool {
   bool offer(const std::shared_ptr<Value>& value);
   void rank_all();
   void find_bottleneck();
-  std::shared_ptr<Value> take_first();
+  std::shared_ptr<Value> take_first(double highest_price);
   /// One that the rebuild under way has yet to read, and will have to make again.
   std::shared_ptr<Value> last_resort();
 

@@ -5,6 +5,7 @@
 #include <encore/ops/activation.h>
 #include <encore/ops/internal/cast.h>
 #include <encore/ops/internal/checks.h>
+#include <encore/ops/join.h>
 #include <encore/ops/view.h>
 
 namespace encore::internal {
@@ -54,6 +55,24 @@ Padded Subsampling::operator()(const Tensor& features, const Lengths& lengths) c
       fail("row ", row, " of the features has 0 frames, but the model needs at least 1");
   }
 
+  // The first convolution's result is by far the model's largest, so the rows go in groups.
+  constexpr int64_t most_elements = 16 << 20;
+  const nn::Conv2d& first = *stages_.at(0)[0];
+  const int64_t batch = features.size(0);
+  const int64_t each =
+      first.output_length(features.size(1)) * first.output_length(mel_bins_) * first.weight.size(0);
+  const int64_t rows = ceil_div(batch, ceil_div(batch, std::max<int64_t>(most_elements / each, 1)));
+  Tensors parts;
+  for (int64_t begin = 0; begin < batch; begin += rows) {
+    const int64_t end = std::min(begin + rows, batch);
+    parts.push_back(subsample(rows < batch ? slice(features, 0, begin, end) : features,
+                              {counts.begin() + begin, counts.begin() + end}));
+  }
+  for (int64_t& count : counts) count = frames(count);
+  return {parts.size() == 1 ? parts[0] : concat(parts), counts};
+}
+
+Tensor Subsampling::subsample(const Tensor& features, Lengths counts) const {
   const LayerScope front_end;
   // An island, and not merely autocast off: features that arrive in half are cast up.
   const Autocast precision(in_fp32_ ? island_if_autocast() : autocast_dtype());
@@ -65,7 +84,7 @@ Padded Subsampling::operator()(const Tensor& features, const Lengths& lengths) c
     for (int64_t& count : counts) count = stage[0]->output_length(count);
     x = relu(mask_by_length(x, counts));
   }
-  return {projection_(flatten(transpose(x, 2, 3), 2)), counts};  // channel by channel
+  return projection_(flatten(transpose(x, 2, 3), 2));  // channel by channel
 }
 
 }  // namespace encore::internal

@@ -25,6 +25,7 @@ class Subsampling : public nn::Module {
   using Stage = std::vector<std::unique_ptr<nn::Conv2d>>;
 
   std::vector<Stage> make_stages(const ConformerSettings& settings);
+  Tensor subsample(const Tensor& features, Lengths counts) const;
 
   int64_t mel_bins_;
   bool in_fp32_;

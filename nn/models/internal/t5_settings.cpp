@@ -13,8 +13,16 @@ namespace {
 constexpr std::string_view own_head_key = "has_own_lm_head";
 
 bool same_values(const StoredTensor& a, const StoredTensor& b) {
-  return a.shape == b.shape &&
-         to_bytes(a.read(cpu()).to(DType::f32)) == to_bytes(b.read(cpu()).to(DType::f32));
+  if (a.shape != b.shape) return false;
+  if (!a.read_bytes || !b.read_bytes || !is_floating(a.dtype()) || !is_floating(b.dtype()))
+    return to_bytes(a.read(cpu()).to(DType::f32)) == to_bytes(b.read(cpu()).to(DType::f32));
+  constexpr int64_t part = 1 << 18;
+  for (int64_t first = 0; first < a.shape.numel(); first += part) {
+    const int64_t count = std::min(part, a.shape.numel() - first);
+    if (a.read_elements(first, count, DType::f32) != b.read_elements(first, count, DType::f32))
+      return false;
+  }
+  return true;
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <exception>
 
+#include <encore/core/internal/offload/pieces.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/nn/train/internal/agreement.h>
 #include <encore/nn/train/internal/packet.h>
@@ -80,18 +81,20 @@ std::vector<std::string> agree(nn::Communicator& replicas, const std::string& pu
 
 void broadcast(nn::Communicator& replicas, const Tensors& tensors) {
   if (replicas.size() == 1) return;
-  constexpr int64_t most_bytes = 16 << 20;
   or_abort(replicas, [&] {
-    std::vector<std::byte> host;
     for (const Tensor& x : tensors) {
-      for (int64_t done = 0; done < x.bytes(); done += most_bytes) {
-        void* const place = static_cast<char*>(view_of(x).data) + done;
-        host.resize(std::min(most_bytes, x.bytes() - done));
-        if (replicas.rank() == 0) backend_of(x).download(host.data(), place, std::ssize(host));
-        replicas.broadcast(host);
-        if (replicas.rank() > 0) backend_of(x).upload(place, host.data(), std::ssize(host));
+      if (x.device() == meta()) continue;
+      if (replicas.rank() == 0) {
+        for_host_parts(x, [&](std::span<std::byte> part) { replicas.broadcast(part); });
+        continue;
       }
-      if (replicas.rank() > 0) data_of(x).storage->mark_written();
+      PieceWriter writer(x);
+      std::vector<std::byte> part;
+      for (int64_t done = 0; done < x.bytes(); done += host_part_bytes) {
+        part.resize(std::min(host_part_bytes, x.bytes() - done));
+        replicas.broadcast(part);
+        writer.append(part);
+      }
     }
   });
 }

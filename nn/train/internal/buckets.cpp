@@ -1,5 +1,7 @@
 #include <encore/core/internal/map.h>
+#include <encore/core/internal/offload/pieces.h>
 #include <encore/core/internal/tensor_data.h>
+#include <encore/core/offload.h>
 #include <encore/nn/train/internal/agreement.h>
 #include <encore/nn/train/internal/buckets.h>
 
@@ -16,7 +18,7 @@ Buckets::Buckets(nn::Communicator& replicas, DeviceSums& sums, const Tensors& pa
     int64_t count = 0;
     while (begin > 0 && (count == 0 || count * int64_t{sizeof(float)} < bytes))
       count += room(--begin);
-    const Tensor values = empty({count}, DType::f32, parameters[begin].device());
+    const Tensor values = idle_zeros({count}, DType::f32, parameters[begin].device());
     int64_t offset = 0;
     for (size_t i = begin; i < end; offset += room(i++)) {
       const Shape& shape = parameters[i].shape();
@@ -49,7 +51,8 @@ void Buckets::clear() {
 
 void Buckets::on_gradient(size_t member) {
   used_[member] = 1;
-  if (!early_factor_) return;
+  // A bucket that may move is summed and waited for in one go, which would stall backward.
+  if (!early_factor_ || is_offloading(members_[member].parameter.device())) return;
   if (arriving_) ++buckets_[members_[*arriving_].bucket].complete;
   arriving_ = member;
   while (sent_ < buckets_.size() && buckets_[sent_].complete == buckets_[sent_].members) {
@@ -65,8 +68,10 @@ void Buckets::send_next(double factor) {
   const Tensor& values = buckets_[sent_++].values;
   or_abort(replicas_, [&] {
     if (values.numel() == 0) return;
+    const View view = flat_view(values, Access::write);
     if (factor != 1) map_into(values, Formula::multiply, {values, factor});
-    sums_.start(view_of(values));
+    sums_.start(view);
+    if (view.lease) sums_.finish();
   });
 }
 

@@ -1,14 +1,23 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
+#include <encore/autograd/internal/gradient.h>
 #include <encore/core/internal/map.h>
+#include <encore/core/internal/offload/pieces.h>
+#include <encore/core/internal/offload/plan.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/nn/train/internal/norm_meter.h>
 
 namespace encore::internal {
 namespace {
 
-constexpr int64_t least_part = 2048, most_parts = 1024, most_held = 64;
+constexpr int64_t most_held = 64;
+
+/// A table is summed by rows, so that leaving out its rows of zeros changes no bit.
+int64_t chunk_of(const Tensor& parameter) {
+  return is_tall(parameter.shape()) ? parameter.size(1) : SquaresArgs::usual_chunk;
+}
 
 template <class T>
 std::vector<double> read_as(const Tensor& x) {
@@ -22,10 +31,9 @@ NormMeter::NormMeter(Tensors parameters) : parameters_(std::move(parameters)) {
   if (parameters_.empty()) return;
   DType dtype = DType::f32;
   for (const Tensor& parameter : parameters_) {
-    parts_ += ceil_div(parameter.numel(), least_part);
+    parts_ += ceil_div(parameter.numel(), chunk_of(parameter));
     dtype = promote(dtype, parameter.dtype());
   }
-  parts_ = std::min(parts_, most_parts);
   values_ = empty({parts_ + most_held}, dtype, parameters_[0].device());
 }
 
@@ -39,15 +47,47 @@ bool NormMeter::hold(const Tensor& value) {
   return true;
 }
 
-NormMeter::Reading NormMeter::read() const {
-  std::vector<View> grads;
+int64_t NormMeter::add_up_chunks() const {
+  std::vector<std::pair<int64_t, Tensor>> pieces;  // each with its chunk
   for (const Tensor& parameter : parameters_) {
-    const Tensor grad = parameter.grad();
-    if (grad.defined() && grad.numel() > 0) grads.push_back(view_of(grad, {grad.numel()}));
+    if (!has_gradient(parameter)) continue;
+    Gradient& gradient = gradient_of(parameter);
+    gradient.apply_factor();
+    const int64_t chunk = chunk_of(parameter);
+    for (const Tensor& piece : pieces_of(gradient.values, piece_size(gradient.values, chunk)))
+      pieces.emplace_back(chunk, piece);
   }
-  const int64_t parts = grads.empty() ? 0 : parts_;
-  if (parts + held_ == 0) return {};
-  if (parts > 0) backend_of(values_).sum_squares({grads, view_of(strided(values_, {parts}, {1}))});
+  std::ranges::stable_sort(pieces, {}, [](const auto& piece) { return piece.first; });
+  // From the last, so that offloading is left with those that the update needs first.
+  std::ranges::reverse(pieces);
+  Plan plan(values_.device());
+  for (size_t i = 0; plan && i < pieces.size(); ++i) {
+    plan.add(pieces[i].second);
+    plan.end_stage();
+  }
+
+  int64_t done = 0, count = 0;
+  std::vector<View> call;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    const auto& [chunk, piece] = pieces[i];
+    call.push_back(flat_view(piece, Access::read));
+    count += ceil_div(piece.numel(), chunk);
+    if (!plan && i + 1 < pieces.size() && pieces[i + 1].first == chunk) continue;
+    std::ranges::reverse(call);
+    done += count;
+    backend_of(values_).sum_squares(
+        {call, view_of(strided(values_, {count}, {1}, parts_ - done)), chunk});
+    call.clear();
+    count = 0;
+    plan.pass_stage();
+  }
+  return done;
+}
+
+NormMeter::Reading NormMeter::read() const {
+  if (!values_.defined()) return {};
+  const int64_t parts = add_up_chunks();
+  if (values_.device() == meta()) return {0, std::vector<double>(held_, NAN)};
   const Tensor wanted = strided(values_, {parts + held_}, {1}, parts_ - parts);
   // Reading floats as doubles would allocate.
   const std::vector<double> values =

@@ -27,6 +27,9 @@ class NormMeter {
   Reading read() const;
 
  private:
+  /// Writes the sums of the gradients' chunks just before the held values, and returns their count.
+  int64_t add_up_chunks() const;
+
   Tensors parameters_;
   /// The parts of the sum, and then the held values.
   Tensor values_;

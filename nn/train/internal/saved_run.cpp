@@ -1,13 +1,15 @@
 #include <algorithm>
 #include <ostream>
 
+#include <encore/core/internal/offload/pieces.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/nn/internal/files.h>
 #include <encore/nn/internal/json.h>
 #include <encore/nn/train/folder.h>
 #include <encore/nn/train/internal/packet.h>
+#include <encore/nn/train/internal/saved_moments.h>
 #include <encore/nn/train/internal/saved_run.h>
-#include <encore/nn/weights/safetensors.h>
+#include <encore/nn/train/internal/update.h>
 #include <encore/nn/weights/weights.h>
 
 namespace encore {
@@ -19,10 +21,6 @@ constexpr int format = 1;
 constexpr const char* run_file = "encore_run.json";
 constexpr const char* weights_file = "model.safetensors";
 constexpr const char* moments_file = "optimizer.safetensors";
-
-std::string moment_name(const std::string& parameter, size_t index) {
-  return message(parameter, ".moment", index + 1);
-}
 
 }  // namespace
 
@@ -49,7 +47,16 @@ bool claim_run_folder(const nn::SaveOptions& options) {
 }
 
 void save_run(const nn::SaveOptions& options, const Progress& progress, const nn::Module& model,
-              const nn::Optimizer& optimizer, const std::vector<std::string>& names) {
+              const nn::Optimizer& optimizer, const std::vector<std::string>& names,
+              nn::Communicator& replicas) {
+  const TensorSources moments = moments_to_save(optimizer, names, replicas);
+  if (replicas.rank() > 0) {
+    std::ostream nowhere(nullptr);
+    if (OptimizerControl::shard_of(optimizer).count == 1) return;
+    for (const auto& [name, moment] : moments) moment.write(nowhere);
+    return;
+  }
+
   Json json{{"format", format},
             {"step", progress.step},
             {"updates", progress.updates},
@@ -58,14 +65,9 @@ void save_run(const nn::SaveOptions& options, const Progress& progress, const nn
             {"order", progress.order},
             {"settings", progress.settings},
             {"optimizer_steps", Json::object()}};
-  TensorMap moments;
   const std::vector<nn::Optimizer::State> states = optimizer.state();
   for (size_t i = 0; i < states.size(); ++i) {
-    if (states[i].steps == 0) continue;
-    json["optimizer_steps"][names[i]] = states[i].steps;
-    for (size_t k = 0; k < states[i].moments.size(); ++k) {
-      moments[moment_name(names[i], k)] = states[i].moments[k];
-    }
+    if (states[i].steps > 0) json["optimizer_steps"][names[i]] = states[i].steps;
   }
   std::string text;
   try {
@@ -76,7 +78,7 @@ void save_run(const nn::SaveOptions& options, const Progress& progress, const nn
   nn::replace_folder(options.folder, [&](const fs::path& staged) {
     if (options.write_files) options.write_files(staged);
     if (!fs::exists(staged / weights_file)) nn::save_weights(model, staged / weights_file);
-    save_safetensors(staged / moments_file, moments);
+    write_safetensors(staged / moments_file, moments);
     write_file(staged / run_file, [&](std::ostream& stream) { stream << text << "\n"; });
   });
 }
@@ -121,35 +123,24 @@ void adopt_optimizer_steps(const Progress& progress, nn::Optimizer& optimizer,
     moments = std::max(moments, state.moments.size());
   for (size_t i = 0; i < states.size(); ++i) {
     const auto saved = progress.optimizer_steps.find(names[i]);
-    if (saved == progress.optimizer_steps.end()) continue;
+    if (saved == progress.optimizer_steps.end()) {
+      states[i].steps = 0;
+      continue;
+    }
     states[i].steps = saved->second;
     while (states[i].moments.size() < moments) {
-      states[i].moments.push_back(empty(parameters[i].shape(), compute_type(parameters[i].dtype()),
-                                        parameters[i].device()));
+      states[i].moments.push_back(
+          idle_zeros(OptimizerControl::moment_shape(optimizer, parameters[i]),
+                     compute_type(parameters[i].dtype()), parameters[i].device()));
     }
   }
   optimizer.set_state(states);
 }
 
-void read_tensors(const fs::path& folder, const Progress& progress, nn::Module& model,
-                  const nn::Optimizer& optimizer, const std::vector<std::string>& names) {
-  nn::load_weights(model, folder / weights_file);
-  const SafetensorsFile file(folder / moments_file);
-  const std::vector<nn::Optimizer::State> states = optimizer.state();
-  for (size_t i = 0; i < states.size(); ++i) {
-    if (!progress.optimizer_steps.contains(names[i])) continue;
-    for (size_t k = 0; k < states[i].moments.size(); ++k) {
-      const Tensor& moment = states[i].moments[k];
-      const std::string name = moment_name(names[i], k);
-      if (file.dtype(name) != moment.dtype() || file.entries().at(name).shape != moment.shape()) {
-        fail(file.path().string(), ": tensor '", name, "' is not ", moment.dtype(), " ",
-             moment.shape(), ": the run was saved from another model");
-      }
-      const Tensor host = file.read(name, cpu());
-      if (host.bytes() > 0)
-        backend_of(moment).upload(view_of(moment).data, view_of(host).data, host.bytes());
-    }
-  }
+void read_tensors(const fs::path& folder, nn::Module& model, const nn::Optimizer& optimizer,
+                  const std::vector<std::string>& names, nn::Communicator& replicas) {
+  if (replicas.rank() == 0) nn::load_weights(model, folder / weights_file);
+  read_moments(folder / moments_file, optimizer, names, replicas);
 }
 
 void check_same_settings(const fs::path& folder, const std::map<std::string, std::string>& saved,

@@ -29,18 +29,20 @@ struct Progress {
 /// Throws unless a run may be saved there, and returns whether there is one to go on from.
 bool claim_run_folder(const nn::SaveOptions& options);
 
-/// `names` are those of the optimizer's parameters.
+/// `names` are those of the optimizer's parameters. Every replica calls it, and the first writes.
 void save_run(const nn::SaveOptions& options, const Progress& progress, const nn::Module& model,
-              const nn::Optimizer& optimizer, const std::vector<std::string>& names);
+              const nn::Optimizer& optimizer, const std::vector<std::string>& names,
+              nn::Communicator& replicas);
 
 Progress read_progress(const std::filesystem::path& folder);
 /// Gives the optimizer the saved counts, and room for the moments. A parameter that was trained and
 /// is frozen now keeps its own, since it may thaw again.
 void adopt_optimizer_steps(const Progress& progress, nn::Optimizer& optimizer,
                            const std::vector<std::string>& names);
-/// Reads the weights, and the moments that the optimizer has allocated.
-void read_tensors(const std::filesystem::path& folder, const Progress& progress, nn::Module& model,
-                  const nn::Optimizer& optimizer, const std::vector<std::string>& names);
+/// Reads the weights on the first replica, and on every one the moments that it has room for.
+void read_tensors(const std::filesystem::path& folder, nn::Module& model,
+                  const nn::Optimizer& optimizer, const std::vector<std::string>& names,
+                  nn::Communicator& replicas);
 
 /// An error that shows the first value that differs.
 void check_same_settings(const std::filesystem::path& folder,

@@ -38,12 +38,13 @@ void backward_times(const Tensor& loss, double weight) {
 }  // namespace
 
 Stepper::Stepper(const nn::TrainerOptions& options, nn::Communicator& replicas, DeviceSums* sums,
-                 Tensors parameters, const Tensors& buffers)
+                 Tensors parameters, const Tensors& buffers, bool dense_gradients)
     : options_(options),
       replicas_(replicas),
       parameters_(std::move(parameters)),
       device_(parameters_.at(0).device()),
-      meter_(parameters_) {
+      meter_(parameters_),
+      dense_gradients_(dense_gradients) {
   if (sums != nullptr)
     buckets_ = std::make_unique<Buckets>(replicas, *sums, parameters_, options.reduction_bytes);
   for (const Tensor& buffer : buffers) {
@@ -57,7 +58,7 @@ double Stepper::Work::sending_factor() const {
 
 StepResult Stepper::run(const Step& step) {
   const DefaultDevice there(device_);
-  Work work{step, {device_, options_.policy, 0}};
+  Work work{step, {device_, step.policy, 0}};
   // A sum that overlaps backward is wasted if memory then runs out, and all must run the batch
   // again. So it is tried once, and only while memory has been enough. The bits are the same.
   for (bool first = true;; first = false) {
@@ -95,7 +96,7 @@ void Stepper::begin(Work& work) {
     return true;
   });
   const int64_t rows = std::ssize(work.share.rows);
-  work.ladder = {device_, options_.policy,
+  work.ladder = {device_, work.step.policy,
                  options_.micro_batch > 0 ? std::min(options_.micro_batch, rows) : rows};
 }
 
@@ -154,6 +155,7 @@ void Stepper::try_share(Work& work, bool overlap) {
     count = std::min<size_t>(work.ladder.piece(), left);
     run_piece(work, rows.subspan(work.position, count), overlap && count == left);
   }
+  for (const Tensor& parameter : dense_gradients_ ? parameters_ : Tensors()) parameter.grad();
   try {
     if (!work.step.stand_in.has_row()) work.step.stand_in.keep(rows.back().value);
   } catch (const OutOfMemory&) {

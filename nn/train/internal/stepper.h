@@ -38,9 +38,10 @@ struct StepResult {
 class Stepper {
  public:
   /// `parameters` are those to train, and `buffers` what a forward pass may change. `sums` is null
-  /// for a single process.
+  /// for a single process. `dense_gradients` makes plain tensors of them all while memory can still
+  /// be made by recovery.
   Stepper(const nn::TrainerOptions& options, nn::Communicator& replicas, DeviceSums* sums,
-          Tensors parameters, const Tensors& buffers);
+          Tensors parameters, const Tensors& buffers, bool dense_gradients);
 
   struct Step {
     const AnyTask& task;
@@ -49,6 +50,7 @@ class Stepper {
     int64_t number;
     uint64_t seed;
     double loss_scale;
+    Policy policy;
   };
   /// Leaves a gradient with each parameter that any replica used.
   StepResult run(const Step& step);
@@ -96,7 +98,7 @@ class Stepper {
   NormMeter meter_;
   std::unique_ptr<Buckets> buckets_;
   std::vector<Snapshot> snapshots_;
-  bool last_step_fitted_ = true;
+  bool dense_gradients_, last_step_fitted_ = true;
 };
 
 }  // namespace encore::internal

@@ -14,6 +14,7 @@ class HostSums final : public DeviceSums {
   HostSums(nn::Communicator& replicas, Device device) : replicas_(replicas), device_(device) {}
 
   void start(const View& values) override {
+    if (device_ == meta()) return;
     std::span host(static_cast<float*>(values.data), values.shape.numel());
     if (device_ != cpu()) {
       host = copies_.emplace_back(Copy{values.data, std::vector<float>(host.size())}).host;
@@ -67,7 +68,7 @@ std::string obstacle_to_nccl(nn::Communicator& replicas, Device device) {
 
 std::unique_ptr<DeviceSums> connect_sums(nn::Communicator& replicas, Device device) {
   if (const std::string obstacle = obstacle_to_nccl(replicas, device); !obstacle.empty()) {
-    if (device != cpu() && replicas.rank() == 0)
+    if (device.kind() == Device::Kind::cuda && replicas.rank() == 0)
       warn("gradients are summed on the host, which is slower than NCCL: " + obstacle);
     return std::make_unique<HostSums>(replicas, device);
   }

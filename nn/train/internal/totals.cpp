@@ -6,7 +6,9 @@
 namespace encore::internal {
 
 void Totals::add(const nn::Loss& loss, int64_t its_rows) {
-  if (loss.value.defined()) {
+  if (loss.value.defined() && loss.value.device() == meta()) {
+    add_value(NAN, loss.count);
+  } else if (loss.value.defined()) {
     // Reading a float as a double would allocate.
     add_value(
         loss.value.dtype() == DType::f32 ? loss.value.item<float>() : loss.value.item<double>(),

@@ -21,13 +21,28 @@ bool is_safetensors(const fs::path& path) {
   return !starts_as_torch_file(file) && path.extension() == ".safetensors";
 }
 
+bool is_row_major(const SafetensorsFile::Entry&) { return true; }
+bool is_row_major(const TorchFile::Entry& entry) {
+  return entry.strides == dense_strides(entry.shape);
+}
+
 template <class File>
 void add_tensors(const fs::path& path, StoredTensors& all) {
   const auto file = std::make_shared<const File>(path);
   for (const auto& item : file->entries()) {
     const std::string& name = item.first;
-    const StoredTensor stored{path.string(), item.second.shape, [=] { return file->dtype(name); },
-                              [=](Device device) { return file->read(name, device); }};
+    StoredTensor stored{path.string(), item.second.shape, [=] { return file->dtype(name); },
+                        [=](Device device) { return file->read(name, device); }};
+    if (is_row_major(item.second)) {
+      stored.read_bytes = [=, offset = item.second.offset](int64_t first,
+                                                           std::span<std::byte> bytes) {
+        char* to = reinterpret_cast<char*>(bytes.data());
+        if (!open_file(path).seekg(offset + first).read(to, std::ssize(bytes))) {
+          fail("cannot read tensor '", name, "' from ", path.string(),
+               ": the file has changed or is damaged");
+        }
+      };
+    }
     if (!all.emplace(name, stored).second) {
       fail("tensor '", name, "' is in both ", all.at(name).file, " and ", path.string(),
            ": fetch the shards and their index again");
@@ -76,6 +91,13 @@ std::string why_no_weights(const fs::path& folder) {
 }
 
 }  // namespace
+
+std::vector<std::byte> StoredTensor::read_elements(int64_t first, int64_t count, DType as) const {
+  const DType own = dtype();
+  std::vector<std::byte> bytes(count * size_of(own));
+  read_bytes(first * size_of(own), bytes);
+  return own == as ? bytes : to_bytes(from_bytes(bytes, {count}, own, cpu()).to(as));
+}
 
 bool is_there(const fs::path& path) {
   std::error_code ignored;

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,11 @@ struct StoredTensor {
   /// Throws for a type that encore lacks.
   std::function<DType()> dtype;
   std::function<Tensor(Device)> read;
+  /// Reads from its `first` byte on. Null unless the file has it in row-major order.
+  std::function<void(int64_t first, std::span<std::byte> bytes)> read_bytes{};
+
+  /// Some of its elements, converted. It must have `read_bytes`, and be of floats.
+  std::vector<std::byte> read_elements(int64_t first, int64_t count, DType as) const;
 };
 using StoredTensors = std::map<std::string, StoredTensor>;
 

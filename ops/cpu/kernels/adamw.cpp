@@ -16,7 +16,8 @@ void update(const AdamWArgs& args, const AdamWArgs::Entry& entry, int64_t first,
   using V = Lanes<T>;
   T grad_buffer[chunk];
   T weight_buffer[chunk];
-  const T* grad = read_line(entry.grad, first, count, 1, grad_buffer);
+  static constexpr T zeros[chunk]{};
+  const T* grad = entry.grad ? read_line(entry.grad, first, count, 1, grad_buffer) : zeros;
   T* mean = data_if<T>(entry.mean, first);
   T* square = data_if<T>(entry.square, first);
   transform(
@@ -41,49 +42,47 @@ void update(const AdamWArgs& args, const AdamWArgs::Entry& entry, int64_t first,
 }
 
 /// Where each view's chunks begin, when those of all are numbered in turn, and then their count.
-std::vector<int64_t> first_chunks(std::span<const View> parts) {
+std::vector<int64_t> first_chunks(std::span<const View> parts, int64_t size) {
   std::vector<int64_t> firsts{0};
-  for (const View& part : parts) firsts.push_back(firsts.back() + ceil_div(part.shape[0], chunk));
+  for (const View& part : parts) firsts.push_back(firsts.back() + ceil_div(part.shape[0], size));
   return firsts;
 }
 
-/// Calls `body(part, first element, count)` for each of the chunks from `begin` to `end`.
+/// Calls `body(chunk's number, part, first element, count)` for each chunk of `size`, in parallel.
 template <class Body>
-void for_chunks(std::span<const View> parts, const std::vector<int64_t>& firsts, int64_t begin,
-                int64_t end, const Body& body) {
-  auto next = std::ranges::upper_bound(firsts, begin);
-  for (int64_t i = begin; i < end; ++i) {
-    if (i == *next) ++next;
-    const View& part = parts[next - firsts.begin() - 1];
-    const int64_t first = (i - next[-1]) * chunk;
-    body(part, first, std::min(chunk, part.shape[0] - first));
-  }
+void for_chunks(std::span<const View> parts, int64_t size, const Body& body) {
+  const std::vector<int64_t> firsts = first_chunks(parts, size);
+  for_ranges(firsts.back(), size, [&](int64_t begin, int64_t end) {
+    auto next = std::ranges::upper_bound(firsts, begin);
+    for (int64_t i = begin; i < end; ++i) {
+      if (i == *next) ++next;
+      const View& part = parts[next - firsts.begin() - 1];
+      const int64_t first = (i - next[-1]) * size;
+      body(i, part, first, std::min(size, part.shape[0] - first));
+    }
+  });
 }
 
 }  // namespace
 
 void CpuBackend::sum_squares(const SquaresArgs& args) {
-  const std::vector<int64_t> firsts = first_chunks(args.parts);
-  const int64_t chunks = firsts.back(), sums = args.sums.shape[0];
-  for_ranges(sums, ceil_div(chunks, sums) * chunk, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      double sum = 0;
-      const auto add = [&](const View& part, int64_t first, int64_t count) {
-        with_float_type(part.dtype, [&]<class T>(T) {
-          T buffer[chunk];
-          sum += sum_of(
-              count, [](auto x) { return x * x; }, read_line(part, first, count, 1, buffer));
-        });
-      };
-      for_chunks(args.parts, firsts, chunks * i / sums, chunks * (i + 1) / sums, add);
-      store_line(args.sums, i, 1, 1, &sum);
-    }
-  });
+  const auto add_up = [&](int64_t i, const View& part, int64_t first, int64_t count) {
+    double sum = 0;
+    with_float_type(part.dtype, [&]<class T>(T) {
+      T buffer[chunk];
+      for (int64_t done = 0; done < count; done += chunk) {
+        const int64_t n = std::min(chunk, count - done);
+        sum += sum_of(
+            n, [](auto x) { return x * x; }, read_line(part, first + done, n, 1, buffer));
+      }
+    });
+    store_line(args.sums, i, 1, 1, &sum);
+  };
+  for_chunks(args.parts, args.chunk, add_up);
 }
 
 void CpuBackend::scale(const ScaleArgs& args) {
-  const std::vector<int64_t> firsts = first_chunks(args.parts);
-  const auto multiply = [&](const View& part, int64_t first, int64_t count) {
+  const auto multiply = [&](int64_t, const View& part, int64_t first, int64_t count) {
     with_float_type(part.dtype, [&]<class T>(T) {
       T buffer[chunk];
       T* values = line_or(part, first, 1, buffer);
@@ -93,9 +92,7 @@ void CpuBackend::scale(const ScaleArgs& args) {
       store_line(part, first, count, 1, values);
     });
   };
-  for_ranges(firsts.back(), chunk, [&](int64_t begin, int64_t end) {
-    for_chunks(args.parts, firsts, begin, end, multiply);
-  });
+  for_chunks(args.parts, chunk, multiply);
 }
 
 void CpuBackend::adamw(const AdamWArgs& args) {

@@ -13,10 +13,10 @@ void check_long_enough(const std::filesystem::path& file, int64_t samples,
 }
 
 nn::ModelInput batch_of_clips(const std::vector<std::span<const float>>& clips,
-                              const SpeechProcessor& processor) {
+                              const SpeechProcessor& processor, Device device) {
   Tensors rows;
   rows.reserve(clips.size());
-  for (const std::span<const float> clip : clips) rows.push_back(processor.features(clip, cpu()));
+  for (const std::span<const float> clip : clips) rows.push_back(processor.features(clip, device));
   const Padded audio = pad_rows(rows);
   return {.values = audio.values, .lengths = audio.lengths};
 }

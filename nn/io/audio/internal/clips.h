@@ -15,7 +15,7 @@ void check_long_enough(const std::filesystem::path& file, int64_t samples,
 
 /// The padded features of normalised clips, on the CPU.
 nn::ModelInput batch_of_clips(const std::vector<std::span<const float>>& clips,
-                              const SpeechProcessor& processor);
+                              const SpeechProcessor& processor, Device device = cpu());
 
 /// The best token of each frame of each row, without the padding.
 Targets best_ids(const nn::ModelOutput& output);

@@ -53,7 +53,12 @@ class TextTask : public TuningTask {
     std::vector<Encoding> texts;
     texts.reserve(some.size());
     for (const Example& row : some) texts.push_back(row.tokens);
-    return tokenizer.batch(texts);
+    nn::ModelInput input = tokenizer.batch(texts);
+    // Moved at once, so that every device holds what a dry run does.
+    for (Tensor* x : {&input.values, &input.token_types}) {
+      if (x->defined()) *x = x->to(model->device());
+    }
+    return input;
   }
 
   Tokenizer tokenizer;
@@ -121,7 +126,7 @@ class Labelling final : public TextTask {
     for (const Example& row : some)
       are_numbers_ ? numbers.push_back(row.number) : ids.push_back(row.target[0]);
     nn::ModelInput input = batch_of(some);
-    input.labels = are_numbers_ ? tensor(numbers, cpu()) : tensor(ids, cpu());
+    input.labels = are_numbers_ ? tensor(numbers, model->device()) : tensor(ids, model->device());
     const nn::ModelOutput output = (*model)(input);
     nn::Loss result(output);
     if (!scores || are_numbers_) return result;
@@ -158,6 +163,7 @@ class Rewriting final : public TextTask {
   nn::Loss loss(const std::vector<Example>& some, bool /*scores*/) const override {
     nn::ModelInput input = batch_of(some);
     for (const Example& row : some) input.targets.push_back(row.target);
+    input.output_logits = false;
     return (*model)(input);
   }
 };

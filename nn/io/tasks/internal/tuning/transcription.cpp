@@ -122,7 +122,7 @@ class Transcription final : public TuningTask {
     std::vector<std::span<const float>> clips;
     clips.reserve(some.size());
     for (const Example& row : some) clips.emplace_back(row.samples);
-    nn::ModelInput input = batch_of_clips(clips, *processor_);
+    nn::ModelInput input = batch_of_clips(clips, *processor_, model->device());
     for (const Example& row : some) input.targets.push_back(row.target);
     const nn::ModelOutput output = (*model)(input);
     nn::Loss result(output);
