@@ -79,7 +79,8 @@ void* Allocator::take(int64_t bytes) {
   const Source source = source_of(bytes);
   if (source == Source::cache) {
     const int64_t before = state_->cache.reserved_bytes();
-    void* block = state_->cache.take(bytes);
+    const bool goes_to_disk = offloader != nullptr && backend_.kind() == Device::Kind::cpu;
+    void* block = goes_to_disk ? state_->cache.take(bytes, Store::block) : state_->cache.take(bytes);
     if (const int64_t limit = state_->limit.value_or(INT64_MAX);
         limit < state_->cache.reserved_bytes() && state_->cache.reserved_bytes() > before)
       state_->cache.shrink_to(limit + std::max(limit / 14, 2 * host_page));

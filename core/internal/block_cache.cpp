@@ -7,21 +7,34 @@
 namespace encore::internal {
 namespace {
 
-constexpr int64_t block_alignment = 256;  // what cuBLAS assumes of its operands
 constexpr int64_t segment_alignment = int64_t{2} << 20;
 constexpr int64_t smallest_segment = int64_t{64} << 20;
 
 }  // namespace
 
-void* BlockCache::take(int64_t bytes) {
-  bytes = round_up(bytes, block_alignment);
-  auto fit = free_by_size_.lower_bound({bytes, nullptr});
+void* BlockCache::take(int64_t bytes, int64_t alignment) {
+  bytes = round_up(bytes, alignment);
+  const auto gap_before = [&](const char* start) {
+    return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(start) % alignment);
+  };
+  const auto best_fit = [&] {
+    auto found = free_by_size_.lower_bound({bytes, nullptr});
+    while (found != free_by_size_.end() && found->first - gap_before(found->second) < bytes) ++found;
+    return found;
+  };
+  auto fit = best_fit();
   if (fit == free_by_size_.end()) {
     if (!(is_host() ? gather_pages(bytes) : replace_segments(bytes))) return nullptr;
-    fit = free_by_size_.lower_bound({bytes, nullptr});
+    fit = best_fit();
   }
   char* pointer = fit->second;
   free_by_size_.erase(fit);
+  if (const int64_t gap = gap_before(pointer); gap > 0) {
+    Block& before = blocks_.at(pointer);
+    blocks_.emplace(pointer + gap, Block{before.bytes - gap, before.segment, false});
+    free_by_size_.emplace(before.bytes = gap, pointer);
+    pointer += gap;
+  }
   Block& block = blocks_.at(pointer);
   if (const int64_t rest = block.bytes - bytes; rest > 0) {
     blocks_.emplace(pointer + bytes, Block{rest, block.segment, false});

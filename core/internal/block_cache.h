@@ -17,8 +17,8 @@ class BlockCache {
  public:
   explicit BlockCache(Backend& backend) : backend_(backend) {}
 
-  /// Null when the back end has no more memory.
-  void* take(int64_t bytes);
+  /// Null when the back end has no more memory. The least alignment is what cuBLAS assumes.
+  void* take(int64_t bytes, int64_t alignment = 256);
   void give_back(void* pointer);
   void release_unused_segments();
   /// On the host, gives the system the holes between blocks, until no more than that is reserved.

@@ -20,8 +20,7 @@
 namespace encore::internal {
 namespace {
 
-/// Past the page cache, the offset, the size and the address of a transfer are multiples of this.
-constexpr int64_t block = 4096;
+constexpr int64_t block = Store::block;
 constexpr int64_t buffer_bytes = 4 << 20;
 
 std::string reason(int code = errno) { return std::system_category().message(code); }
@@ -30,6 +29,12 @@ std::string reason(int code = errno) { return std::system_category().message(cod
 int64_t size_class(int64_t bytes) {
   const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
   return round_up(bytes, std::max(step, block));
+}
+
+/// How many of the first bytes of a transfer need no buffer.
+int64_t direct_bytes(const Backend& backend, const void* address, int64_t offset, int64_t bytes) {
+  const bool is_aligned = offset % block == 0 && reinterpret_cast<uintptr_t>(address) % block == 0;
+  return is_aligned && backend.kind() == Device::Kind::cpu ? bytes / block * block : 0;
 }
 
 /// Calls `body(first block's offset, the blocks' bytes, where the range starts in them, its bytes
@@ -187,7 +192,9 @@ Store::Transfer Store::write(int64_t offset, const void* device, int64_t bytes, 
   stats_.written_bytes += bytes;
   if (!writes_) return {};
   return writes_->add([=, this](char* buffer) {
-    for_buffers(offset, bytes, [&](int64_t first, int64_t size, int64_t skip, int64_t count) {
+    const int64_t direct = direct_bytes(backend_, device, offset, bytes);
+    write_blocks(offset, static_cast<const char*>(device), direct);
+    for_buffers(offset + direct, bytes - direct, [&](int64_t first, int64_t size, int64_t skip, int64_t count) {
       if (skip > 0) read_blocks(first, buffer, block);
       if (is_part && skip + count < size)
         read_blocks(first + size - block, buffer + size - block, block);
@@ -202,7 +209,9 @@ Store::Transfer Store::read_through(Backend& target, int64_t offset, void* to, i
   stats_.read_bytes += bytes;
   if (!reads_) return {};
   return reads_->add([=, this, &target](char* buffer) {
-    for_buffers(offset, bytes, [&](int64_t first, int64_t size, int64_t skip, int64_t count) {
+    const int64_t direct = direct_bytes(target, to, offset, bytes);
+    read_blocks(offset, static_cast<char*>(to), direct);
+    for_buffers(offset + direct, bytes - direct, [&](int64_t first, int64_t size, int64_t skip, int64_t count) {
       read_blocks(first, buffer, size);
       target.upload(static_cast<char*>(to) + (first + skip - offset), buffer + skip, count);
     });

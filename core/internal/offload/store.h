@@ -18,6 +18,10 @@ namespace encore::internal {
 /// `OffloadLock`. On `meta()` it only counts.
 class Store {
  public:
+  /// Past the page cache, the offset, the size and the address of a transfer are multiples of this.
+  /// Other bytes, and a GPU's, go through a buffer.
+  static constexpr int64_t block = 4096;
+
   /// An empty folder stands for the host's memory.
   Store(Backend& backend, const std::filesystem::path& folder);
   ~Store();
