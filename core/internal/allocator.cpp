@@ -40,6 +40,10 @@ class SpinLock {
   std::atomic<bool> taken_{false};
 };
 
+/// Holes that go back to the system cost page faults later, so the cache keeps as many as the
+/// promise of a resident size within 1.15 times the limit plus 100 MB leaves room for.
+int64_t allowed_holes(int64_t limit) { return std::max(limit / 8 - 6 * host_page, 2 * host_page); }
+
 bool cache_is_wanted() {
 #ifdef ENCORE_ASAN
   return false;
@@ -83,7 +87,7 @@ void* Allocator::take(int64_t bytes) {
     void* block = goes_to_disk ? state_->cache.take(bytes, Store::block) : state_->cache.take(bytes);
     if (const int64_t limit = state_->limit.value_or(INT64_MAX);
         limit < state_->cache.reserved_bytes() && state_->cache.reserved_bytes() > before)
-      state_->cache.shrink_to(limit + std::max(limit / 14, 2 * host_page));
+      state_->cache.shrink_to(limit + allowed_holes(limit));
     return block;
   }
   void* pointer = source == Source::backend ? backend_.allocate(bytes) : SmallBlocks::take(bytes);

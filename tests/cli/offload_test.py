@@ -31,6 +31,12 @@ class OffloadTest(ProgramCase):
     def files(self, out):
         return {file.name: file.read_bytes() for file in (self.folder / out).iterdir()}
 
+    def test_a_wide_product_is_moved_and_not_redone(self):
+        batch = ["--batch", 8, "--length", 128, "--optimizer", "adamw", "--checkpoint", "none"]
+        (line,) = self.lines("study", "deberta-base", *batch, "--dry-run", *self.within("1400MB"))
+        self.assertGreater(line["offloaded_bytes"], 0)
+        self.assertLess(line["recomputed_flops"], 0.05 * line["forward_flops"])
+
     def test_each_job_saves_the_same_files_and_a_dry_run_predicts_its_steps(self):
         for name in tiny_jobs.JOBS:
             job = tiny_jobs.lay_out(name, self.folder)

@@ -5,6 +5,7 @@
 
 #include <encore/autograd/internal/keep/pool.h>
 #include <encore/core/memory.h>
+#include <encore/core/offload.h>
 
 namespace encore::internal {
 namespace {
@@ -66,6 +67,8 @@ void Pool::note_missing(const Value& value) {
 // and it needs either that value and two gradients of its size, or the missing values just before
 // it and a gradient on each side of the op between them.
 void Pool::find_bottleneck() {
+  bottleneck_ = {};
+  if (is_offloading(device_)) return;  // nothing is fixed in memory, and prices must be true ones
   std::vector<std::tuple<int64_t, int64_t, bool>> values;
   values.reserve(held_.size() + missing_.size());
   for (const std::shared_ptr<Value>& value : held_)
@@ -73,7 +76,6 @@ void Pool::find_bottleneck() {
   for (const auto& [order, bytes] : missing_) values.emplace_back(order, bytes, false);
   std::ranges::sort(values);
   counters.budget_steps += std::ssize(missing_);
-  bottleneck_ = {};
   int64_t held = 0, rebuilt = 0, last_held = 0, previous = 0;
   for (const auto& [order, bytes, is_held] : values) {
     const int64_t at_work = std::max((is_held ? 0 : rebuilt) + 3 * bytes,
