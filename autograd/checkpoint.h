@@ -4,8 +4,12 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <utility>
+
+#include <encore/core/dtype.h>
+#include <encore/core/shape.h>
 
 namespace encore {
 
@@ -13,7 +17,11 @@ namespace internal {
 struct Region;
 }
 
-/// A value made inside a region, as a rule sees it.
+/// An output of a recorded op, as a rule or an observer sees it. Its texts and lists last only for
+/// the call that is given them.
+///
+/// A step's ops, and its values, each have ids that count from 0 in the order of recording. A step
+/// begins with the outermost `Checkpointing` or `Observing`, and again after each backward pass.
 struct ValueInfo {
   /// The name and FLOPs of the op that made it.
   std::string_view op;
@@ -21,9 +29,18 @@ struct ValueInfo {
   int64_t bytes;
   /// The dotted name of the module that it belongs to. Known only in the scope of an `Observing`.
   std::string_view module{};
+  int64_t id = -1;
+  Shape shape{};
+  DType dtype = DType::f32;
+  /// The ids of the values that its op read. A view counts as the value whose bytes it shares.
+  /// Weights and constants have no id, and are left out.
+  std::span<const int64_t> inputs{};
+  /// As in `MemoryChange`. Null if it is not in memory.
+  const void* storage = nullptr;
 };
 
-/// Says which values a region keeps although it could rebuild them.
+/// Says which values a region keeps although it could rebuild them. It is asked at most once
+/// for each.
 using KeepRule = std::function<bool(const ValueInfo&)>;
 
 namespace keep {

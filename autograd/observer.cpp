@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <encore/autograd/internal/ids.h>
 #include <encore/autograd/internal/observation.h>
 #include <encore/autograd/observer.h>
 
@@ -21,6 +22,7 @@ Observing::~Observing() = default;
 namespace internal {
 
 Observation::Observation(Observer& observer) : observer_(observer), outer_(current()) {
+  open_numbering(/*begins_step=*/true);
   thread_state().watcher = this;
 }
 

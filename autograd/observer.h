@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string_view>
 
 #include <encore/autograd/checkpoint.h>
@@ -16,7 +17,8 @@ class Observation;
 enum class Phase { forward, replay, backward };
 std::string_view to_string(Phase phase);
 
-/// One run of an op's forward or backward. Its texts last only for the call that is given them.
+/// One run of an op's forward or backward. Its texts and lists last only for the call that is
+/// given them.
 struct OpInfo {
   Phase phase;
   std::string_view op;
@@ -25,6 +27,11 @@ struct OpInfo {
   std::string_view module;
   /// Of a replay: the op whose backward is waiting for it.
   std::string_view needed_by{};
+  /// As in `ValueInfo`. They are unknown until the op has been recorded, which is between the begin
+  /// and the end of its forward, and stay so if it is not.
+  int64_t id = -1;
+  std::span<const int64_t> inputs{};
+  std::span<const ValueInfo> outputs{};
 };
 
 /// A storage that has just been made or freed.

@@ -1,3 +1,4 @@
+#include <encore/autograd/internal/ids.h>
 #include <encore/autograd/internal/interception.h>
 #include <encore/autograd/internal/keep/budget.h>
 #include <encore/autograd/internal/node.h>
@@ -22,28 +23,16 @@ void check_one_device(const Op& op, const Tensors& inputs) {
   }
 }
 
-/// A budget learns from the weights where the model is.
-void note_device(internal::BudgetScope& budget, const Tensors& inputs) {
-  for (const Tensor& input : inputs) {
-    if (input.defined() && (input.requires_grad() || internal::is_parameter(input)))
-      budget.add_device(input.device());
-  }
-}
-
 Tensors run_and_record(std::unique_ptr<const Op> op, const Tensors& inputs) {
   const internal::ThreadState& caller = internal::thread_state();
-  if (internal::BudgetScope* budget = internal::BudgetScope::current())
-    note_device(*budget, inputs);
+  if (internal::BudgetScope* budget = internal::BudgetScope::current()) budget->begin_op(inputs);
   internal::Observation* const observation = internal::Observation::of_ops();
-  internal::Label label = observation != nullptr ? observation->label(inputs) : nullptr;
+  const internal::Label label = observation != nullptr ? observation->label(inputs) : nullptr;
   const auto info = [&] { return OpInfo{Phase::forward, op->name(), internal::text_of(label)}; };
   if (observation != nullptr) observation->tell(&Observer::on_begin, info());
   Tensors outputs = internal::run_forward(*op, inputs);
   const int64_t flops = op->flops(inputs);
-  if (observation != nullptr) {
-    if (flops == 0) observation->note_outputs(inputs, outputs);
-    observation->tell(&Observer::on_end, info(), flops);
-  }
+  if (observation != nullptr && flops == 0) observation->note_outputs(inputs, outputs);
   if (flops > 0 && !caller.inside_op) internal::counters.forward_flops += flops;
   if (caller.detect_anomaly && !inputs.empty()) {
     for (size_t i = 0; i < std::min(outputs.size(), op->first_private_output()); ++i) {
@@ -54,8 +43,14 @@ Tensors run_and_record(std::unique_ptr<const Op> op, const Tensors& inputs) {
     const internal::TaskLock lock;
     caller.tap->on_op(*op, inputs, outputs);
   }
-  if (caller.grad_enabled)
-    internal::record(std::move(op), flops, std::move(label), inputs, outputs);
+  const internal::Node* const node =
+      caller.grad_enabled ? internal::record(op, flops, label, inputs, outputs) : nullptr;
+  if (observation != nullptr && node != nullptr) {
+    const internal::Description recorded(*node, outputs);
+    observation->tell(&Observer::on_end, recorded.op(Phase::forward), flops);
+  } else if (observation != nullptr) {
+    observation->tell(&Observer::on_end, info(), flops);
+  }
   return outputs;
 }
 

@@ -10,6 +10,8 @@
 
 namespace encore {
 
+struct TapePlan;
+
 namespace internal {
 class BudgetScope;
 }
@@ -27,12 +29,18 @@ class Policy {
   static const Policy sqrt;
   /// Keeps all that fits, and drops what is cheapest to rebuild, so that the live tensor bytes of
   /// the model's device stay within `bytes` in forward and in backward. It needs no regions, and
-  /// drops nothing for the sake of one. Where it cannot be met, the pass throws `OutOfMemory`.
+  /// takes them as hints. Where it cannot be met, the pass throws `OutOfMemory`.
   static Policy budget(int64_t bytes);
+  /// A budget that learns. It plans from a step that it has seen whole, and follows the plan while
+  /// this thread's later steps have the same tape. Other steps run as under `budget`.
+  static Policy best(int64_t bytes);
+  /// Follows a plan of your own, within its budget if it has one. A tape that the plan does not fit
+  /// is an error that says where. Each distinct plan is kept until the program ends.
+  static Policy plan(const TapePlan& plan);
 
-  /// Absent unless it is a budget.
+  /// Absent unless it is `budget`, `best` or `plan`.
   std::optional<int64_t> budget_bytes() const {
-    return kind_ == Kind::budget ? std::optional(bytes_) : std::nullopt;
+    return kind_ >= Kind::budget ? std::optional(bytes_) : std::nullopt;
   }
   /// How many neighbours in a stack of `count` share a region. Zero if they get none.
   int64_t group_size(int64_t count) const;
@@ -40,8 +48,9 @@ class Policy {
   bool operator==(const Policy& other) const = default;
 
  private:
-  enum class Kind { none, cheap, layers, sqrt, budget };
-  constexpr explicit Policy(Kind kind, int64_t bytes = 0) : kind_(kind), bytes_(bytes) {}
+  enum class Kind { none, cheap, layers, sqrt, budget, best, plan };
+  constexpr explicit Policy(Kind kind, int64_t bytes = 0, const TapePlan* steps = nullptr)
+      : kind_(kind), bytes_(bytes), plan_(steps) {}
 
   friend Policy current_policy();
   friend class Checkpointing;
@@ -50,6 +59,7 @@ class Policy {
 
   Kind kind_;
   int64_t bytes_;
+  const TapePlan* plan_;
 };
 
 inline constexpr Policy Policy::none{Kind::none};
@@ -57,7 +67,8 @@ inline constexpr Policy Policy::cheap{Kind::cheap};
 inline constexpr Policy Policy::layers{Kind::layers};
 inline constexpr Policy Policy::sqrt{Kind::sqrt};
 
-/// Reads `none`, `cheap`, `layers`, `sqrt`, or `budget:` and a size as `parse_bytes` takes it.
+/// Reads `none`, `cheap`, `layers`, `sqrt`, or `budget:` or `best:` and a size as `parse_bytes`
+/// takes it. `nn::load_plan` reads a plan.
 Policy parse_policy(std::string_view name);
 std::string to_string(const Policy& policy);
 

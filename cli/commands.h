@@ -57,8 +57,10 @@ struct StudyFlags {
   std::vector<std::string> policies;
   std::string mode = "train", optimizer = "none";
   int steps = 3;
-  bool dry_run = false, input_grad = false, dtypes = false;
-  std::string report, trace;
+  bool dry_run = false, input_grad = false, dtypes = false, bound = false;
+  std::string report, trace, graph;
+  /// As typed, for the report.
+  std::vector<std::string> arguments;
 };
 Status study(const CommonFlags& common, const StudyFlags& flags);
 

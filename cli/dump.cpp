@@ -1,5 +1,6 @@
 #include <encore/cli/commands.h>
 #include <encore/cli/output.h>
+#include <encore/cli/policy.h>
 #include <encore/nn/models/internal/reference_case.h>
 
 namespace encore::cli {
@@ -7,7 +8,7 @@ namespace encore::cli {
 Status dump(const CommonFlags& common, const DumpFlags& flags) {
   const SetUp set_up(common);
   const TensorMap results =
-      internal::run_case(flags.folder, {parse_policy(flags.policy), set_up.device(),
+      internal::run_case(flags.folder, {policy_named(flags.policy), set_up.device(),
                                         common.overrides, common.freeze, common.autocast});
   save_safetensors(flags.out, results);
   if (!common.json)

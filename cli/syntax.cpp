@@ -10,6 +10,7 @@
 #include <encore/autograd/policy.h>
 #include <encore/cli/commands.h>
 #include <encore/cli/output.h>
+#include <encore/cli/policy.h>
 #include <encore/core/error.h>
 #include <encore/core/memory.h>
 
@@ -128,8 +129,10 @@ void add_freeze(CLI::App& command, CommonFlags& flags) {
 }
 
 void add_policy(CLI::App& command, std::string& policy) {
-  command.add_option("--checkpoint", policy, "none (default), cheap, layers, sqrt or budget:SIZE")
-      ->check(accepted_by(parse_policy))
+  command
+      .add_option("--checkpoint", policy,
+                  "none (default), cheap, layers, sqrt, budget:SIZE, best:SIZE or plan:F.json")
+      ->check(accepted_by(check_policy))
       ->type_name("POLICY");
 }
 
@@ -146,9 +149,6 @@ void add_offload(CLI::App& command, CommonFlags& flags) {
 
 /// Offloading keeps to the limit, or else to each policy's budget.
 void check_offload(const CommonFlags& flags, const std::vector<std::string>& policies) {
-  const auto is_budget = [](const std::string& name) {
-    return parse_policy(name).budget_bytes().has_value();
-  };
   if (flags.offload.empty() || flags.memory_limit) return;
   if (policies.empty() || !std::ranges::all_of(policies, is_budget))
     throw CLI::RequiredError("With --offload, --memory-limit");
@@ -193,9 +193,10 @@ CLI::App& add_study(CLI::App& app, CommonFlags& common, StudyFlags& flags) {
   add_count(command, "--min-length", flags.min_length,
             "Ragged rows: each step draws new lengths, from this to --length", uint64_t{1} << 40);
   add_count(command, "--target-length", flags.target_length, "Labels in a row", INT32_MAX);
-  add_repeatable(command, "--checkpoint", flags.policies, "POLICY",
-                 "none, cheap, layers, sqrt or budget:SIZE; default: the first three")
-      ->check(accepted_by(parse_policy));
+  add_repeatable(
+      command, "--checkpoint", flags.policies, "POLICY",
+      "none, cheap, layers, sqrt, budget:SIZE, best:SIZE or plan:F.json; default: the first three")
+      ->check(accepted_by(check_policy));
   command.add_option("--mode", flags.mode, "Default: train")
       ->check(CLI::IsMember({"train", "infer", "generate"}));
   add_count(command, "--beams", flags.beams, "For --mode generate; default: 1", 1 << 20);
@@ -204,7 +205,14 @@ CLI::App& add_study(CLI::App& app, CommonFlags& common, StudyFlags& flags) {
   command.add_option("--report", flags.report, "Write a page of charts and tables")
       ->type_name("F.html");
   command.add_option("--trace", flags.trace, "Write a trace for Perfetto")->type_name("F.json");
+  command.add_option("--graph", flags.graph, "Write the tape's ops and values, for a solver")
+      ->type_name("F.json");
+  command.add_flag("--bound", flags.bound, "Also find the least that each budget could redo");
   command.callback([&] {
+    if ((flags.bound || !flags.graph.empty()) && (flags.mode != "train" || !common.offload.empty()))
+      throw CLI::ValidationError("--bound and --graph", "need --mode train, and no --offload");
+    if (flags.batch == 0 && (!flags.graph.empty() || std::ranges::any_of(flags.policies, is_plan)))
+      throw CLI::RequiredError("With --graph or a plan, --batch");
     if (flags.batch == 0 && !common.memory_limit)
       throw CLI::RequiredError("--batch, or --memory-limit to find the largest,");
     if (flags.batch == 0 && !common.offload.empty())
@@ -401,6 +409,7 @@ Status run(int argc, char** argv) {
     print_message("error", message(error.what(), "; see --help"));
     return bad_usage;
   }
+  study_flags.arguments.assign(argv + 1, argv + std::max(argc, 1));
   if (study_command.parsed()) return study(common, study_flags);
   if (transcribe_command.parsed()) return transcribe(common, transcribe_flags);
   if (predict_command.parsed()) return predict(common, predict_flags);

@@ -5,6 +5,7 @@
 #include <encore/cli/commands.h>
 #include <encore/cli/json.h>
 #include <encore/cli/output.h>
+#include <encore/cli/policy.h>
 #include <encore/cli/rows.h>
 #include <encore/nn/io/hub/hub.h>
 #include <encore/nn/io/tasks/fine_tuning.h>
@@ -122,7 +123,7 @@ nn::TrainerOptions options_from(const CommonFlags& common, const TrainFlags& fla
                                         : nn::schedule::constant(flags.warmup),
           .clip = flags.clip,
           .autocast = common.autocast,
-          .policy = parse_policy(flags.policy),
+          .policy = policy_named(flags.policy),
           .seed = common.seed,
           .warn_of_recovery = false,
           .save = save,
@@ -156,7 +157,7 @@ Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator
   std::optional<nn::AdamW> optimizer;
   nn::together(replicas, [&] {
     if (!flags.dry_run) common.device = to_string(nn::replica_device(common.device, replicas));
-    if (const auto budget = parse_policy(flags.policy).budget_bytes();
+    if (const auto budget = policy_named(flags.policy).budget_bytes();
         budget && !common.offload.empty())
       common.memory_limit = std::min(*budget, common.memory_limit.value_or(INT64_MAX));
     nn::LoadReport report;

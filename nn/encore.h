@@ -6,13 +6,16 @@
 #include <encore/autograd/anomaly.h>
 #include <encore/autograd/backward.h>
 #include <encore/autograd/checkpoint.h>
+#include <encore/autograd/drop_rule.h>
 #include <encore/autograd/grad_mode.h>
 #include <encore/autograd/gradcheck.h>
 #include <encore/autograd/hooks.h>
 #include <encore/autograd/observer.h>
 #include <encore/autograd/op.h>
+#include <encore/autograd/plan.h>
 #include <encore/autograd/policy.h>
 #include <encore/autograd/profiler_ranges.h>
+#include <encore/autograd/tape_graph.h>
 #include <encore/autograd/tape_stats.h>
 #include <encore/core/device.h>
 #include <encore/core/dtype.h>
@@ -51,6 +54,7 @@
 #include <encore/nn/recorder.h>
 #include <encore/nn/spec_augment.h>
 #include <encore/nn/study.h>
+#include <encore/nn/study_files.h>
 #include <encore/nn/study_search.h>
 #include <encore/nn/train/communicator.h>
 #include <encore/nn/train/data.h>

@@ -4,6 +4,7 @@
 #include <encore/autograd/backward.h>
 #include <encore/autograd/grad_mode.h>
 #include <encore/autograd/internal/gradient.h>
+#include <encore/autograd/internal/plan/course.h>
 #include <encore/autograd/observer.h>
 #include <encore/autograd/tape_stats.h>
 #include <encore/core/internal/offload/pieces.h>
@@ -41,11 +42,13 @@ class Study {
   }
 
   StudyResult run() {
-    clear_gradients();
-    prepare(0);
-    allocate_state();
-    const Checkpointing policy(offloaded_.policy());
-    if (is_offloading(device_)) warm_up();
+    set_up();
+    const Policy policy = offloaded_.policy();
+    const Checkpointing scope(policy);
+    const Dropping dropping(options_.drop);
+    forget_lessons();
+    if (is_offloading(device_) || policy == Policy::best(policy.budget_bytes().value_or(0)))
+      warm_up();
     StudyResult result = measure();
     if (device_ == meta()) return result;
 
@@ -58,7 +61,18 @@ class Study {
     return result;
   }
 
+  TapeGraph graph() {
+    set_up();
+    return record_graph([&] { finish(forward(nullptr), nullptr); });
+  }
+
  private:
+  void set_up() {
+    clear_gradients();
+    prepare(0);
+    allocate_state();
+  }
+
   static Device device_of(const Module& module) {
     const Tensors parameters = module.parameters();
     if (parameters.empty()) fail("study: the module has no parameters");
@@ -105,7 +119,8 @@ class Study {
     });
   }
 
-  /// A first step finds nothing in memory to write out, and does not know the weights' order.
+  /// A first step has no plan. Under offloading, it finds nothing in memory to write out, and does
+  /// not know the weights' order.
   void warm_up() {
     Generator generator(options_.seed);
     const UseGenerator use(generator);
@@ -151,6 +166,9 @@ class Study {
     result.weight_cast_bytes = memory_stats(device_).weight_cast_bytes;
     result.tape_nodes = (tape_stats() - before).live_nodes;
     finish(loss, options_.observer);
+    for (const Tensor& parameter : module_.parameters()) {
+      if (has_gradient(parameter)) result.gradient_bytes += gradient_of(parameter).values.bytes();
+    }
     if (device_ != meta()) result.gradient_digest = gradient_digest(module_);
     rehearse_update(options_.observer);
     result.offload = offload_stats(device_) - moved;
@@ -185,22 +203,33 @@ class Study {
   Tensors moments_;
 };
 
-}  // namespace
-
-StudyResult study(Module& module, const std::function<Tensor()>& forward,
-                  const StudyOptions& options) {
+template <class Result>
+Result run_study(Result (Study::*job)(), Module& module, const std::function<Tensor()>& forward,
+                 const StudyOptions& options) {
   Generator generator(options.seed);
   const UseGenerator own_generator(generator);
   const GradMode mode(options.backward);
   Study subject(module, forward, options);
   try {
-    StudyResult result = subject.run();
+    Result result = (subject.*job)();
     subject.clear_gradients();
     return result;
   } catch (...) {
     subject.clear_gradients();
     throw;
   }
+}
+
+}  // namespace
+
+StudyResult study(Module& module, const std::function<Tensor()>& forward,
+                  const StudyOptions& options) {
+  return run_study(&Study::run, module, forward, options);
+}
+
+TapeGraph study_graph(Module& module, const std::function<Tensor()>& forward,
+                      const StudyOptions& options) {
+  return run_study(&Study::graph, module, forward, options);
 }
 
 }  // namespace encore::nn

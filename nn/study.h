@@ -6,7 +6,9 @@
 #include <string>
 #include <vector>
 
+#include <encore/autograd/drop_rule.h>
 #include <encore/autograd/policy.h>
+#include <encore/autograd/tape_graph.h>
 #include <encore/core/offload.h>
 #include <encore/nn/module.h>
 
@@ -37,6 +39,8 @@ struct StudyOptions {
   /// As for a `Trainer`. Under offloading, the measured step follows one that warms up, and with
   /// `optimizer_moments` each step also makes the transfers of clipping and of an update.
   std::optional<OffloadOptions> offload{};
+  /// Goes to a `Dropping` around every step.
+  DropRule drop{};
 };
 
 struct TimedStep {
@@ -69,12 +73,19 @@ struct StudyResult {
   std::vector<TimedStep> timed_steps{};
   /// The transfers of the measured step.
   OffloadStats offload{};
+  /// Of the parameters, after backward.
+  int64_t gradient_bytes = 0;
 };
 
 /// Measures `forward`, which returns the loss, and its backward under a policy, with a generator of
 /// its own. Each step starts without gradients, and the module is left without any. On `meta()` it
-/// predicts a real device's bytes and FLOPs exactly.
+/// predicts a real device's bytes and FLOPs exactly. Under `Policy::best`, one more step comes
+/// first, to plan from.
 StudyResult study(Module& module, const std::function<Tensor()>& forward,
                   const StudyOptions& options = {});
+
+/// The graph of the step that `study` would measure under any budget.
+TapeGraph study_graph(Module& module, const std::function<Tensor()>& forward,
+                      const StudyOptions& options = {});
 
 }  // namespace encore::nn

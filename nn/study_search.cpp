@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <encore/autograd/observer.h>
 #include <encore/core/memory.h>
 #include <encore/nn/study_search.h>
 
@@ -14,6 +15,25 @@ std::optional<StudyResult> attempt(const Run& dry_run, Args... args) {
   } catch (const OutOfMemory&) {
     return std::nullopt;
   }
+}
+
+/// Ends a step that redoes too much, which near the least budget could take quadratic time.
+class ReplayLimit : public Observer {
+ public:
+  explicit ReplayLimit(double flops) : left_(flops) {}
+  void on_end(const OpInfo& op, int64_t flops) override {
+    left_ -= op.phase == Phase::replay ? static_cast<double>(flops) : 0;
+    if (left_ < 0) throw OutOfMemory("the step redoes too much");
+  }
+
+ private:
+  double left_;
+};
+
+int64_t round_up_to_three_digits(int64_t bytes) {
+  int64_t unit = 1;
+  while (bytes / unit >= 1000) unit *= 10;
+  return (bytes + unit - 1) / unit * unit;
 }
 
 }  // namespace
@@ -54,9 +74,9 @@ FittingBudget least_fitting_budget(const DryRun& dry_run, double most_redone, in
   FittingBudget best{roomy.peak_bytes, roomy};
   while (best.bytes - too_small > best.bytes / 200 + 1) {
     const int64_t bytes = too_small + (best.bytes - too_small) / 2;
-    const std::optional<StudyResult> result = attempt(dry_run, Policy::budget(bytes));
-    if (result && static_cast<double>(result->recomputed_flops) <=
-                      most_redone * static_cast<double>(result->forward_flops)) {
+    ReplayLimit limit(most_redone * static_cast<double>(roomy.forward_flops));
+    const Observing watch(limit);
+    if (const std::optional<StudyResult> result = attempt(dry_run, Policy::budget(bytes))) {
       best = {bytes, *result};
     } else {
       too_small = bytes;
@@ -65,21 +85,20 @@ FittingBudget least_fitting_budget(const DryRun& dry_run, double most_redone, in
   return best;
 }
 
-std::vector<StudyResult> sweep_budgets(const DryRun& dry_run) {
-  constexpr int steps = 24;
-  const FittingBudget least = least_fitting_budget(dry_run, 2);
+std::vector<FittingBudget> sweep_budgets(const DryRun& dry_run) {
+  constexpr int steps = 16;
+  const int64_t least = least_fitting_budget(dry_run, 2).bytes;
   const MemoryLimit unlimited(meta(), std::nullopt);
-  const auto range = static_cast<double>(dry_run(Policy::none).peak_bytes - least.bytes);
-  std::vector<StudyResult> results{least.result};
-  for (int step = 1; step <= steps; ++step) {
-    const double share =
-        static_cast<double>(step * step) / (steps * steps);  // it bends at the low end
-    if (const auto result =
-            attempt(dry_run, Policy::budget(least.bytes + static_cast<int64_t>(range * share))))
-      results.push_back(*result);
+  const auto range = static_cast<double>(dry_run(Policy::budget(INT64_MAX)).peak_bytes - least);
+  std::vector<FittingBudget> budgets;
+  for (int step = 0; step <= steps; ++step) {
+    const double share = static_cast<double>(step * step) / (steps * steps);  // it bends low down
+    const int64_t bytes = round_up_to_three_digits(least + static_cast<int64_t>(range * share));
+    if (!budgets.empty() && budgets.back().bytes == bytes) continue;
+    if (const auto result = attempt(dry_run, Policy::budget(bytes)))
+      budgets.push_back({bytes, *result});
   }
-  std::ranges::stable_sort(results, {}, &StudyResult::peak_bytes);
-  return results;
+  return budgets;
 }
 
 }  // namespace encore::nn

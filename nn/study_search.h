@@ -31,8 +31,8 @@ struct FittingBudget {
 FittingBudget least_fitting_budget(const DryRun& dry_run, double most_redone,
                                    int64_t too_small = 0);
 
-/// About 25 budgets, in the order of their peaks: from where two forward passes are redone, up to
-/// keeping everything.
-std::vector<StudyResult> sweep_budgets(const DryRun& dry_run);
+/// Up to 17 round budgets that fit, in rising order: from where two forward passes are redone, up
+/// to keeping everything.
+std::vector<FittingBudget> sweep_budgets(const DryRun& dry_run);
 
 }  // namespace encore::nn

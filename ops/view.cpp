@@ -107,6 +107,12 @@ class Slice final : public ReadsNothing {
   AutocastRule autocast_rule() const override { return {AutocastRule::Runs::as_given}; }
   Tensors forward(const Tensors& inputs) const override { return {part_of(inputs[0])}; }
   Tensors backward(const BackwardArgs& args) const override {
+    // Otherwise a loop over the slices of one tensor would take quadratic time.
+    const auto add = [&](const Tensor& total) {
+      const Tensor part = part_of(total);
+      map_into(part, Formula::add, {part, args.grad()});
+    };
+    if (args.add_in_place(0, args.dtype(0), add)) return {};
     const Tensor whole = filled(args.shape(0), 0, args.dtype(0), args.device(0));
     map_into(part_of(whole), Formula::copy, {args.grad()});
     return {whole};

@@ -76,6 +76,8 @@ struct Output {
   Device device;
   uint64_t version;
   Hooks hooks;
+  /// The id of the value whose bytes it has, which is its own unless it is a view. Else -1.
+  int32_t base_id = -1;
 
   // For the fixed policies:
   /// Set if the node is replayable. While something else holds it, it need not be rebuilt.
@@ -108,14 +110,18 @@ class Node {
   const uint64_t sequence;
   const int64_t flops;
   Label label;
+  /// Its id and its first output's, in the step that has this number. All are -1 without a scope
+  /// that could ask for them.
+  int32_t step = -1, id = -1, first_output_id = -1;
   /// The budget for a backward pass from here: its own, or else the least on the gradient's way.
   std::optional<int64_t> budget;
   /// Set if it was recorded under a budget. Other nodes get theirs from a pass that replays them.
   std::unique_ptr<Recipe> recipe;
 
-  // For the fixed policies:
   /// The innermost region that was open when it was recorded.
   std::shared_ptr<const Region> region;
+
+  // For the fixed policies:
   /// Every input is pinned or can be rebuilt, so `forward` can run again.
   bool is_replayable = false;
   /// ...and that redoes no product.
@@ -136,10 +142,10 @@ struct Counters {
 };
 inline constinit Counters counters;
 
-/// Puts an op that has just run on the tape, if it belongs there, and has the policy say what to
-/// save for it.
-void record(std::unique_ptr<const Op> op, int64_t flops, Label label, const Tensors& inputs,
-            Tensors& outputs);
+/// Puts an op that has just run on the tape, and has the policy say what to save for it. If it does
+/// not belong there, `op` is left as it is and the result is null.
+const Node* record(std::unique_ptr<const Op>& op, int64_t flops, const Label& label,
+                   const Tensors& inputs, Tensors& outputs);
 /// Runs an op's forward unrecorded. Each result is a handle of its own, with no history.
 Tensors run_forward(const Op& op, const Tensors& inputs);
 

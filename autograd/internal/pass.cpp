@@ -7,12 +7,14 @@
 #include <unordered_set>
 
 #include <encore/autograd/grad_mode.h>
+#include <encore/autograd/internal/ids.h>
 #include <encore/autograd/internal/interception.h>
 #include <encore/autograd/internal/keep/budget.h>
 #include <encore/autograd/internal/keep/lifetimes.h>
 #include <encore/autograd/internal/keep/pool.h>
 #include <encore/autograd/internal/observation.h>
 #include <encore/autograd/internal/pass.h>
+#include <encore/autograd/internal/plan/course.h>
 #include <encore/core/internal/map.h>
 #include <encore/core/internal/offload/plan.h>
 #include <encore/core/internal/thread_state.h>
@@ -103,6 +105,7 @@ class Pass final : GradientTotals {
     try {
       for (const Task& task : tasks_)
         lifetimes_.expect(task.node, task.node->op->reads(task.needs));
+      join_course();
       Plan plan(*root.device);
       for (size_t i = 0; plan && i < tasks_.size(); ++i) plan_stage(plan, *tasks_[i].node);
       if (is_wanted(root)) deliver("backward", root, std::move(seed));
@@ -110,8 +113,11 @@ class Pass final : GradientTotals {
         differentiate(task);
         plan.pass_stage();
       }
+      if (course_) course_->end_pass(/*is_whole=*/targets_ == nullptr && !retain_tape_);
+      if (!retain_tape_) end_step();
       return results();
     } catch (...) {
+      end_step();
       for (const Task& task : tasks_) {
         if (task.node) task.node->use_up();
       }
@@ -132,6 +138,13 @@ class Pass final : GradientTotals {
     /// How many edges have yet to deliver.
     int64_t pending = 0;
   };
+
+  void join_course() {
+    const auto has_recipe = [](const Task& task) { return task.node->recipe != nullptr; };
+    const auto latest = std::ranges::find_if(tasks_, has_recipe);
+    if (latest != tasks_.end()) course_ = latest->node->recipe->course;
+    if (course_ && !course_->begin_pass(course_)) course_.reset();
+  }
 
   bool is_wanted(const Edge& edge) const {
     if (!edge.needs_grad) return false;
@@ -275,14 +288,17 @@ class Pass final : GradientTotals {
   void differentiate(Task& task) {
     Node& node = *task.node;
     if (node.is_used()) fail_tape_used();  // by a pass that a hook ran
+    if (course_) course_->before_rebuild(node);
     lifetimes_.take(node, values_);
+    if (course_) course_->before_backward();
     Observation* const observation = Observation::of_ops();
-    const OpInfo info{Phase::backward, node.op->name(), text_of(node.label)};
-    if (observation != nullptr) observation->tell(&Observer::on_begin, info);
+    if (observation != nullptr)
+      observation->tell(&Observer::on_begin, Description(node).op(Phase::backward));
     int64_t flops = 0;
     Tensors grads = input_grads(task, flops);
     values_.clear();
     grads_.clear();
+    if (course_) course_->after_backward();
     if (grads.size() > node.inputs.size()) {
       fail(node.op->name(), ": backward returned ", grads.size(), " gradients for ",
            node.inputs.size(), " inputs");
@@ -299,7 +315,8 @@ class Pass final : GradientTotals {
         check_finite(*node.op, "the gradient of input", i, grads[i]);
       deliver(node.op->name(), node.inputs[i], std::move(grads[i]));
     }
-    if (observation != nullptr) observation->tell(&Observer::on_end, info, flops);
+    if (observation != nullptr)
+      observation->tell(&Observer::on_end, Description(node).op(Phase::backward), flops);
     if (!retain_tape_) node.use_up();
     task.node.reset();
   }
@@ -319,6 +336,7 @@ class Pass final : GradientTotals {
   bool retain_tape_;
   std::vector<Task> tasks_;
   Lifetimes lifetimes_;
+  std::shared_ptr<Course> course_;
   /// What the task under way reads and is given.
   Tensors values_, grads_;
   std::pmr::monotonic_buffer_resource arena_;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <encore/autograd/internal/ids.h>
 #include <encore/autograd/internal/keep/budget.h>
 #include <encore/autograd/internal/keep/rule.h>
 #include <encore/autograd/internal/node.h>
@@ -44,20 +45,21 @@ Edge::Edge(const Tensor& input) {
   }
 }
 
-void record(std::unique_ptr<const Op> op, int64_t flops, Label label, const Tensors& inputs,
-            Tensors& outputs) {
+const Node* record(std::unique_ptr<const Op>& op, int64_t flops, const Label& label,
+                   const Tensors& inputs, Tensors& outputs) {
   const bool differentiable =
       std::ranges::any_of(inputs, needs_grad) &&
       std::ranges::any_of(outputs, [](const Tensor& y) { return is_floating(y.dtype()); });
-  if (!differentiable && !deserves_recipe(*op, inputs)) return;
+  if (!differentiable && !deserves_recipe(*op, inputs)) return nullptr;
 
   auto node = make_small<Node>(std::move(op), flops, differentiable);
-  node->label = std::move(label);
+  node->label = label;
   Needs needs;
   node->inputs.reserve(inputs.size());
   for (const Tensor& input : inputs) needs.push_back(node->inputs.emplace_back(input).needs_grad);
   node->outputs.reserve(outputs.size());
   for (const Tensor& output : outputs) node->outputs.emplace_back(output);
+  number(*node, inputs, outputs);
 
   const Reads reads = differentiable ? node->op->reads(needs) : Reads();
   const std::optional<int64_t> budget = current_policy().budget_bytes();
@@ -66,13 +68,16 @@ void record(std::unique_ptr<const Op> op, int64_t flops, Label label, const Tens
   const auto keep =
       budget && std::ranges::none_of(outputs, is_elsewhere) ? keep_within_budget : keep_by_rule;
   keep(node, inputs, outputs, reads);
+  if (BudgetScope* scope = BudgetScope::current()) scope->note_recorded(*node);
 
+  const Node* const recorded = node.get();
   for (size_t i = 0; i < outputs.size(); ++i) {
     AutogradData& data = *(data_of(outputs[i]).autograd = make_small<AutogradData>());
     data.node = i + 1 < outputs.size() ? node : std::exchange(node, nullptr);
     data.index = i;
     data.requires_grad = differentiable && is_floating(outputs[i].dtype());
   }
+  return recorded;
 }
 
 }  // namespace encore::internal

@@ -148,31 +148,38 @@ std::string memory_chart(const Findings& all, const Finding& finding) {
 
 std::string trade_off_chart(const Findings& all) {
   std::vector<const Finding*> shown;
-  std::vector<nn::StudyResult> results = all.sweep;
+  std::vector<nn::StudyResult> results;
+  for (const SweptBudget& budget : all.sweep) results.push_back(budget.result);
   for (const Finding& each : all.policies) {
     if (!each.error.empty() || (!shown.empty() && each.batch != shown[0]->batch)) continue;
     shown.push_back(&each);
     results.push_back(each.result);
   }
   if (results.empty()) return "";
-  const Axis bytes(
-      static_cast<double>(std::ranges::max(results, {}, &nn::StudyResult::peak_bytes).peak_bytes));
+  const int64_t most_bytes = std::ranges::max(results, {}, &nn::StudyResult::peak_bytes).peak_bytes;
+  const Axis bytes(static_cast<double>(most_bytes));
   const Axis redone(std::max(redone_percent(std::ranges::max(results, {}, redone_percent)), 10.0));
   const auto place = [&](const nn::StudyResult& result) {
     return std::pair(bytes.share(static_cast<double>(result.peak_bytes)),
                      redone.share(redone_percent(result)));
   };
   Canvas canvas("Forward FLOPs redone, against memory");
-  canvas.text(Canvas::left, 35, "the line: byte budgets, from dry runs");
+  canvas.text(Canvas::left, 35, "solid: byte budgets; dashed: the least that is possible");
   canvas.rules(redone, [](double value) { return fixed(value, 0) + "%"; });
   for (int i = 0; i <= bytes.steps; ++i) {
     canvas.text(Canvas::x(bytes.share(i * bytes.step)), 239, in_whole_bytes(i * bytes.step),
                 R"(text-anchor="middle")");
   }
-  std::string line;
-  for (const nn::StudyResult& result : all.sweep)
+  std::string line, bound;
+  for (const SweptBudget& budget : all.sweep) {
+    nn::StudyResult result = budget.result;
+    result.peak_bytes = std::min(budget.bytes, most_bytes);
     line += (line.empty() ? "M" : "L") + std::apply(Canvas::point, place(result));
+    result.recomputed_flops = budget.least_flops.value_or(0);
+    bound += (bound.empty() ? "M" : "L") + std::apply(Canvas::point, place(result));
+  }
   canvas.path(line, R"(fill="none" stroke="#0072b2" stroke-width="2")");
+  canvas.path(bound, R"(fill="none" stroke="#555" stroke-width="1.5" stroke-dasharray="4 3")");
   std::vector<std::pair<double, double>> labels;
   for (const Finding* each : shown) {
     const auto [across, up] = place(each->result);

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <encore/nn/recorder.h>
-#include <encore/nn/study.h>
+#include <encore/nn/study_search.h>
 
 namespace encore::cli {
 
@@ -17,6 +18,13 @@ struct Finding {
   std::string error{};
   nn::StudyResult result{};
   std::unique_ptr<nn::Recorder> recording{};
+  /// With `--bound`, for a budget.
+  std::optional<int64_t> least_flops{};
+};
+
+/// A dry run under a budget, and the least that any schedule could redo in that memory.
+struct SweptBudget : nn::FittingBudget {
+  std::optional<int64_t> least_flops{};
 };
 
 struct Findings {
@@ -25,7 +33,10 @@ struct Findings {
   bool is_dry_run = false;
   std::vector<Finding> policies{};
   /// Dry runs under a range of budgets, at the first policy's batch.
-  std::vector<nn::StudyResult> sweep{};
+  std::vector<SweptBudget> sweep{};
+  /// The program's arguments, and each setting's name and value.
+  std::vector<std::string> arguments{};
+  std::vector<std::vector<std::string>> settings{};
 };
 
 /// One page that needs no other file.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cctype>
 #include <map>
 #include <set>
 
@@ -20,7 +21,7 @@ constexpr std::string_view head = R"(<!DOCTYPE html>
 <style>
 body{font:15px/1.45 system-ui,sans-serif;color:#222;background:#fff;max-width:1100px;margin:auto;padding:8px 14px 40px}
 h1{font-size:1.5em;margin-bottom:0}h2{font-size:1.2em;margin-top:1.8em}h3{font-size:1em}
-h1,h2,p{overflow-wrap:anywhere}svg{width:100%;max-width:540px}summary{cursor:pointer;margin:8px 0}
+h1,h2,p,code{overflow-wrap:anywhere}svg{width:100%;max-width:540px}summary{cursor:pointer;margin:8px 0}
 .charts{display:grid;gap:12px;grid-template-columns:repeat(auto-fill,minmax(min(100%,400px),1fr))}
 .table{overflow-x:auto}table{border-collapse:collapse;font-size:14px}
 th,td{padding:3px 14px 3px 0;text-align:left;vertical-align:top;border-bottom:1px solid #ddd}
@@ -42,9 +43,19 @@ std::string table(std::string_view styles, const Cells& heading, const std::vect
   return html + "</table></div>\n";
 }
 
+/// In the largest unit that needs no fraction.
+std::string exact_size(int64_t bytes) {
+  for (const char* unit : {"", "KB", "MB"}) {
+    if (bytes % 1000 != 0 || bytes == 0) return message(bytes, unit);
+    bytes /= 1000;
+  }
+  return message(bytes, "GB");
+}
+
 std::string listed(const std::set<std::string>& names) {
   std::string text;
-  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + name;
+  for (const std::string& name : names)
+    text += (text.empty() ? "" : &name == &*names.rbegin() ? " and " : ", ") + name;
   return text;
 }
 
@@ -60,6 +71,45 @@ std::string module_of(const RecordedOp& op, bool folds) {
   return name.empty() ? "(the model)" : name;
 }
 
+/// As a POSIX shell would read it back.
+std::string command_line(const std::vector<std::string>& arguments) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("%+,-./:=@_").find(static_cast<char>(letter)) != std::string_view::npos;
+  };
+  std::string line = "encore";
+  for (const std::string& argument : arguments) {
+    const std::string_view quote =
+        argument.empty() || !std::ranges::all_of(argument, is_plain) ? "'" : "";
+    line += message(" ", quote);
+    for (const char letter : argument) line += letter == '\'' ? R"('\'')" : std::string(1, letter);
+    line += quote;
+  }
+  return line;
+}
+
+/// What backward made and left behind.
+bool is_weight_gradient(const RecordedStorage& storage, const std::vector<RecordedOp>& ops) {
+  return storage.made_by != RecordedStorage::no_op && storage.freed_by == RecordedStorage::no_op &&
+         ops[storage.made_by].phase == Phase::backward;
+}
+
+std::string budgets(const Findings& all) {
+  if (all.sweep.empty()) return "";
+  std::vector<Cells> rows;
+  for (const SweptBudget& each : all.sweep) {
+    const nn::StudyResult& result = each.result;
+    rows.push_back({"--checkpoint budget:" + exact_size(each.bytes), in_bytes(result.peak_bytes),
+                    percent(result.recomputed_flops, result.forward_flops),
+                    percent(result.recomputed_flops, result.flops),
+                    each.least_flops ? percent(*each.least_flops, result.forward_flops) : "-"});
+  }
+  return "<h2>Budgets to copy</h2>\n<p>Each fits in a dry run. With <code>best:</code> in place of "
+         "<code>budget:</code>, a planner may come nearer to the bound, which no schedule can "
+         "beat.</p>\n" +
+         table("trrrr", {"flag", "peak", "redone", "more work in a step", "bound on redone"}, rows);
+}
+
 std::string summary(const Findings& all) {
   std::vector<Cells> rows;
   std::string errors;
@@ -70,14 +120,17 @@ std::string summary(const Findings& all) {
                         "</p>\n");
       continue;
     }
-    rows.push_back({each.policy, message(each.batch), in_bytes(result.saved_bytes),
-                    in_bytes(result.peak_bytes),
+    rows.push_back({each.policy, message(each.batch), in_bytes(result.parameter_bytes),
+                    in_bytes(result.gradient_bytes), in_bytes(result.optimizer_bytes),
+                    in_bytes(result.saved_bytes), in_bytes(result.peak_bytes),
                     percent(result.recomputed_flops, result.forward_flops),
                     result.step_seconds ? fixed(*result.step_seconds, 3) : "-",
                     result.gradient_digest.value_or("-")});
   }
-  return table("trrrrrt",
-               {"policy", "batch", "saved", "peak", "redone", "seconds", "gradient digest"}, rows) +
+  return table("trrrrrrrrt",
+               {"policy", "batch", "weights", "gradients", "optimizer state", "saved", "peak",
+                "redone", "seconds", "gradient digest"},
+               rows) +
          errors;
 }
 
@@ -107,18 +160,24 @@ std::string by_module(const Finding& finding, bool folds) {
     row.kept_ops.insert(ops[storage.made_by].op);
     if (storage.freed_by == RecordedStorage::no_op) continue;
     const RecordedOp& reader = ops[storage.freed_by];
-    row.last_readers.insert(message(reader.op, "'s ", to_string(reader.phase)));
+    row.last_readers.insert(
+        (reader.phase == Phase::replay ? "to recompute " : "to find the gradient of ") + reader.op);
   }
   std::vector<Cells> cells(rows.size());
   for (const auto& [name, row] : rows) {
     if (row.kept == 0 && row.replays == 0) continue;
     std::string why;
-    if (row.kept > 0)
-      why = "Keeps " + listed(row.kept_ops) + " until " +
-            (row.last_readers.empty() ? "the end" : listed(row.last_readers)) + ". ";
-    if (row.replays > 0)
-      why +=
-          "Redoes " + listed(row.redone_ops) + " for the backward of " + listed(row.waiting) + ".";
+    if (row.kept > 0) {
+      why = message("The output of ", listed(row.kept_ops), " stays in memory, because ",
+                    row.last_readers.empty() ? "the program still holds it"
+                                             : "backward needs it " + listed(row.last_readers),
+                    ". ");
+    }
+    if (row.replays > 0) {
+      why += message("Backward runs ", listed(row.redone_ops),
+                     " again, to get what it needs for the gradient of ", listed(row.waiting),
+                     " and did not save.");
+    }
     cells[row.order] = {name, in_bytes(row.kept), message(row.replays),
                         in_units(static_cast<double>(row.redone), "FLOP"), why};
   }
@@ -138,14 +197,19 @@ std::string at_peak(const Finding& finding) {
     std::pair key(message(op.phase == Phase::replay ? "rebuilt " : "", "results of ", op.op),
                   module_of(op, true));
     if (op.phase == Phase::backward) key.first = "gradients from " + op.op;
-    if (op.phase == Phase::backward && storage.freed_by == RecordedStorage::no_op)
-      key = {"parameters' gradients", ""};
+    if (is_weight_gradient(storage, ops)) key = {"gradients of the weights", ""};
     groups[key] += storage.bytes;
     before -= storage.bytes;
   }
-  groups[{finding.result.optimizer_bytes > 0 ? "parameters, optimizer state and inputs"
-                                             : "parameters and inputs",
-          ""}] = before;
+  if (recording.transfers().empty()) {
+    groups[{"weights", ""}] = finding.result.parameter_bytes;
+    groups[{"optimizer state", ""}] = finding.result.optimizer_bytes;
+    before -= finding.result.parameter_bytes + finding.result.optimizer_bytes;
+  }
+  groups[{
+      recording.transfers().empty() ? "inputs and buffers" : "what was in memory before the step",
+      ""}] = before;
+  std::erase_if(groups, [](const auto& group) { return group.second == 0; });
   std::vector<std::pair<std::pair<std::string, std::string>, int64_t>> largest(groups.begin(),
                                                                                groups.end());
   std::ranges::stable_sort(largest, std::greater(), [](const auto& group) { return group.second; });
@@ -211,8 +275,10 @@ std::string as_html(const Findings& findings) {
       head, "<title>", escaped(findings.title), ": encore study</title></head><body>\n<h1>",
       escaped(findings.title), "</h1>\n<p>", escaped(findings.setting),
       ". Saved bytes are alive after forward; redone is the share of forward's FLOPs that backward "
-      "replays.</p>\n",
-      summary(findings), "<h2>Memory against recomputation</h2>\n", trade_off_chart(findings),
+      "replays.</p>\n<p><code>",
+      escaped(command_line(findings.arguments)), "</code></p>\n", summary(findings),
+      "<h2>Settings</h2>\n", table("tt", {"setting", "value"}, findings.settings),
+      "<h2>Memory against recomputation</h2>\n", trade_off_chart(findings), budgets(findings),
       "<h2>Memory over the step</h2>\n<div class=\"charts\">\n", charts, "</div>\n", sections,
       "</body></html>\n");
 }

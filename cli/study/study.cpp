@@ -5,11 +5,13 @@
 #include <encore/cli/commands.h>
 #include <encore/cli/json.h>
 #include <encore/cli/output.h>
+#include <encore/cli/policy.h>
 #include <encore/cli/study/findings.h>
 #include <encore/cli/study/subject.h>
 #include <encore/core/parallel.h>
 #include <encore/nn/dtype_trace.h>
 #include <encore/nn/internal/files.h>
+#include <encore/nn/study_files.h>
 
 namespace encore::cli {
 namespace {
@@ -65,6 +67,26 @@ void write_text(const std::string& file, const std::string& text) {
   internal::write_file(file, [&](std::ostream& stream) { stream << text; });
 }
 
+std::vector<std::vector<std::string>> settings_of(const CommonFlags& common,
+                                                  const StudyFlags& flags, Device device,
+                                                  const nn::Model* model) {
+  int64_t frozen = 0;
+  for (const Tensor& weight : model != nullptr ? model->parameters() : Tensors())
+    frozen += weight.requires_grad() ? 0 : weight.bytes();
+  return {{"device", flags.dry_run ? "none: a dry run" : device.description()},
+          {"mode", flags.mode},
+          {"length of a row",
+           message(flags.min_length ? message(*flags.min_length, " to ") : "", flags.length)},
+          {"labels in a row",
+           flags.target_length > 0 ? message(flags.target_length) : "the model's default"},
+          {"precision", common.autocast ? "autocast to " + to_string(*common.autocast) : "f32"},
+          {"frozen weights", in_bytes(frozen)},
+          {"optimizer state", flags.optimizer},
+          {"memory limit", common.memory_limit ? in_bytes(*common.memory_limit) : "none"},
+          {"offloading to", common.offload.empty() ? "nowhere" : common.offload},
+          {"seed", message(common.seed)}};
+}
+
 class Study {
  public:
   Study(const CommonFlags& common, const StudyFlags& flags)
@@ -88,6 +110,8 @@ class Study {
       }
     }
     if (flags_.dtypes && subject_ && subject_->batch() > 0) print_dtypes(*subject_, common_.json);
+    if (!flags_.graph.empty() && subject_ && subject_->batch() > 0)
+      nn::save_graph(flags_.graph, subject_->graph());
     if (!flags_.trace.empty()) write_text(flags_.trace, as_trace(findings_));
     if (!flags_.report.empty()) write_report();
     if (!failure.empty()) throw OutOfMemory(failure);
@@ -97,7 +121,7 @@ class Study {
   bool offloads() const { return !common_.offload.empty(); }
 
   void measure(Finding& finding) {
-    const Policy policy = parse_policy(finding.policy);
+    const Policy policy = policy_named(finding.policy);
     if (!subject_) {
       subject_.emplace(common_, flags_, set_up_);
       subject_->set_batch(flags_.batch);
@@ -118,6 +142,11 @@ class Study {
     if (!flags_.report.empty() || !flags_.trace.empty())
       finding.recording = std::make_unique<nn::Recorder>(device_);
     finding.result = subject_->measure(policy, finding.recording.get());
+    if (const std::optional<int64_t> budget = policy.budget_bytes(); budget && flags_.bound) {
+      const int64_t bytes = std::min(*budget, common_.memory_limit.value_or(*budget));
+      finding.least_flops = least_recomputed_flops(
+          subject_->graph(), bytes == INT64_MAX ? finding.result.peak_bytes : bytes);
+    }
   }
 
   void describe() {
@@ -131,8 +160,9 @@ class Study {
         flags_.dry_run ? "dry run" : place, ")");
     if (common_.json) return;
     print_line(printable(flags_.model) + ": " + findings_.setting);
-    print_cells("policy", "batch", {"saved MB", "peak MB", "GFLOP", "redone", "nodes", "seconds"},
-                (offloads() ? "written MB  " : "") + std::string("gradients"));
+    print_cells(
+        "policy", "batch", {"saved MB", "peak MB", "GFLOP", "redone", "nodes", "seconds"},
+        message(offloads() ? "written MB  " : "", flags_.bound ? " bound  " : "", "gradients"));
   }
 
   void print_cells(const std::string& policy, const std::string& batch,
@@ -145,6 +175,8 @@ class Study {
 
   void print_row(const Finding& finding) const {
     const nn::StudyResult& result = finding.result;
+    const std::string bound =
+        finding.least_flops ? percent(*finding.least_flops, result.forward_flops) : "-";
     print_cells(
         finding.policy, message(finding.batch),
         {megabytes(result.saved_bytes), megabytes(result.peak_bytes),
@@ -152,6 +184,7 @@ class Study {
          percent(result.recomputed_flops, result.forward_flops), message(result.tape_nodes),
          result.step_seconds ? fixed(*result.step_seconds, 3) : "-"},
         (offloads() ? aligned_right(megabytes(result.offload.written_bytes), 10) + "  " : "") +
+            (flags_.bound ? aligned_right(bound, 6) + "  " : "") +
             result.gradient_digest.value_or("-"));
   }
 
@@ -168,6 +201,7 @@ class Study {
                      {"flops", result.flops},
                      {"recomputed_flops", result.recomputed_flops},
                      {"tape_nodes", result.tape_nodes}});
+    if (finding.least_flops) line["least_recomputed_flops"] = *finding.least_flops;
     if (offloads()) add_transfers(line, result.offload);
     if (result.gradient_digest) line["gradient_digest"] = *result.gradient_digest;
     if (flags_.min_length) add_ragged_steps(line, subject_->row_lengths(), result.timed_steps);
@@ -176,10 +210,10 @@ class Study {
 
   /// For a budget, the error becomes one that names a budget which fits.
   void print_failure(Finding& finding) {
-    const std::optional<int64_t> budget = parse_policy(finding.policy).budget_bytes();
+    const std::optional<int64_t> budget = policy_named(finding.policy).budget_bytes();
     const int64_t limit = common_.memory_limit.value_or(INT64_MAX);
     std::optional<nn::FittingBudget> enough;
-    if (budget && !offloads() && subject_ && subject_->batch() > 0)
+    if (budget && !is_plan(finding.policy) && !offloads() && subject_ && subject_->batch() > 0)
       enough = nn::least_fitting_budget(subject_->dry_run(), 4, std::min(*budget, limit));
     if (enough && enough->bytes > std::min(*budget, limit)) {
       finding.error =
@@ -192,11 +226,21 @@ class Study {
                  : print_cells(finding.policy, "-", {}, "does not fit");
   }
 
+  void sweep() {
+    const std::vector<nn::FittingBudget> budgets = nn::sweep_budgets(subject_->dry_run());
+    if (budgets.back().result.tape_nodes == 0) return;
+    const TapeGraph graph = subject_->graph();
+    for (const nn::FittingBudget& budget : budgets)
+      findings_.sweep.push_back({budget, least_recomputed_flops(graph, budget.bytes)});
+  }
+
   void write_report() {
     const auto fitted = std::ranges::find(findings_.policies, "", &Finding::error);
     if (subject_ && fitted != findings_.policies.end()) subject_->set_batch(fitted->batch);
-    if (subject_ && subject_->batch() > 0 && flags_.mode == "train" && !offloads())
-      findings_.sweep = nn::sweep_budgets(subject_->dry_run());
+    if (subject_ && subject_->batch() > 0 && flags_.mode == "train" && !offloads()) sweep();
+    findings_.arguments = flags_.arguments;
+    findings_.settings =
+        settings_of(common_, flags_, device_, subject_ ? &subject_->model() : nullptr);
     write_text(flags_.report, as_html(findings_));
   }
 
@@ -217,6 +261,11 @@ Status study(const CommonFlags& common, const StudyFlags& flags) {
     fail("--mode generate chooses tokens from real values, so it needs --batch and no --dry-run");
   check_writable("--report", flags.report);
   check_writable("--trace", flags.trace);
+  check_writable("--graph", flags.graph);
+  for (const std::string& policy : flags.policies)
+    policy_named(policy);  // a plan's file may be bad
+  if (flags.bound && std::ranges::none_of(flags.policies, is_budget))
+    fail("--bound is for a budget: add --checkpoint budget:SIZE or best:SIZE");
   Study(common, flags).run();
   return success;
 }

@@ -150,19 +150,31 @@ Tensor Subject::forward() const {
   return output.loss.rank() == 0 ? output.loss : sum(output.loss);
 }
 
-nn::StudyResult Subject::measure(Policy policy, Observer* observer) {
-  nn::StudyOptions options{.policy = policy,
-                           .backward = is_training(),
+nn::StudyOptions Subject::begin_study() {
+  nn::StudyOptions options{.backward = is_training(),
                            .steps = flags_.steps,
                            .seed = common_.seed,
-                           .optimizer_moments = flags_.optimizer == "adamw" ? 2 : 0,
-                           .observer = observer};
+                           .optimizer_moments = flags_.optimizer == "adamw" ? 2 : 0};
   row_lengths_.clear();
   if (flags_.min_length) {
     options.before_step = [&](int step) { start_ragged_step(step); };
   } else {
     options.other_leaves = {input_.values};
   }
+  return options;
+}
+
+TapeGraph Subject::graph() {
+  Subject& subject = dry();
+  const MemoryLimit unlimited(meta(), std::nullopt);
+  return nn::study_graph(
+      *subject.model_, [&] { return subject.forward(); }, subject.begin_study());
+}
+
+nn::StudyResult Subject::measure(Policy policy, Observer* observer) {
+  nn::StudyOptions options = begin_study();
+  options.policy = policy;
+  options.observer = observer;
   return nn::study(
       *model_, [&] { return forward(); }, options);
 }

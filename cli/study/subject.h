@@ -27,6 +27,8 @@ class Subject {
   nn::StudyResult measure(Policy policy, Observer* observer = nullptr);
   /// Measures `dry()` at the present batch.
   nn::DryRun dry_run();
+  /// Of the step that `measure` would run under a budget. It comes from a dry run.
+  TapeGraph graph();
   Tensor forward() const;
   /// With `--min-length`, those of each step of the last `measure`, the untimed one first.
   const std::vector<RowLengths>& row_lengths() const { return row_lengths_; }
@@ -36,6 +38,7 @@ class Subject {
 
  private:
   Subject(const Subject& real, std::unique_ptr<nn::Model> model);
+  nn::StudyOptions begin_study();
   bool is_training() const { return flags_.mode == "train"; }
   /// Replaces the input with that of a step. It depends only on the flags and these two numbers.
   void draw(int64_t batch, int step);

@@ -84,7 +84,8 @@ void* Allocator::take(int64_t bytes) {
   if (source == Source::cache) {
     const int64_t before = state_->cache.reserved_bytes();
     const bool goes_to_disk = offloader != nullptr && backend_.kind() == Device::Kind::cpu;
-    void* block = goes_to_disk ? state_->cache.take(bytes, Store::block) : state_->cache.take(bytes);
+    void* block =
+        goes_to_disk ? state_->cache.take(bytes, Store::block) : state_->cache.take(bytes);
     if (const int64_t limit = state_->limit.value_or(INT64_MAX);
         limit < state_->cache.reserved_bytes() && state_->cache.reserved_bytes() > before)
       state_->cache.shrink_to(limit + allowed_holes(limit));
@@ -131,8 +132,11 @@ void* Allocator::allocate(int64_t bytes) {
       short_by -= std::max<int64_t>(ceiling - live, 0);
     } else if (bytes > largest_request - live) {
       cause = "are more than any device has";
+    } else if (void* pointer = nullptr; enter(bytes, pointer)) {
+      lock.unlock();
+      if (has_budget) reclaimer->note_allocation(device, live + bytes);
+      return pointer;
     } else {
-      if (void* pointer = nullptr; enter(bytes, pointer)) return pointer;
       cause = "are more than the device has left";
     }
     const bool has_retained = !cause.empty() && !state_->retained.empty();

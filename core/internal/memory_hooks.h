@@ -21,6 +21,8 @@ class Reclaimer {
   /// Frees something on a device that is `short_by` bytes short. False if it has nothing left, or
   /// nothing that it can rebuild for `highest_price`, in FLOPs for each byte.
   virtual bool reclaim(Device device, int64_t short_by, std::optional<double> highest_price) = 0;
+  /// An allocation has brought a device that it limits to `live_bytes`.
+  virtual void note_allocation(Device device, int64_t live_bytes) = 0;
 };
 
 class StorageWatcher {

@@ -6,6 +6,7 @@
 namespace encore {
 class Generator;
 class Tensor;
+struct TapePlan;
 }  // namespace encore
 
 namespace encore::internal {
@@ -15,6 +16,8 @@ class ForwardTap;
 class InputCaster;
 class Reclaimer;
 class StorageWatcher;
+struct DropChoice;
+struct Numbering;
 struct Region;
 struct TaskMutex;
 
@@ -40,11 +43,15 @@ struct ThreadState : OpModes {
   struct {
     int kind = 0;
     int64_t bytes = 0;
+    const TapePlan* plan = nullptr;
   } policy;
   /// The innermost one that is open.
   Region* region = nullptr;
   Reclaimer* reclaimer = nullptr;
   StorageWatcher* watcher = nullptr;
+  const DropChoice* drop_choice = nullptr;
+  /// Null until the thread needs one. A task of a `parallel_for` has its caller's.
+  Numbering* numbering = nullptr;
   /// What the outermost running op was given, and so only reads.
   const std::vector<Tensor>* op_inputs = nullptr;
   /// Set while other threads have a copy too: see `TaskLock`.

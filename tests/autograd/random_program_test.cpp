@@ -205,6 +205,13 @@ TEST_CASE("random programs give the same bits under every policy, and dry runs p
       CHECK(result->gradient_digest == plain.gradient_digest);
       CHECK(result->flops == plain.flops);
       check_predicts(*predicted, *result);
+      if (budget != lowest_peak || seed % 8 != 0) continue;  // planning takes longer
+      const nn::StudyResult dry_best = dry.measure(Policy::best(budget), with_regions);
+      const DefaultDevice back(real.parameters()[0].device());
+      const nn::StudyResult best = real.measure(Policy::best(budget), with_regions);
+      CHECK(best.gradient_digest == plain.gradient_digest);
+      CHECK(best.recomputed_flops <= result->recomputed_flops);
+      check_predicts(dry_best, best);
     }
     CHECK(live_bytes() == start);
     CHECK(tape_stats().live_nodes == nodes);

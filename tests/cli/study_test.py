@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import unittest
 from html.parser import HTMLParser
@@ -40,6 +41,47 @@ class StudyTest(ProgramCase):
         self.assertLessEqual(tight["recomputed_flops"], layers["recomputed_flops"])
         self.assertLessEqual(half["peak_bytes"], sizes[1])
         self.assertLessEqual(half["recomputed_flops"], 0.15 * half["forward_flops"])
+
+    def test_best_lies_between_the_bound_and_the_budget(self):
+        layers, budget, best = self.under([*LARGE, "--bound"], "layers", "budget:2GB", "best:2GB")
+        self.assertNotIn("least_recomputed_flops", layers)
+        self.assertEqual(best["least_recomputed_flops"], budget["least_recomputed_flops"])
+        self.assertLess(0, best["least_recomputed_flops"])
+        self.assertLessEqual(best["least_recomputed_flops"], best["recomputed_flops"])
+        self.assertLess(best["recomputed_flops"], budget["recomputed_flops"])
+        self.assertLessEqual(best["peak_bytes"], 2e9)
+        self.fails(1, "--bound is for a budget", *LARGE, "--bound")
+
+    def test_a_graph_goes_out_and_a_plan_comes_in(self):
+        file = self.folder / "graph.json"
+        (none,) = self.under([*STUDY, "--graph", file], "none")
+        graph = json.loads(file.read_text())
+        read = {value for stage in graph["backward"] for value in stage["reads"]}
+        products = [op for op in graph["ops"] if op["flops"] > 0]
+        dropped = next(op for op in products[1:] if read.issuperset(op["outputs"]))
+        graph["keep"] = [v["id"] for v in graph["values"] if v["id"] not in dropped["outputs"]]
+        file.write_text(json.dumps(graph))
+        (planned,) = self.under(STUDY, f"plan:{file}")
+        self.assertEqual(planned["recomputed_flops"], dropped["flops"])
+        self.assertEqual(planned["gradient_digest"], none["gradient_digest"])
+
+        dropped["name"] = "another"
+        file.write_text(json.dumps(graph))
+        self.fails(1, f"its op {dropped['id']} is another", *STUDY, f"--checkpoint=plan:{file}")
+        self.fails(1, "absent.json", *STUDY, "--checkpoint=plan:absent.json")
+
+    def test_the_report_states_its_command_and_has_budgets_that_fit(self):
+        file = self.folder / "it's <here>.html"
+        flags = [*LARGE, "--optimizer", "adamw"]
+        self.under([*flags, "--report", file], "layers")
+        text = Page(file.read_text()).text
+        (command,) = re.findall(r"^encore study .*", text, re.MULTILINE)
+        self.assertIn(str(file), shlex.split(command))
+        for part in ["weights", "gradients of the weights", "optimizer state"]:
+            self.assertIn(f"\n{part}\n", text)
+        budgets = re.findall(r"--checkpoint (budget:\w+)", text)
+        self.assertGreater(len(budgets), 10)
+        self.assertEqual(self.under(flags, *budgets)[-1]["recomputed_flops"], 0)
 
     def test_a_budget_that_cannot_be_met_names_one_that_can(self):
         failed, none = self.under(STUDY, "budget:1kB", "none", status=3)

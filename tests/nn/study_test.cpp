@@ -78,10 +78,10 @@ TEST_CASE("study: the least fitting budget redoes no more than it may") {
   CHECK(bytes < whole / 2);
   CHECK(result.peak_bytes <= bytes);
   CHECK(result.recomputed_flops <= result.forward_flops);
-  const std::vector<nn::StudyResult> sweep = nn::sweep_budgets(step);
-  CHECK(std::ranges::is_sorted(sweep, {}, &nn::StudyResult::peak_bytes));
-  CHECK(sweep.front().peak_bytes <= bytes);
-  CHECK(sweep.back().recomputed_flops == 0);
+  const std::vector<nn::FittingBudget> sweep = nn::sweep_budgets(step);
+  CHECK(std::ranges::is_sorted(sweep, {}, &nn::FittingBudget::bytes));
+  CHECK(sweep.front().result.peak_bytes <= bytes);
+  CHECK(sweep.back().result.recomputed_flops == 0);
 }
 
 }  // namespace

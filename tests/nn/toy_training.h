@@ -145,6 +145,7 @@ class FailOnce final : internal::Reclaimer {
   std::optional<int64_t> ceiling(Device, int64_t) const override {
     return --left_ == 0 ? std::optional<int64_t>(0) : std::nullopt;
   }
+  void note_allocation(Device /*device*/, int64_t /*live_bytes*/) override {}
   bool reclaim(Device, int64_t, std::optional<double>) override { return false; }
 
   mutable int64_t left_;

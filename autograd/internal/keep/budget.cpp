@@ -1,16 +1,17 @@
 #include <algorithm>
 #include <utility>
 
+#include <encore/autograd/internal/ids.h>
 #include <encore/autograd/internal/keep/budget.h>
 #include <encore/autograd/internal/keep/pool.h>
 #include <encore/autograd/internal/keep/rule.h>
 #include <encore/autograd/internal/observation.h>
+#include <encore/autograd/internal/plan/course.h>
+#include <encore/autograd/internal/plan/simulation.h>
+#include <encore/autograd/policy.h>
 
 namespace encore::internal {
 namespace {
-
-/// So little that any product costs more than a run of ops without one.
-constexpr double effort_per_byte = 1.0 / 256;
 
 /// The pool's value behind an edge. Null if another policy recorded it, or it was overwritten.
 std::shared_ptr<Value> value_behind(const Edge& edge, const Tensor& input, const Pool& pool) {
@@ -37,9 +38,14 @@ std::shared_ptr<Value> value_of_output(Recipe& recipe, const Tensors& inputs,
   value->version = storage->version();
   value->maker = &recipe;
   value->bytes = input == inputs.size() ? storage->bytes() : 0;
-  recipe.effort += static_cast<double>(value->bytes) * effort_per_byte;
+  recipe.effort += effort_of_writing(value->bytes);
+  value->hint = recipe.node.region ? Value::Hint::drop : Value::Hint::none;
   recipe.pool->enrol(*value);
   return value;
+}
+
+bool leaves_region(const Node& maker, const Node& reader) {
+  return maker.region != reader.region && (!maker.region || !maker.region->contains(reader));
 }
 
 /// For an input that the pool does not have. `none` would pin it only if backward reads it.
@@ -68,6 +74,27 @@ void BudgetScope::add_device(Device device) {
   if (std::ranges::count(devices_, device) == 0) devices_.push_back(device);
 }
 
+// A budget learns from the weights where the model is.
+void BudgetScope::begin_op(const Tensors& inputs) {
+  const TaskLock lock;
+  for (const Tensor& input : inputs) {
+    if (input.defined() && (input.requires_grad() || is_parameter(input)))
+      add_device(input.device());
+  }
+  if (course && !thread_state().inside_op) course->begin_op();
+}
+
+void BudgetScope::note_recorded(Node& node) {
+  const TaskLock lock;
+  if (node.recipe && (!course || course->step() != node.step)) course = Course::begin(node, graph);
+  if (course && course->step() == node.step) course->note_recorded(node, course);
+}
+
+void BudgetScope::note_allocation(Device device, int64_t live_bytes) {
+  const TaskLock lock;
+  if (course) course->note_allocation(device, live_bytes);
+}
+
 std::optional<int64_t> BudgetScope::ceiling(Device device, int64_t live_bytes) const {
   const TaskLock lock;
   const bool applies =
@@ -82,33 +109,33 @@ bool BudgetScope::reclaim(Device device, int64_t short_by, std::optional<double>
   if (!value && highest_price) return false;
   if (pool.release_constants_instead(value.get())) return true;
   if (!value) return false;
-  if (Observation* observation = Observation::current()) {
-    const Node& node = value->maker->node;
-    const ValueInfo info{node.op->name(), node.flops, value->bytes, text_of(node.label)};
-    observation->tell(&Observer::on_drop, info);
-  }
+  if (Observation* observation = Observation::current(); observation && is_needed(*value))
+    observation->tell(&Observer::on_drop, describe(*value, Description(value->maker->node)));
   drop(*value);
   return true;
 }
 
 void keep_within_budget(const std::shared_ptr<Node>& node, const Tensors& inputs,
                         const Tensors& outputs, const Reads& reads) {
-  // Of the open regions, a budget heeds only what their rules ask to keep. A rule is the user's
-  // code, so it runs before the pool is locked.
+  // A region's rule is the user's code, so it runs before the pool is locked.
   Reads favoured;
-  for (const Region* region = thread_state().region; region; region = region->parent.get()) {
+  for (Region* region = thread_state().region; region; region = region->parent.get()) {
+    if (!node->region) node->region = region->shared_from_this();
     const TaskLock lock;
     for (size_t i = 0; i < outputs.size(); ++i) favoured.output(i, region->keeps(*node, i));
   }
   Pool& pool = Pool::of(outputs[0].device());
   const PoolLock lock(&pool);
-  node->recipe = std::make_unique<Recipe>(
-      Recipe{.node = *node, .pool = &pool, .effort = static_cast<double>(node->flops)});
+  node->recipe =
+      std::make_unique<Recipe>(Recipe{.node = *node, .pool = &pool, .effort = node->flops});
   Recipe& recipe = *node->recipe;
   for (size_t i = 0; i < inputs.size(); ++i) {
     node->inputs[i].value = value_behind(node->inputs[i], inputs[i], pool);
     Value* input = recipe.inputs.emplace_back(node->inputs[i].value.get());
-    if (input != nullptr && reads.has_input(i)) recipe.read.push_back(input);
+    if (input == nullptr) continue;
+    if (reads.has_input(i)) recipe.read.push_back(input);
+    if (const Node& maker = input->maker->node; leaves_region(maker, *node))
+      input->hint = Value::Hint::keep;
   }
   bool makes_value = false;
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -125,15 +152,15 @@ void keep_within_budget(const std::shared_ptr<Node>& node, const Tensors& inputs
       pin_input(recipe, i, inputs[i], reads.has_input(i));
     }
   }
-  for (Value* value : recipe.read) value->is_read_by_backward = true;
   add_claims(recipe.read, 1);
+  pool.append(recipe, current_policy().budget_bytes().value());
 }
 
 void withdraw(Recipe& recipe) {
   const PoolLock lock(recipe.pool);
   for (Value* output : recipe.outputs) {
     if (output->maker != &recipe) continue;
-    if (output->is_missing) forget_stretches_around(*output);
+    set_extra_claim(*output, false);
     output->maker = nullptr;
   }
   for (const size_t input : recipe.spare_pins) recipe.pool->spare_pins().remove(recipe, input);
@@ -145,6 +172,7 @@ void withdraw(Recipe& recipe) {
     if (self != input->readers.rend()) input->readers.erase(std::next(self).base());
   }
   add_claims(recipe.read, -1);
+  recipe.pool->remove(recipe);
 }
 
 void drop_rebuilt_outputs(const Recipe& recipe) {

@@ -10,7 +10,13 @@
 // What a budget keeps: everything, until an allocation would pass it. So that any value can go at
 // any moment, each node has its recipe and its claims from the time it is recorded.
 
+namespace encore {
+struct TapeGraph;
+}
+
 namespace encore::internal {
+
+class Course;
 
 /// Holds this thread's allocations to a budget, by having the tape drop values.
 class BudgetScope final : public Reclaimer {
@@ -25,9 +31,18 @@ class BudgetScope final : public Reclaimer {
   /// The budget is for the devices that the model is on, and not for a host that feeds a GPU. Until
   /// one is known, it is for every device that is still within it.
   void add_device(Device device);
+  /// A forward op is about to run.
+  void begin_op(const Tensors& inputs);
+  /// It has been put on the tape.
+  void note_recorded(Node& node);
+  /// The step that this scope's ops and allocations belong to. Null unless a plan is involved.
+  std::shared_ptr<Course> course;
+  /// Under `record_graph`, where the steps' graphs go.
+  TapeGraph* graph = nullptr;
 
   std::optional<int64_t> ceiling(Device device, int64_t live_bytes) const override;
   bool reclaim(Device device, int64_t short_by, std::optional<double> highest_price) override;
+  void note_allocation(Device device, int64_t live_bytes) override;
 
  private:
   int64_t bytes_;

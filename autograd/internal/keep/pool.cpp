@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <tuple>
 #include <utility>
 
 #include <encore/autograd/internal/keep/pool.h>
@@ -10,21 +9,20 @@
 namespace encore::internal {
 namespace {
 
-constexpr size_t most_newcomers = 32;
 /// Each drop pays for pricing this many values, and for one more for each so many of its bytes.
-constexpr int64_t prices_per_drop = 32, bytes_per_price = 16 << 10;
+constexpr int64_t prices_per_drop = 12, bytes_per_price = 16 << 10;
 /// A price looks no further back than this many recipes.
 constexpr size_t longest_look = 64;
 
-// These were chosen against exhaustive search on small graphs, and on the built-in models.
+// These were chosen against exhaustive search on small graphs, and on half of the tests' zoo.
 
-/// The share of the neighbouring replays that a value answers for, which keeps runs of them even.
-constexpr double neighbours_share = 0.01;
 /// Backward soon needs the very newest values again, so dropping them helps only for a moment.
 constexpr double newest_surcharge = 2, newness_power = 6;
 /// Freeing more than is lacking counts for little: this share of an average value.
 constexpr double useful_surplus = 0.2;
-constexpr double relief_discount = 2, favoured_factor = 1e9;
+constexpr double relief_discount = 2, in_region_discount = 4, favoured_factor = 1e9;
+/// In usual prices: for what backward has rebuilt and is about to read, and what a region keeps.
+constexpr double rebuilt_surcharge = 40, region_end_surcharge = 20;
 
 bool frees_bytes(const Value& value) {
   return value.held.use_count() == 1 && !value.held->is_out();
@@ -49,45 +47,57 @@ Pool& Pool::of(Device device) {
 
 void Pool::enrol(Value& value) {
   const int64_t beside = memory_stats(device_).live_bytes - bytes_ - value.bytes;
-  fixed_bytes_ = held_.empty() && missing_.empty() ? beside : std::min(fixed_bytes_, beside);
+  fixed_bytes_ = held_.empty() && !is_pressed_ ? beside : std::min(fixed_bytes_, beside);
+  beside_replay_ = 0;
   value.pool = this;
   value.order = next_order_++;
 }
 
-void Pool::note_missing(const Value& value) {
-  if (value.is_missing) {
-    missing_.emplace(value.order, value.bytes);
-  } else {
-    missing_.erase(value.order);
+void Pool::append(Recipe& recipe, int64_t budget) {
+  cuts_.append(recipe, budget - fixed_bytes_);
+  if (std::ranges::none_of(recipe.node.inputs, &Edge::needs_grad))
+    return;  // it may outlive the step
+  for (Value* output : recipe.outputs) {
+    if (output->maker == &recipe) hold_in_case(*output);
   }
-  forget_stretches_around(value);
+}
+
+void Pool::note_rebuilt(Value& value) {
+  beside_replay_ = memory_stats(device_).live_bytes - bytes_;
+  hold_in_case(value);
+}
+
+// A cut may need a value that no backward reads, such as a running sum. If it needs no such thing,
+// the value's price is zero.
+void Pool::hold_in_case(Value& value) {
+  if (is_pressed_ && !value.is_planned) set_extra_claim(value, true);
 }
 
 // Runs backward's memory in outline. When it reaches a value, the held ones before it are alive,
 // and it needs either that value and two gradients of its size, or the missing values just before
 // it and a gradient on each side of the op between them.
 void Pool::find_bottleneck() {
+  constexpr int64_t most_ops_for_each_value = 16;  // beyond that, the cuts are what matters
   bottleneck_ = {};
-  if (is_offloading(device_)) return;  // nothing is fixed in memory, and prices must be true ones
-  std::vector<std::tuple<int64_t, int64_t, bool>> values;
-  values.reserve(held_.size() + missing_.size());
-  for (const std::shared_ptr<Value>& value : held_)
-    values.emplace_back(value->order, value->bytes, true);
-  for (const auto& [order, bytes] : missing_) values.emplace_back(order, bytes, false);
-  std::ranges::sort(values);
-  counters.budget_steps += std::ssize(missing_);
+  if (is_offloading_) return;  // nothing is fixed in memory, and prices must be true ones
+  if (cuts_.ops() > most_ops_for_each_value * std::ssize(held_)) return;
+  counters.budget_steps += cuts_.ops();
   int64_t held = 0, rebuilt = 0, last_held = 0, previous = 0;
-  for (const auto& [order, bytes, is_held] : values) {
-    const int64_t at_work = std::max((is_held ? 0 : rebuilt) + 3 * bytes,
-                                     rebuilt + bytes + std::exchange(previous, bytes));
-    if (const int64_t needed = fixed_bytes_ + held + at_work;
-        needed > budget_ && last_held > oldest_) {
-      bottleneck_ = {needed - budget_, last_held};
-      return;
+  for (const Recipe* recipe = cuts_.first(); recipe != nullptr; recipe = recipe->next) {
+    for (const Value* value : recipe->outputs) {
+      if (value->maker != recipe || value->bytes == 0 || !is_needed(*value)) continue;
+      const int64_t bytes = value->bytes;
+      const int64_t at_work = std::max((value->held ? 0 : rebuilt) + 3 * bytes,
+                                       rebuilt + bytes + std::exchange(previous, bytes));
+      if (const int64_t needed = fixed_bytes_ + held + at_work;
+          needed > budget_ && last_held > oldest_) {
+        bottleneck_ = {needed - budget_, last_held};
+        return;
+      }
+      if (value->held) last_held = value->order;
+      held += value->held ? bytes : 0;
+      rebuilt = value->held ? 0 : rebuilt + bytes;
     }
-    if (is_held) last_held = order;
-    held += is_held ? bytes : 0;
-    rebuilt = is_held ? 0 : rebuilt + bytes;
   }
 }
 
@@ -96,8 +106,6 @@ void Pool::add(Value& value) {
   value.place_in_pool = held_.size();
   held_.push_back(value.shared_from_this());
   bytes_ += value.bytes;
-  if (newcomers_.size() == most_newcomers) newcomers_.erase(newcomers_.begin());
-  newcomers_.push_back(held_.back());
 }
 
 void Pool::remove(Value& value) {
@@ -107,56 +115,83 @@ void Pool::remove(Value& value) {
   std::swap(held_[value.place_in_pool], held_.back());
   held_.pop_back();
   if (!held_.empty()) return;
-  // No step's choices depend on an earlier step, so a dry run makes the same.
   ranking_.clear();
-  newcomers_.clear();
   allowance_ = 0;
 }
 
-// A dropped value joins the due replays before it with those after it. Backward holds all that such
-// a run rebuilds at once; if that is more than there is room for, the run will be replayed again.
-std::optional<double> Pool::price(const Value& value) {
-  const std::optional<Ancestry> before = ancestry_of_(value, longest_look);
-  if (!before) return std::nullopt;
-  Stretch after;
-  for (Recipe* reader : value.readers) {
-    ++counters.budget_steps;
-    if (reader->is_due()) widen(after, stretch_after(*reader));
+void Pool::remove(Recipe& recipe) {
+  cuts_.remove(recipe);
+  // No step's choices depend on an earlier step, so a dry run makes the same.
+  if (held_.empty() && (cuts_.last() == nullptr || cuts_.last()->node.inputs.empty()))
+    is_pressed_ = has_dropped_ = false;
+}
+
+std::vector<Value*> Pool::held_in_order() const {
+  std::vector<Value*> values;
+  for (const std::shared_ptr<Value>& value : held_) {
+    if (value->maker != nullptr) values.push_back(value.get());
   }
-  const auto bytes = static_cast<double>(value.bytes);
-  const double crowding = (before->due.bytes + bytes + after.bytes) / static_cast<double>(bytes_);
-  const double share = neighbours_share + std::max(2 * crowding - 1, 0.0);
+  std::ranges::sort(values, {}, &Value::order);
+  return values;
+}
+
+double Pool::useful_share(const Value& value) const {
+  const int64_t lacking = std::max(short_by_, relieves(value) ? bottleneck_.short_by : 0);
+  const double average = static_cast<double>(bytes_) / static_cast<double>(held_.size());
+  const double useful = static_cast<double>(lacking) + useful_surplus * average;
+  return std::min(useful / static_cast<double>(value.bytes), 1.0);
+}
+
+double Pool::corrected(double price, const Value& value) const {
   const double newness = std::clamp(
       static_cast<double>(value.order - oldest_) / static_cast<double>(newest_ - oldest_ + 1), 0.0,
       1.0);
-  const bool relieves = value.order < bottleneck_.before;
-  const int64_t lacking = std::max(short_by_, relieves ? bottleneck_.short_by : 0);
-  const double average = static_cast<double>(bytes_) / static_cast<double>(held_.size());
-  const double useful = std::min(bytes, static_cast<double>(lacking) + useful_surplus * average);
-  return (before->effort + share * (before->due.effort + after.effort)) / useful *
-         (1 + newest_surcharge * std::pow(newness, newness_power)) /
-         (relieves ? relief_discount : 1) * (value.is_favoured ? favoured_factor : 1);
+  const double result = price / useful_share(value) *
+                        (1 + newest_surcharge * std::pow(newness, newness_power)) /
+                        (relieves(value) ? relief_discount : 1) /
+                        (value.hint == Value::Hint::drop ? in_region_discount : 1);
+  // Corrections order the cheap values among themselves, but lift none above a cut.
+  const double cut = Cuts::for_evenness * cuts_.usual_price();
+  return price < cut && !is_offloading_ ? result * cut / (result + cut) : result;
 }
 
-bool Pool::offer(const std::shared_ptr<Value>& value) {
-  if (!is_idle(*value)) return !value->held;
-  if (const std::optional<double> asked = price(*value)) {
-    ranking_.push_back({*asked, value});
-    std::push_heap(ranking_.begin(), ranking_.end());
-  }
-  return true;
+std::optional<double> Pool::price(const Value& value) {
+  double surcharge = value.surcharge / (value.surcharge < Cuts::for_need ? 1 : useful_share(value));
+  if (!is_needed(value)) return surcharge * cuts_.usual_price();
+  const std::optional<Ancestry> ancestry = ancestry_of_(value, longest_look);
+  if (!ancestry) return std::nullopt;
+  auto effort = static_cast<double>(ancestry->effort);
+  // Where the look was cut short, the replays may go back to the tape's start.
+  if (ancestry->recipes.size() == longest_look)
+    effort = std::max(effort, static_cast<double>(cuts_.effort_up_to(*value.maker)));
+  if (has_far_reader(value)) effort *= static_cast<double>(value.readers.size());
+  if (value.was_rebuilt && value.maker->place.op > last_cut_) surcharge += rebuilt_surcharge;
+  if (value.hint == Value::Hint::keep) surcharge = std::max(surcharge, region_end_surcharge);
+  const double own = corrected(effort / static_cast<double>(value.bytes), value);
+  return (own + surcharge * cuts_.usual_price()) * (value.is_favoured ? favoured_factor : 1);
 }
 
 void Pool::rank_all() {
   ranking_.clear();
   allowance_ = 0;
-  if (held_.empty()) return;
-  counters.budget_steps += std::ssize(held_);
-  const auto [oldest, newest] = std::ranges::minmax(held_, {}, &Value::order);
-  oldest_ = oldest->order;
-  newest_ = newest->order;
+  first_price_.reset();
+  is_offloading_ = is_offloading(device_);
+  const std::vector<Value*> values = held_in_order();
+  if (values.empty()) return;
+  counters.budget_steps += std::ssize(values);
+  oldest_ = values.front()->order;
+  newest_ = values.back()->order;
   find_bottleneck();
-  for (const std::shared_ptr<Value>& value : held_) offer(value);
+  const int64_t gradient = bytes_ / std::ssize(held_);
+  Cuts::Room room{budget_ - (beside_replay_ > 0 ? beside_replay_ + gradient : fixed_bytes_),
+                  -short_by_};
+  for (const Value* value : values) room.now += frees_bytes(*value) ? value->bytes : 0;
+  last_cut_ = cuts_.protect(values, room);
+  for (Value* value : values) {
+    if (const std::optional<double> asked = is_idle(*value) ? price(*value) : std::nullopt)
+      ranking_.push_back({*asked, value->shared_from_this()});
+  }
+  std::make_heap(ranking_.begin(), ranking_.end());
 }
 
 std::shared_ptr<Value> Pool::take_first(double highest_price) {
@@ -169,7 +204,8 @@ std::shared_ptr<Value> Pool::take_first(double highest_price) {
     if (*asked > first.price) {
       ranking_.push_back({*asked, std::move(first.value)});
       std::push_heap(ranking_.begin(), ranking_.end());
-    } else if (can_rebuild(*first.value)) {
+    } else if (!is_needed(*first.value) || can_rebuild(*first.value)) {
+      first_price_ = first_price_.value_or(*asked);
       return std::move(first.value);
     }
   }
@@ -188,31 +224,53 @@ std::shared_ptr<Value> Pool::last_resort() {
 bool Pool::release_constants_instead(const Value* chosen) {
   if (chosen == nullptr) return spare_pins_.release_idle(/*only_useless=*/false);
   // Looking at all of them for every drop would take quadratic time.
-  if (missing_.empty()) return spare_pins_.release_idle(/*only_useless=*/true);
+  if (!is_needed(*chosen)) return false;
+  if (!std::exchange(has_dropped_, true)) return spare_pins_.release_idle(/*only_useless=*/true);
   const std::optional<Ancestry> ancestry = ancestry_of_(*chosen, longest_look);
   return ancestry && spare_pins_.release_useless(ancestry->recipes);
+}
+
+std::shared_ptr<Value> Pool::choose_by_price(std::optional<double> highest_price) {
+  allowance_ += prices_per_drop;
+  is_pressed_ |= !highest_price;
+  // With a price, finding nothing is usual, and must not cost a new ranking each time.
+  const bool is_renewed = allowance_ >= std::ssize(held_);
+  if (is_renewed) rank_all();
+  // An old ranking lacks the newest values, which may well cost less than a cut.
+  constexpr double leeway = 1.25;
+  const double below_a_cut = std::nextafter(Cuts::for_evenness * cuts_.usual_price(), 0);
+  const double trusted = std::max(leeway * first_price_.value_or(0), below_a_cut);
+  std::shared_ptr<Value> chosen =
+      take_first(highest_price.value_or(is_renewed ? INFINITY : trusted));
+  if (!chosen && !highest_price && !is_renewed) {
+    rank_all();
+    chosen = take_first(INFINITY);
+  }
+  if (chosen) allowance_ += chosen->bytes / bytes_per_price;
+  return chosen;
+}
+
+std::shared_ptr<Value> Pool::choose_by_rule(const DropChoice& rule) {
+  std::vector<Value*> candidates = held_in_order();
+  std::erase_if(candidates, [&](const Value* value) {
+    return !is_idle(*value) || !ancestry_of_(*value, longest_look);
+  });
+  while (!candidates.empty()) {
+    const auto chosen = candidates.begin() + static_cast<ptrdiff_t>(ask(rule, candidates));
+    if (can_rebuild(**chosen)) return (*chosen)->shared_from_this();
+    candidates.erase(chosen);
+  }
+  return nullptr;
 }
 
 std::shared_ptr<Value> Pool::choose(int64_t short_by, int64_t budget,
                                     std::optional<double> highest_price) {
   budget_ = budget;
   short_by_ = short_by;
-  allowance_ += prices_per_drop;
-  // With a price, finding nothing is usual, and must not cost a new ranking each time.
-  const bool is_renewed = (ranking_.empty() && !highest_price) ||
-                          allowance_ >= std::ssize(held_) + std::ssize(missing_);
-  if (is_renewed) rank_all();
-  std::erase_if(newcomers_, [&](const std::shared_ptr<Value>& value) {
-    return is_renewed ? is_idle(*value) || !value->held : offer(value);
-  });
-  std::shared_ptr<Value> chosen = take_first(highest_price.value_or(INFINITY));
-  if (!chosen && !highest_price && !is_renewed) {
-    rank_all();
-    chosen = take_first(INFINITY);
-  }
-  if (!chosen && !highest_price) chosen = last_resort();
-  if (chosen) allowance_ += chosen->bytes / bytes_per_price;
-  return chosen;
+  const DropChoice* const rule = thread_state().drop_choice;
+  const std::shared_ptr<Value> chosen =
+      rule != nullptr ? choose_by_rule(*rule) : choose_by_price(highest_price);
+  return chosen || highest_price ? chosen : last_resort();
 }
 
 }  // namespace encore::internal

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <encore/autograd/internal/ids.h>
 #include <encore/autograd/internal/keep/rule.h>
 #include <encore/autograd/internal/saved/value.h>
 #include <encore/autograd/policy.h>
@@ -20,7 +21,7 @@ bool can_replay(const Edge& edge, const Tensor& input) {
 /// Leaves an output of a replayable node to the innermost open region that drops it, or else to
 /// the policy. False if none does. So an inner region never pins what an outer one would release.
 bool leave(Node& node, size_t index) {
-  const Region* region = thread_state().region;
+  Region* region = thread_state().region;
   while (region && !(region->is_open && region->contains(node) && !region->keeps(node, index)))
     region = region->parent.get();
   if (region == nullptr && !(node.is_cheap && policy_is_cheap())) return false;
@@ -74,10 +75,11 @@ bool Region::contains(const Node& node) const {
   return inner == this;
 }
 
-bool Region::keeps(const Node& node, size_t index) const {
-  const Layout& layout = node.outputs[index].layout;
-  const int64_t bytes = layout.shape.numel() * size_of(layout.dtype);
-  return keep && keep({node.op->name(), node.flops, bytes, text_of(node.label)});
+bool Region::keeps(const Node& node, size_t index) {
+  if (!keep) return false;
+  const auto [answer, is_new] = answers.try_emplace({node.sequence, index});
+  if (is_new) answer->second = keep(Description(node).output(index));
+  return answer->second;
 }
 
 void keep_by_rule(const std::shared_ptr<Node>& node, const Tensors& inputs, const Tensors& outputs,

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <map>
 #include <memory>
 
 #include <encore/autograd/checkpoint.h>
@@ -18,8 +19,8 @@ namespace encore::internal {
 /// A stretch of the tape whose values are dropped and rebuilt.
 struct Region : std::enable_shared_from_this<Region> {
   bool contains(const Node& node) const;
-  /// What its rule says of an output of a node.
-  bool keeps(const Node& node, size_t index) const;
+  /// What its rule says of an output of a node that it contains.
+  bool keeps(const Node& node, size_t index);
 
   std::shared_ptr<Region> parent;
   /// 1 for an outermost region.
@@ -30,6 +31,8 @@ struct Region : std::enable_shared_from_this<Region> {
   // While it is open:
   bool is_open = true;
   KeepRule keep;
+  /// What it has said, by the node's sequence number and the output's index.
+  std::map<std::pair<uint64_t, size_t>, bool> answers;
   /// The latest norm and its input, in case its result turns out to be the region's.
   std::weak_ptr<Node> last_norm;
   Tensor last_norm_input;

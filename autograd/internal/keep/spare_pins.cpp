@@ -33,6 +33,12 @@ bool SparePins::is_idle(const Storage* constant) const {
          std::ranges::none_of(places, &Recipe::is_due, &Place::recipe);
 }
 
+int64_t SparePins::idle_bytes() const {
+  int64_t bytes = 0;
+  for (const auto& [constant, places] : places_) bytes += is_idle(constant) ? constant->bytes() : 0;
+  return bytes;
+}
+
 // Follows what was made from the constant up to the nearest live values, which can stand in for it.
 bool SparePins::is_useless(const Storage* constant) const {
   constexpr size_t longest_look = 64;

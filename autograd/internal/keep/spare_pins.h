@@ -25,6 +25,7 @@ class SparePins {
   bool release_idle(bool only_useless);
   /// Only those that these recipes pin.
   bool release_useless(std::span<Recipe* const> recipes);
+  int64_t idle_bytes() const;
 
  private:
   struct Place {

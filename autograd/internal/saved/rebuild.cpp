@@ -2,6 +2,7 @@
 #include <set>
 #include <utility>
 
+#include <encore/autograd/internal/ids.h>
 #include <encore/autograd/internal/keep/pool.h>
 #include <encore/autograd/internal/observation.h>
 #include <encore/autograd/internal/saved/rebuild.h>
@@ -25,8 +26,12 @@ Tensor tensor_at(const Node& node, size_t position, const Value* value) {
 /// Runs a node's forward again, for the backward of `reader`.
 Tensors run_again(const Node& node, const Tensors& inputs, const Node& reader) {
   Observation* const observation = Observation::of_ops();
-  const OpInfo info{Phase::replay, node.op->name(), text_of(node.label), reader.op->name()};
-  if (observation != nullptr) observation->tell(&Observer::on_begin, info);
+  const auto tell = [&](auto event, const Tensors& made, auto... flops) {
+    if (observation == nullptr) return;
+    observation->tell(event, Description(node, made).op(Phase::replay, reader.op->name()),
+                      flops...);
+  };
+  tell(&Observer::on_begin, {});
   Tensors outputs = run_forward(*node.op, inputs);
   ++counters.replayed_nodes;
   counters.recomputed_flops += node.flops;
@@ -38,7 +43,7 @@ Tensors run_again(const Node& node, const Tensors& inputs, const Node& reader) {
   if (!std::ranges::equal(outputs, node.outputs, is_same))
     fail(node.op->name(),
          ": forward gave other shapes or layouts when replayed; an op must be pure");
-  if (observation != nullptr) observation->tell(&Observer::on_end, info, node.flops);
+  tell(&Observer::on_end, outputs, node.flops);
   return outputs;
 }
 
@@ -78,14 +83,16 @@ class Rebuild {
         drop(*value);  // overwritten
     }
     for (Value* value : values) {
-      if (value != nullptr && value->pool != nullptr) ++value->reads_due;
+      if (value == nullptr || value->pool == nullptr) continue;
+      if (++value->reads_due == 1 && value->is_unwanted) settle(*value);
     }
   }
 
   static void finish_with(std::span<Value* const> values) {
     for (Value* value : values) {
-      if (value != nullptr && value->pool != nullptr && --value->reads_due == 0)
-        value->is_fresh = false;
+      if (value == nullptr || value->pool == nullptr || --value->reads_due > 0) continue;
+      value->is_fresh = false;
+      if (value->is_unwanted) settle(*value);
     }
   }
 
@@ -128,6 +135,7 @@ class Rebuild {
         fail(node.op->name(), ": forward gave another layout when replayed; an op must be pure");
       restore(value, outputs[i]);
       value.is_fresh = value.reads_due > 0;
+      if (value.pool != nullptr) value.pool->note_rebuilt(value);
     }
   }
 
@@ -144,8 +152,9 @@ class Rebuild {
 
 void read_values(const Node& reader, std::span<Value* const> values, Tensors& tensors) {
   PoolLock lock(reader.recipe ? reader.recipe->pool : nullptr);
+  std::optional<Rebuild> rebuild;
   if (std::ranges::any_of(values, [](const Value* value) { return value && !value->is_ready(); }))
-    Rebuild(reader, values, lock).run();
+    rebuild.emplace(reader, values, lock).run();
   for (size_t i = 0; i < values.size(); ++i) tensors.push_back(tensor_at(reader, i, values[i]));
 }
 

@@ -13,15 +13,14 @@ void set_held(Value& value, std::shared_ptr<Storage> storage) {
 }
 
 /// Brings values in line with their claims, and then the inputs whose claims that changes.
-void settle(SmallVector<Value*> changed) {
+void settle_all(SmallVector<Value*> changed) {
   while (!changed.empty()) {
     Value& value = *changed.back();
     changed.pop_back();
-    if (value.claims == 0 || !value.held)
-      set_held(value, value.claims > 0 ? value.find() : nullptr);
+    const bool is_wanted = value.claims > 0 && (!value.is_unwanted || value.reads_due > 0);
+    if (!is_wanted || !value.held) set_held(value, is_wanted ? value.find() : nullptr);
     const bool is_missing = value.claims > 0 && !value.held;
     if (std::exchange(value.is_missing, is_missing) == is_missing) continue;
-    if (value.pool != nullptr) value.pool->note_missing(value);
     Recipe* maker = value.maker;
     if (maker == nullptr) continue;
     const int32_t step = is_missing ? 1 : -1;
@@ -54,20 +53,29 @@ void add_claims(std::span<Value* const> values, int32_t step) {
   for (Value* value : values) {
     if (value != nullptr) changed.emplace_back(value)->claims += step;
   }
-  settle(std::move(changed));
+  settle_all(std::move(changed));
+}
+
+void settle(Value& value) { settle_all({&value}); }
+
+void set_extra_claim(Value& value, bool has_one) {
+  if (std::exchange(value.has_extra_claim, has_one) == has_one) return;
+  value.claims += has_one ? 1 : -1;
+  settle(value);
 }
 
 void drop(Value& value) {
+  value.claims -= std::exchange(value.has_extra_claim, false) ? 1 : 0;
   set_held(value, nullptr);
   value.storage.reset();
-  settle({&value});
+  settle(value);
 }
 
 void restore(Value& value, const Tensor& rebuilt) {
   value.storage = data_of(rebuilt).storage;
   value.version = data_of(rebuilt).storage->version();
   value.was_rebuilt = true;
-  settle({&value});
+  settle(value);
 }
 
 }  // namespace encore::internal

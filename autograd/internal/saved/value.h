@@ -2,7 +2,7 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
+#include <span>
 #include <vector>
 
 #include <encore/autograd/internal/node.h>
@@ -16,6 +16,7 @@
 
 namespace encore::internal {
 
+class Course;
 class Pool;
 
 /// The storage of a tensor that backward or a replay reads. Each reader has its own layout for it.
@@ -44,14 +45,31 @@ struct Value : std::enable_shared_from_this<Value> {
   /// Rises with each value of the pool.
   int64_t order = 0;
   size_t place_in_pool = 0;
+  /// As in `ValueInfo`. Set by a `Course`.
+  int64_t id = -1;
   /// The recipes that make other values from it.
   std::vector<Recipe*> readers;
+  /// The op of the last of those that is near. It belongs to the cuts before that op.
+  int64_t reach = 0;
+  /// What the cuts add to its price, in usual prices.
+  double surcharge = 0;
+  /// What the regions around it would do.
+  enum class Hint : uint8_t { none, drop, keep } hint = Hint::none;
   bool is_read_by_backward = false, is_favoured = false, was_rebuilt = false;
+  /// One of its claims is no reader's, but a budget's or a plan's, which wants it at hand.
+  bool has_extra_claim = false;
+  /// A plan says when it is held. While it is unwanted, that is only until a rebuild has read it.
+  bool is_planned = false, is_unwanted = false;
 };
 
-/// The replays that are due on one side of a recipe, along the longest path.
-struct Stretch {
-  double effort = 0, bytes = 0;
+/// Whether a backward or a due replay will read it.
+inline bool is_needed(const Value& value) { return value.claims > (value.has_extra_claim ? 1 : 0); }
+
+/// How far along a pool's tape a recipe is. The totals include its own.
+struct Place {
+  int64_t op = 0, effort = 0;
+  /// Of the values that backward reads.
+  int64_t values = 0, bytes = 0;
 };
 
 /// A node's op as a way to make its outputs again, from the values of its inputs.
@@ -72,9 +90,13 @@ struct Recipe {
   /// The inputs that are among `SparePins`.
   std::vector<size_t> spare_pins{};
   /// The cost of a replay: its FLOPs, and a little for what it writes.
-  double effort = 0;
-  /// Absent until asked for, and again when a change reaches them.
-  std::optional<Stretch> before{}, after{};
+  int64_t effort = 0;
+  /// Its neighbours among the pool's recipes, and the bytes of the cut between it and the next.
+  Recipe *previous = nullptr, *next = nullptr;
+  Place place{};
+  int64_t cut_bytes = 0;
+  /// Set if its step follows a plan, or is written down for one.
+  std::shared_ptr<Course> course{};
   uint64_t last_visit = 0;
 };
 
@@ -83,6 +105,9 @@ std::shared_ptr<Value> pin(const Tensor& x);
 
 /// Adds a claim to each value that is not null, or with a `step` of -1 takes one away.
 void add_claims(std::span<Value* const> values, int32_t step);
+void set_extra_claim(Value& value, bool has_one);
+/// Holds it or lets it go, after a change to what it is wanted for.
+void settle(Value& value);
 /// Lets go of a held value, which then is missing.
 void drop(Value& value);
 /// Holds a missing value again.
