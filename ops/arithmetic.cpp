@@ -58,7 +58,11 @@ Tensor operator/(const TensorOrNumber& a, const TensorOrNumber& b) {
 }
 
 Tensor operator%(const TensorOrNumber& a, const TensorOrNumber& b) {
-  return a - floor_divide(a, b) * b;
+  return apply({"remainder",
+                F::remainder,
+                Gives::same,
+                {{{F::copy, upstream}, {F::modulus_grad, upstream, first, second}}}},
+               {a, b});
 }
 
 Tensor operator-(const Tensor& x) { return x * -1; }
@@ -77,10 +81,11 @@ Tensor pow(const TensorOrNumber& base, const TensorOrNumber& exponent) {
       is_floating(base.dtype)) {
     return square(base.tensor);
   }
+  const bool is_fraction = !exponent.tensor.defined() && exponent.number < 0;
   return apply(
       {"pow",
        F::power,
-       Gives::floats,
+       is_fraction ? Gives::floats : Gives::same,
        {{{F::base_grad, upstream, first, second}, {F::exponent_grad, upstream, first, second}}},
        Runs::fp32},
       {base, exponent});

@@ -23,6 +23,7 @@ Tensor& operator/=(Tensor& a, const TensorOrNumber& b);
 
 /// An integer divided by zero gives zero.
 Tensor floor_divide(const TensorOrNumber& a, const TensorOrNumber& b);
+/// Integers stay integers, except that a negative number as the exponent gives f32.
 Tensor pow(const TensorOrNumber& base, const TensorOrNumber& exponent);
 Tensor maximum(const TensorOrNumber& a, const TensorOrNumber& b);
 Tensor minimum(const TensorOrNumber& a, const TensorOrNumber& b);

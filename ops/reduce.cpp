@@ -91,6 +91,15 @@ Tensor average(std::string_view name, const Tensor& x, const Dims& dims, bool ke
                   {floats})[0];
 }
 
+/// Runs a formula of several ops in f32, so that a half result is rounded only at the end. Under
+/// autocast it stays f32.
+Tensor rounded_once(const Tensor& x, const auto& formula) {
+  const bool narrows = is_half(x.dtype()) && !autocast_dtype();
+  const Autocast precise(island_if_autocast());
+  const Tensor result = formula(x.to(promote(x.dtype(), DType::f32)));
+  return narrows ? result.to(x.dtype()) : result;
+}
+
 }  // namespace
 
 Tensor sum(const Tensor& x, const Dims& dims, bool keep) {
@@ -107,16 +116,20 @@ Tensor internal::mean_over(const Tensor& x, int64_t count) {
 }
 
 Tensor variance(const Tensor& x, const Dims& dims, bool keep, double correction) {
-  const Autocast precise(island_if_autocast());
-  return average("variance", square(x - mean(x, dims, true)), dims, keep, correction);
+  return rounded_once(x, [&](const Tensor& wide) {
+    const Tensor centre = average("variance", wide, dims, true, 0);
+    return average("variance", square(wide - centre), dims, keep, correction);
+  });
 }
 
 Tensor logsumexp(const Tensor& x, const Dims& dims, bool keep) {
-  const Autocast precise(island_if_autocast());
-  const Tensor top = max(x.detach(), dims, true);
-  const Tensor shift = where(isfinite(top), top, 0);
-  const Tensor total = log(sum(exp(x - shift), dims, keep));
-  return total + reshape(shift, total.shape());
+  return rounded_once(x, [&](const Tensor& wide) {
+    if (x.numel() == 0) return log(reduce("logsumexp", How::sum, wide, dims, keep));
+    const Tensor top = reduce("logsumexp", How::max, wide.detach(), dims, true);
+    const Tensor shift = where(isfinite(top), top, 0);
+    const Tensor total = log(sum(exp(wide - shift), dims, keep));
+    return total + reshape(shift, total.shape());
+  });
 }
 
 Tensor max(const Tensor& x, const Dims& dims, bool keep) {
@@ -135,7 +148,12 @@ Tensor argmin(const Tensor& x, const Dims& dims, bool keep) {
   return reduce("argmin", How::argmin, x, dims, keep);
 }
 
-Tensor any(const Tensor& x, const Dims& dims, bool keep) { return sum(x != 0, dims, keep) > 0; }
-Tensor all(const Tensor& x, const Dims& dims, bool keep) { return sum(x == 0, dims, keep) == 0; }
+Tensor any(const Tensor& x, const Dims& dims, bool keep) {
+  return reduce("any", How::sum, x != 0, dims, keep) > 0;
+}
+
+Tensor all(const Tensor& x, const Dims& dims, bool keep) {
+  return reduce("all", How::sum, x == 0, dims, keep) == 0;
+}
 
 }  // namespace encore

@@ -23,7 +23,9 @@
   X(multiply_add,    3, floats, a * b + c)                                                         \
   X(sum_of_products, 4, floats, a * b + c * d)                                                     \
   X(floor_divide,    2, all,    floor_quotient(a, b))                                              \
-  X(power,           2, floats, pow(a, b))                                                         \
+  X(remainder,       2, all,    floor_remainder(a, b))                                             \
+  X(modulus_grad,    3, floats, -(a * floor_quotient(b, c)))                                       \
+  X(power,           2, all,    raised(a, b))                                                      \
   X(base_grad,       3, floats, select(c == T(0), T(0), a * c * pow(b, c - T(1))))                 \
   X(exponent_grad,   3, floats, select(b == T(0), T(0), a * pow(b, c) * log(b)))                   \
   X(maximum,         2, all,    select(a < b, b, select(b == b, a, b)))                            \
@@ -81,8 +83,8 @@ constexpr int max_operands = 4;
 
 namespace formulas {
 
-using std::cos, std::erf, std::exp, std::floor, std::log, std::log1p, std::pow, std::sin, std::sqrt,
-    std::tanh;
+using std::cos, std::erf, std::exp, std::floor, std::fmod, std::log, std::log1p, std::pow, std::sin,
+    std::sqrt, std::tanh;
 
 template <class T>
 ENCORE_PORTABLE T select(bool condition, T yes, T no) {
@@ -106,14 +108,47 @@ ENCORE_PORTABLE T times(T a, T b) {
   return static_cast<T>(static_cast<Wrapping<T>>(a) * static_cast<Wrapping<T>>(b));
 }
 
+/// Whether a remainder with the dividend's sign needs `divisor` added to get the divisor's. 1 or 0.
+template <class T>
+ENCORE_PORTABLE T wraps(T rest, T divisor) {
+  return select(divisor < T(0), select(T(0) < rest, T(1), T(0)), select(rest < T(0), T(1), T(0)));
+}
+
 /// An integer divided by zero gives zero, as in NumPy: a kernel cannot throw.
 template <class T>
 ENCORE_PORTABLE T floor_quotient(T a, T b) {
   if constexpr (std::is_integral_v<T>) {
-    if (b == 0 || b == -1) return times(a, b);
-    return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+    return b == 0 || b == -1 ? times(a, b) : a / b - wraps(a % b, b);
   } else {
-    return floor(a / b);
+    // `a / b` may round up to a whole number, as 1 / 0.1f does. `fmod` is exact.
+    const T rest = fmod(a, b), quotient = (a - rest) / b - wraps(rest, b), whole = floor(quotient);
+    return select(b == T(0), a / b, select(T(0.5) < quotient - whole, whole + T(1), whole));
+  }
+}
+
+template <class T>
+ENCORE_PORTABLE T floor_remainder(T a, T b) {
+  if constexpr (std::is_integral_v<T>) {
+    return minus(a, times(floor_quotient(a, b), b));
+  } else {
+    const T rest = fmod(a, b);
+    return select(wraps(rest, b) == T(0), rest, rest + b);
+  }
+}
+
+/// An integer's negative power is rounded towards zero.
+template <class T>
+ENCORE_PORTABLE T raised(T base, T exponent) {
+  if constexpr (std::is_integral_v<T>) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    T result = 1;
+    for (auto bits = static_cast<uint64_t>(exponent); bits > 0; bits /= 2) {
+      if (bits % 2 == 1) result = times(result, base);
+      base = times(base, base);
+    }
+    return result;
+  } else {
+    return pow(base, exponent);
   }
 }
 

@@ -47,6 +47,7 @@ Cases elementwise() {
       {"divide", two, ROW(x[0] / positive(x[1]))},
       {"numbers", one, ROW(2 - x[0] * 0.5)},
       {"remainder", one, ROW(x[0] % 0.75)},
+      {"remainder.tensors", two, ROW(x[0] % -positive(x[1]))},
       {"pow", two, ROW(pow(positive(x[0]), x[1]))},
       {"maximum", two, ROW(maximum(x[0], x[1]))},
       {"minimum", two, ROW(minimum(x[0], x[1]))},
@@ -82,7 +83,8 @@ Cases elementwise() {
        [](const Tensors& x) {
          const Tensor a = whole({3, 11}, DType::i32);
          const Tensor b = whole({11}, DType::i64);
-         return x[0] * (floor_divide(a * b - 1, b) + (a == b) + (a != 0).to(DType::u8));
+         return x[0] * (floor_divide(a * b - 1, b) + pow(a, abs(b) % 3) + (a == b) +
+                        (a != 0).to(DType::u8));
        }},
   };
 }

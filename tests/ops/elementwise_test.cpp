@@ -86,6 +86,32 @@ TEST_CASE("dtypes promote as in PyTorch, and integers are exact") {
   CHECK_ERROR(ints + large, "53 bits");
 }
 
+TEST_CASE("remainders, floor division and integer powers are exact, as Python's are") {
+  CHECK_VALUES(tensor({1e8F, -1e8F}) % 3, 1, 2);
+  CHECK_VALUES(tensor({1e8F, -1e8F}) % -3, -2, -1);
+  CHECK_VALUES(tensor({1000}).to(DType::bf16) % 7, 6);
+  CHECK_VALUES(tensor({5}) % INFINITY, 5);
+  CHECK(std::isnan((tensor({5}) % 0).item()));
+  CHECK_VALUES(floor_divide(tensor({1, -1}), 0.1), 9, -10);
+  CHECK_VALUES(floor_divide(tensor({5, -5}), INFINITY), 0, -1);
+  CHECK(floor_divide(tensor({-5}), 0).item() == -INFINITY);
+  CHECK(pow(tensor<int64_t>({3}), 39).item<int64_t>() == 4'052'555'153'018'976'267);
+  CHECK_VALUES(pow(tensor<int64_t>({-2, -1, -1, 1, 2, 0}), tensor<int64_t>({3, -3, -2, -5, -1, 0})),
+               -8, -1, 1, 1, 0, 1);
+  CHECK_VALUES(pow(tensor<int64_t>({2}), -1), 0.5);
+  CHECK_VALUES(pow(tensor<int64_t>({4}), 0.5), 2);
+}
+
+TEST_CASE("a reduction of several ops rounds once, and its errors have its own name") {
+  CHECK_VALUES(variance(tensor({256, 258}).to(DType::bf16)), 2);
+  CHECK_VALUES(variance(tensor({300, 0, 0, 0, -300}).to(DType::f16)), 44'992);  // 45,000 in f16
+  CHECK(logsumexp(zeros({2, 0}), 1).to_vector() == std::vector{-INFINITY, -INFINITY});
+  CHECK_ERROR(any(ones({2}), 3), "any: ");
+  CHECK_ERROR(all(ones({2}), 3), "all: ");
+  CHECK_ERROR(logsumexp(ones({2}), 3), "logsumexp: ");
+  CHECK_ERROR(variance(ones({2}), 3), "variance: ");
+}
+
 TEST_CASE("comparisons, logic and where") {
   const Tensor x = tensor({1, 2, NAN, INFINITY});
   CHECK_VALUES(x == 2, 0, 1, 0, 0);

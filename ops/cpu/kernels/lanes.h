@@ -85,6 +85,9 @@ struct Floats {
   friend Floats pow(Floats a, Floats b) {
     return by_lane(a, b, [](float x, float y) { return std::pow(x, y); });
   }
+  friend Floats fmod(Floats a, Floats b) {
+    return by_lane(a, b, [](float x, float y) { return std::fmod(x, y); });
+  }
   friend Floats log(Floats a) {
     return by_lane(a, a, [](float x, float) { return std::log(x); });
   }
