@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 
 #include <encore/core/error.h>
@@ -20,9 +21,10 @@ bool is_float_line(const View& x) { return x && x.strides == Shape{1} && is_floa
 /// The gradient of an activation as a dropout that keeps all. It always takes that kernel, since
 /// another might round differently.
 std::optional<DropoutArgs> as_dropout(const MapArgs& args) {
-#define ENCORE_ROW(name) args.formula != Formula::name##_grad&&
-  if (ENCORE_DROPOUT_ACTIVATIONS(ENCORE_ROW) true) return std::nullopt;
+#define ENCORE_ROW(name) Formula::name##_grad,
+  constexpr std::array gradients{ENCORE_DROPOUT_ACTIVATIONS(ENCORE_ROW)};
 #undef ENCORE_ROW
+  if (std::ranges::count(gradients, args.formula) == 0) return std::nullopt;
   const View &grad = args.operands[0].view, &at = args.operands[1].view;
   if (!is_float_line(grad) || !is_float_line(at) || !is_float_line(args.out)) return std::nullopt;
   const auto row = [](const View& x) { return dense_view(x.data, x.dtype, {1, x.shape[0]}); };

@@ -47,8 +47,8 @@ class Study {
     const Checkpointing scope(policy);
     const Dropping dropping(options_.drop);
     forget_lessons();
-    if (is_offloading(device_) || policy == Policy::best(policy.budget_bytes().value_or(0)))
-      warm_up();
+    const bool plans = policy == Policy::best(policy.budget_bytes().value_or(0));
+    for (int left = is_offloading(device_) ? 1 : plans ? 2 : 0; left > 0; --left) warm_up();
     StudyResult result = measure();
     if (device_ == meta()) return result;
 
@@ -119,8 +119,8 @@ class Study {
     });
   }
 
-  /// A first step has no plan. Under offloading, it finds nothing in memory to write out, and does
-  /// not know the weights' order.
+  /// A first step has no plan, and a second shows whether the plan is a gain. Under offloading, it
+  /// finds nothing in memory to write out, and does not know the weights' order.
   void warm_up() {
     Generator generator(options_.seed);
     const UseGenerator use(generator);

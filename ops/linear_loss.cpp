@@ -70,7 +70,7 @@ class LinearLoss final : public Op {
         kernel.loss = view_of(some(losses));
         kernel.logsumexp = view_of(some(logsumexp));
         backend_of(x).cross_entropy(kernel);
-        if (wanted_ == Wanted()) continue;
+        if (std::ranges::count(wanted_, true) == 0) continue;
         kernel.dlogits = kernel.logits;
         kernel.dloss = view_of(some(dlosses));
         backend_of(x).cross_entropy_grad(kernel);

@@ -44,7 +44,10 @@ file(STRINGS /proc/cpuinfo has_avx512 REGEX avx512vl LIMIT_COUNT 1)
 if(has_avx512)  # else it is what `cpu` tests
   encore_test(cpu.avx2 COMMAND encore-tests ${usual} ENVIRONMENT ENCORE_CPU=avx2)
 endif()
-encore_test(cpu.deep COMMAND encore-tests --test-suite=deep)
+if(ENCORE_SANITIZE)  # their sweeps take minutes there, and the usual tests run the same code
+  set(sweeps --source-file-exclude=*zoo_test*,*bound_test*)
+endif()
+encore_test(cpu.deep COMMAND encore-tests --test-suite=deep ${sweeps})
 encore_test(cpu.large COMMAND encore-tests --test-suite=large LABEL large)
 if(ENCORE_HAS_CUDA)
   encore_test(gpu COMMAND encore-tests ${usual} ENVIRONMENT ENCORE_TEST_DEVICE=cuda)

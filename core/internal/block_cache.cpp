@@ -19,7 +19,8 @@ void* BlockCache::take(int64_t bytes, int64_t alignment) {
   };
   const auto best_fit = [&] {
     auto found = free_by_size_.lower_bound({bytes, nullptr});
-    while (found != free_by_size_.end() && found->first - gap_before(found->second) < bytes) ++found;
+    while (found != free_by_size_.end() && found->first - gap_before(found->second) < bytes)
+      ++found;
     return found;
   };
   auto fit = best_fit();

@@ -55,9 +55,13 @@ struct SmallAllocator {
   SmallAllocator() = default;
   template <class Other>
   SmallAllocator(const SmallAllocator<Other>& /*other*/) {}
-  T* allocate(size_t count) { return static_cast<T*>(SmallBlocks::take(count * sizeof(T))); }
-  void deallocate(T* block, size_t count) { SmallBlocks::give_back(block, count * sizeof(T)); }
+  T* allocate(size_t count) { return static_cast<T*>(SmallBlocks::take(bytes_of(count))); }
+  void deallocate(T* block, size_t count) { SmallBlocks::give_back(block, bytes_of(count)); }
   bool operator==(const SmallAllocator&) const = default;
+
+ private:
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): `T` may be a pointer
+  static size_t bytes_of(size_t count) { return count * sizeof(T); }
 };
 
 template <class T>

@@ -123,7 +123,7 @@ __global__ void attention_window_sum_kernel(const __grid_constant__ Attention p,
             windows.row(p, 0, head, diagonal, distance + lead - diagonal * windows.side);
         const int64_t part_step = windows.row(p, 1, 0, 0, 0) * width;
         const auto add = [&](int64_t at) {
-          const float* from = sums + (at * width + d);
+          const float* from = total->sums + (at * width + d);
           ENCORE_UNROLL_BY_4
           for (int part = 0; part < static_cast<int>(windows.parts); ++part)
             sum += global(from + part * part_step);

@@ -42,7 +42,7 @@ struct ColumnSums {
       is_packed = is_packed && are_packed(columns, {totals[k]});
     }
     if (parts > 1 && std::ranges::any_of(to, [](const View& x) { return bool{x}; }))
-      partials = context.scratch<Pack>(Count * parts * packs);
+      partials = context.scratch<Pack>(int64_t{Count} * parts * packs);
   }
 
   /// Every part must set each of its packs, and then `finish` it.

@@ -109,7 +109,8 @@ TEST_CASE("bound: on a chain of equal values it is what does not fit") {
 TEST_CASE("bound: best is within 5% of it on the built-in models" * doctest::test_suite("deep")) {
   for (const auto& [name, length] :
        {std::pair("deberta-v3-small", 256), {"t5-small", 256}, {"wav2vec2-base", 80'000}}) {
-    CAPTURE(name);
+    const std::string shown = name;
+    CAPTURE(shown);
     const auto model = nn::make_model(*nn::builtin_config(name), {.device = meta()});
     const nn::ModelInput input = model->random_input(16, length, 0);
     const auto loss = [&] { return sum((*model)(input).loss); };

@@ -214,5 +214,20 @@ TEST_CASE("leaving a list's loop early, or walking two lists at once, closes the
   CHECK(stack.measure(forward).saved_bytes == none.saved_bytes);
 }
 
+TEST_CASE("cheap does not keep all the parts of a concat in place of a smaller result") {
+  const Tensor w = randn({16, 16}).set_requires_grad();
+  const auto saved = [&](Policy policy) {
+    const Checkpointing scope(policy);
+    const int64_t start = live_bytes();
+    const Tensor loss = [&] {
+      Tensors parts;
+      for (int i = 0; i < 8; ++i) parts.push_back(matmul(w, w));
+      return sum(sin(concat(parts).to(DType::bf16)));
+    }();
+    return live_bytes() - start;
+  };
+  CHECK(saved(Policy::cheap) <= saved(Policy::none));
+}
+
 }  // namespace
 }  // namespace encore::test

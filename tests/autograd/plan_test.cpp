@@ -74,8 +74,8 @@ TEST_CASE("plans: on a uniform chain, best does as well as revolve") {
   const DefaultDevice there(meta());
   for (const auto& [layers, values] :
        {std::pair(30, 6), {30, 9}, {100, 5}, {100, 8}, {100, 20}, {400, 7}, {400, 12}}) {
-    CAPTURE(layers);
-    CAPTURE(values);
+    const std::string size = message(layers, " layers in ", values, " values");
+    CAPTURE(size);
     Chain chain(layers);
     const nn::StudyResult best = chain.measure(Policy::best(chain.room_for(values)));
     // A replay holds its input, a product, its tanh and a gradient, and the chain's input is free.
@@ -118,7 +118,7 @@ TEST_CASE("plans: best keeps what it could not rebuild") {
     shift.fill(2);
     for (int i = 0; i < 40; ++i) x = tanh(linear(x, chain.weight));
     backward(sum(x));
-    const std::vector<float> gradient = chain.weight.grad().to_vector();
+    std::vector<float> gradient = chain.weight.grad().to_vector();
     chain.zero_grad();
     return gradient;
   };

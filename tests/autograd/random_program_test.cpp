@@ -1,6 +1,7 @@
 // Seeded random programs, with views, shared weights, frozen parts, nested regions and autocast.
 
 #include <cstdlib>
+#include <numeric>
 #include <random>
 
 #include <encore/tests/support/tensors.h>
@@ -160,7 +161,10 @@ TEST_CASE("random programs give the same bits under every policy, and dry runs p
   unsigned below_the_policies = 0;
   const char* from = std::getenv("ENCORE_FIRST_SEED");
   const unsigned first = from != nullptr ? unsigned(std::stoul(from)) : 0;
-  for (unsigned seed = first; seed < first + count; ++seed) {
+  std::vector<unsigned> seeds(count);
+  std::iota(seeds.begin(), seeds.end(), first);
+  seeds.insert(seeds.end(), {907'696, 915'072});  // in these, a budget gives up pins under a plan
+  for (const unsigned seed : seeds) {
     CAPTURE(seed);
     Program real(seed);
     Program dry = [&] {

@@ -115,7 +115,7 @@ TEST_CASE("the tasks of parallel_for inherit a region, a policy and an observer"
     }
     CHECK(saved[1] == saved[0]);
     CHECK(saved[1] < (by_region ? 1 : 2 * Towers::layers + 1) * Towers::value_bytes);
-    CHECK(ops[0] == 2 * 3 * Towers::layers + 2);
+    CHECK(ops[0] == Towers::layers * 2 * 3 + 2);
     CHECK(ops[1] == ops[0]);
   }
 }
@@ -145,7 +145,7 @@ TEST_CASE("calls to a keep rule from the tasks of parallel_for never overlap") {
       return keep::matmuls(value);
     };
     const Tensor loss = checkpoint(rule, [&] { return towers.loss(2); });
-    CHECK(overlaps.calls >= 2 * 3 * Towers::layers);
+    CHECK(overlaps.calls >= Towers::layers * 2 * 3);
     CHECK(overlaps.found() == 0);
   }
 }

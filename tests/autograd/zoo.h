@@ -108,7 +108,7 @@ class Zoo : public nn::Module {
   /// Each of four levels has half the rows of the one above, and a skip across those below.
   Tensor u_net(int64_t ops, bool in_segments) const {
     constexpr int64_t levels = 4;
-    const int64_t each = std::max<int64_t>(ops / (2 * 2 * levels), 2);
+    const int64_t each = std::max<int64_t>(ops / (4 * levels), 2);
     Tensor h = start();
     Tensors skips;
     repeat(2 * levels * each, in_segments, [&](int64_t layer) {
@@ -169,7 +169,7 @@ inline double forwards_redone(const nn::StudyResult& result) {
 struct Verdict {
   /// The most that it redoes beyond the √n segments, at budgets that those fit. Infinite if it
   /// does not fit one.
-  double beyond_segments = -INFINITY;
+  double beyond_segments = -HUGE_VAL;
   /// The most that a budget redoes beyond a smaller one.
   double beyond_smaller = 0;
   /// Each budget as a share of `none`'s peak, and what it redid.

@@ -48,7 +48,7 @@ void draw(const std::vector<Row>& rows, const char* file) {
   svg << R"(<svg xmlns="http://www.w3.org/2000/svg" width="560" viewBox="0 0 560 300" )"
       << R"(font-family="sans-serif" font-size="13"><rect width="560" height="300" fill="#fff"/>)";
   for (int redone = 0; redone <= 5; ++redone) {
-    svg << "<path d=\"M50 " << y(redone) << "H540\" stroke=\"#ddd\"/>";
+    svg << "<path d=\"M50 " << y(redone) << R"(H540" stroke="#ddd"/>)";
     text("38", y(redone - 0.1), redone);
   }
   for (const int values : {8, 16, 32, 64, 128, 256}) text(x(values), "267", values);
@@ -56,7 +56,7 @@ void draw(const std::vector<Row>& rows, const char* file) {
   text("56", "14", "forward passes redone", "");
   for (size_t rule = 0; rule < rule_names.size(); ++rule) {
     const std::string style =
-        message("stroke=\"", colours.at(rule), "\" fill=\"none\" ",
+        message("stroke=\"", colours.at(rule), R"(" fill="none" )",
                 rule % 5 == 0 ? R"(stroke-dasharray="4 3")" : "stroke-width=\"2\"");
     svg << "<polyline " << style << " points=\"";
     for (const auto& [values, redone] : rows) {

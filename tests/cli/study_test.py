@@ -122,8 +122,8 @@ class StudyTest(ProgramCase):
         for part in [
             name,
             "layers.1.attention.q_proj",
-            "Redoes",
-            "parameters and inputs",
+            "Backward runs",
+            "gradients of the weights",
             "replay",
         ]:
             self.assertIn(part, page.text)

@@ -87,7 +87,8 @@ TEST_CASE("cuda libraries: cuDNN plans the pieces of the workloads' convolutions
   const DefaultDevice there(backend->device());
   for (const auto& [name, length] :
        {std::pair{"wav2vec2-base", 16000}, {"sew-d-tiny", 16000}, {"conformer-small", 100}}) {
-    INFO(name);
+    const std::string shown = name;
+    INFO(shown);
     backend->problems.clear();
     const auto model =
         nn::make_model(nn::Config::read(data_path("bench/workloads") / name / "config.json"));

@@ -57,7 +57,8 @@ TEST_CASE("cuda workloads: a step's launches, and the bytes that it moves outsid
   for (const auto& [workload, launches, bytes] : {Most{"wav2vec2-base-gpu", 795, 16.8e9},
                                                   {"deberta-base-gpu", 640, 16.3e9},
                                                   {"t5-small-gpu", 475, 8e9}}) {
-    CAPTURE(workload);
+    const std::string shown = workload;
+    CAPTURE(shown);
     const Tracer::Cost cost = cost_of_a_step(workload);
     CHECK(cost.launches <= launches);
     CHECK(cost.bytes <= bytes);

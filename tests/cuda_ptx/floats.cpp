@@ -33,6 +33,8 @@ void add_arithmetic(Opcodes& table) {
   table.lanewise("max", floats, []<class T>(T a, T b) { return larger(a, b); });
   table.lanewise("min", floats, []<class T>(T a, T b) { return -larger(-a, -b); });
   table.lanewise("add.rz.f32", [](float a, float b) { return fused<Round::to_zero>(a, 1, b); });
+  table.lanewise("fma.rz.f32",
+                 [](float a, float b, float c) { return fused<Round::to_zero>(a, b, c); });
   table.lanewise("fma.rm.f32",
                  [](float a, float b, float c) { return fused<Round::down>(a, b, c); });
 }

@@ -40,6 +40,7 @@ TEST_CASE("ptx opcodes: within a lane") {
       // 1 - 2⁻¹⁰⁰, and its negative.
       {"add.rz.f32 %r1, 0f3F800000, 0f8D800000;", 0x3F7FFFFF},
       {"fma.rm.f32 %r1, 0f3F800000, 0f3F800000, 0f8D800000;", 0x3F7FFFFF},
+      {"fma.rz.f32 %r1, 0fBF800000, 0f3F800000, 0f0D800000;", 0xBF7FFFFF},
       {"fma.rm.f32 %r1, 0fBF800000, 0f3F800000, 0f0D800000;", 0xBF800000},
       {"ex2.approx.ftz.f32 %r1, 0fC2FE0000;", 0},
       {"cvt.rni.s32.f32 %r1, 0f40200000;", 2},

@@ -69,7 +69,7 @@ void Pool::note_rebuilt(Value& value) {
 
 // A cut may need a value that no backward reads, such as a running sum. If it needs no such thing,
 // the value's price is zero.
-void Pool::hold_in_case(Value& value) {
+void Pool::hold_in_case(Value& value) const {
   if (is_pressed_ && !value.is_planned) set_extra_claim(value, true);
 }
 
@@ -165,7 +165,8 @@ std::optional<double> Pool::price(const Value& value) {
   if (ancestry->recipes.size() == longest_look)
     effort = std::max(effort, static_cast<double>(cuts_.effort_up_to(*value.maker)));
   if (has_far_reader(value)) effort *= static_cast<double>(value.readers.size());
-  if (value.was_rebuilt && value.maker->place.op > last_cut_) surcharge += rebuilt_surcharge;
+  if (value.was_rebuilt && (is_offloading_ || value.maker->place.op > last_cut_))
+    surcharge += rebuilt_surcharge;
   if (value.hint == Value::Hint::keep) surcharge = std::max(surcharge, region_end_surcharge);
   const double own = corrected(effort / static_cast<double>(value.bytes), value);
   return (own + surcharge * cuts_.usual_price()) * (value.is_favoured ? favoured_factor : 1);
@@ -240,8 +241,9 @@ std::shared_ptr<Value> Pool::choose_by_price(std::optional<double> highest_price
   constexpr double leeway = 1.25;
   const double below_a_cut = std::nextafter(Cuts::for_evenness * cuts_.usual_price(), 0);
   const double trusted = std::max(leeway * first_price_.value_or(0), below_a_cut);
-  std::shared_ptr<Value> chosen =
-      take_first(highest_price.value_or(is_renewed ? INFINITY : trusted));
+  // What can be moved instead is never worth a cut, and so a second replay.
+  const double highest = highest_price ? std::min(*highest_price, below_a_cut) : trusted;
+  std::shared_ptr<Value> chosen = take_first(is_renewed && !highest_price ? HUGE_VAL : highest);
   if (!chosen && !highest_price && !is_renewed) {
     rank_all();
     chosen = take_first(INFINITY);

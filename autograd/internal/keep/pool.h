@@ -62,7 +62,7 @@ class Pool {
     std::shared_ptr<Value> value;
   };
 
-  void hold_in_case(Value& value);
+  void hold_in_case(Value& value) const;
   /// Those that have a maker, in the tape's order.
   std::vector<Value*> held_in_order() const;
   bool relieves(const Value& value) const { return value.order < bottleneck_.before; }

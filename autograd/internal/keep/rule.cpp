@@ -47,22 +47,24 @@ void pin_or_leave_inputs(Node& node, const Tensors& inputs, const Reads& reads) 
   }
 }
 
-/// Whether a node may pin `input` only so that its own outputs can be dropped.
-bool is_free_to_pin(const Edge& edge, const Tensor& input, const Tensor& result) {
-  constexpr int64_t small_share = 4;
+bool is_kept_anyway(const Edge& edge, const Tensor& input) {
   return edge.leaf.defined() || is_parameter(input) ||
-         (edge.source && edge.source->outputs[edge.index].is_kept) ||
-         data_of(input).storage->bytes() <= result.bytes() / small_share;
+         (edge.source && edge.source->outputs[edge.index].is_kept);
 }
 
-/// Whether the node's outputs can be rebuilt without a product, from what is kept anyway.
+/// Whether the node's outputs can be rebuilt without a product, from what is kept anyway
+/// and from small inputs, which it would pin only for that.
 bool could_be_cheap(const Node& node, const Tensors& inputs, const Tensor& result) {
   if (node.flops > 0) return false;
+  int64_t pinned = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Edge& edge = node.inputs[i];
     if (!edge.is_present() || edge.value) continue;
     if (can_replay(edge, inputs[i]) && edge.source->is_cheap) continue;
-    if (node.region || !is_free_to_pin(edge, inputs[i], result)) return false;
+    if (node.region) return false;
+    const int64_t bytes = is_kept_anyway(edge, inputs[i]) ? 0 : data_of(inputs[i]).storage->bytes();
+    pinned += bytes;
+    if (bytes > result.bytes() / 4 || pinned > result.bytes() / 4 * 3) return false;
   }
   return true;
 }

@@ -30,7 +30,8 @@ void SparePins::remove(const Recipe& recipe, size_t input) {
 bool SparePins::is_idle(const Storage* constant) const {
   const std::vector<Place>& places = places_.at(constant);
   return pinned_by(*places[0].recipe, places[0].input).use_count() == std::ssize(places) &&
-         std::ranges::none_of(places, &Recipe::is_due, &Place::recipe);
+         std::ranges::none_of(places, &Recipe::is_due, &Place::recipe) &&
+         std::ranges::none_of(places, &Recipe::is_relied_on, &Place::recipe);
 }
 
 int64_t SparePins::idle_bytes() const {

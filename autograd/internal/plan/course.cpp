@@ -92,7 +92,7 @@ std::shared_ptr<Course> Course::begin(const Node& first, TapeGraph* graph) {
   }
   const PoolLock lock(&course->pool_);
   course->add_values(first);
-  if (plan.get() != nullptr) {
+  if (plan) {
     course->follower_.emplace(std::move(plan), course->values_);
   } else {
     course->writer_.emplace(course->pool_, course->values_);

@@ -50,11 +50,13 @@ std::string Follower::note_recorded(const Node& node) {
                      ", but the tape's is ", in_words(op, bytes));
     }
   }
+  const bool is_replayable = plan_->graph.ops.empty() || plan_->graph.ops[node.id].is_replayable;
   for (const int64_t id : op.outputs) {
     if (!values_[id]) continue;
     Value& value = *values_[id];
     value.is_planned = true;
-    const bool is_kept = std::ranges::binary_search(keep_, id) || node.recipe->has_lost_input;
+    node.recipe->is_relied_on = is_replayable && !node.recipe->has_lost_input;
+    const bool is_kept = std::ranges::binary_search(keep_, id) || !node.recipe->is_relied_on;
     set_extra_claim(value, is_kept);
     set_unwanted(value, !is_kept);
   }
@@ -111,6 +113,7 @@ void Follower::stop() {
   for (const std::shared_ptr<Value>& value : values_) {
     if (!value) continue;
     value->is_planned = false;
+    if (value->maker != nullptr) value->maker->is_relied_on = false;
     set_unwanted(*value, false);
   }
 }

@@ -130,6 +130,7 @@ void GraphWriter::before_rebuild(const Node& node) {
   peak_ = nullptr;
   TapeGraph::Backward& stage = graph_.backward.emplace_back();
   stage.op = node.id;
+  if (node.recipe && node.recipe->has_lost_input) graph_.ops[node.id].is_replayable = false;
   for (const Value* value : node.recipe ? node.recipe->read : SmallVector<Value*>())
     add_id(stage.reads, value, values_);
   stage.before_bytes = other_bytes_now();

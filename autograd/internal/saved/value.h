@@ -95,6 +95,8 @@ struct Recipe {
   Recipe *previous = nullptr, *next = nullptr;
   Place place{};
   int64_t cut_bytes = 0;
+  /// A plan may replay it, so its pins are not spare.
+  bool is_relied_on = false;
   /// Set if its step follows a plan, or is written down for one.
   std::shared_ptr<Course> course{};
   uint64_t last_visit = 0;

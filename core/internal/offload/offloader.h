@@ -123,7 +123,7 @@ class Offloader : public std::enable_shared_from_this<Offloader> {
   void look_ahead();
   void write_behind(int64_t room);
   void read_ahead(int64_t window);
-  bool prefetch(Residence& residence);
+  bool prefetch(Residence& wanted);
 
   Backend& backend_;
   Store store_;

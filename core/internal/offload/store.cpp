@@ -194,14 +194,16 @@ Store::Transfer Store::write(int64_t offset, const void* device, int64_t bytes, 
   return writes_->add([=, this](char* buffer) {
     const int64_t direct = direct_bytes(backend_, device, offset, bytes);
     write_blocks(offset, static_cast<const char*>(device), direct);
-    for_buffers(offset + direct, bytes - direct, [&](int64_t first, int64_t size, int64_t skip, int64_t count) {
-      if (skip > 0) read_blocks(first, buffer, block);
-      if (is_part && skip + count < size)
-        read_blocks(first + size - block, buffer + size - block, block);
-      backend_.download(buffer + skip, static_cast<const char*>(device) + (first + skip - offset),
-                        count);
-      write_blocks(first, buffer, size);
-    });
+    for_buffers(offset + direct, bytes - direct,
+                [&](int64_t first, int64_t size, int64_t skip, int64_t count) {
+                  if (skip > 0) read_blocks(first, buffer, block);
+                  if (is_part && skip + count < size)
+                    read_blocks(first + size - block, buffer + size - block, block);
+                  backend_.download(buffer + skip,
+                                    static_cast<const char*>(device) + (first + skip - offset),
+                                    count);
+                  write_blocks(first, buffer, size);
+                });
   });
 }
 
@@ -211,10 +213,12 @@ Store::Transfer Store::read_through(Backend& target, int64_t offset, void* to, i
   return reads_->add([=, this, &target](char* buffer) {
     const int64_t direct = direct_bytes(target, to, offset, bytes);
     read_blocks(offset, static_cast<char*>(to), direct);
-    for_buffers(offset + direct, bytes - direct, [&](int64_t first, int64_t size, int64_t skip, int64_t count) {
-      read_blocks(first, buffer, size);
-      target.upload(static_cast<char*>(to) + (first + skip - offset), buffer + skip, count);
-    });
+    for_buffers(offset + direct, bytes - direct,
+                [&](int64_t first, int64_t size, int64_t skip, int64_t count) {
+                  read_blocks(first, buffer, size);
+                  target.upload(static_cast<char*>(to) + (first + skip - offset), buffer + skip,
+                                count);
+                });
   });
 }
 

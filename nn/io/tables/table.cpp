@@ -207,7 +207,7 @@ class TableReader {
       fail(place(line), ": no column is named ", columns_[i].names.size() > 1 ? "any of " : "",
            join(columns_[i].names), "; found ", join(header).substr(0, 300),
            ". Name the columns in a header, or pick one with `columns[\"", own_names_[i],
-           "\"] = \"NAME\"`");
+           R"("] = "NAME"`)");
     }
     return positions;
   }

@@ -74,7 +74,7 @@ class TextTask : public TuningTask {
     if (std::ranges::none_of(listed,
                              [](const TableRow& row) { return row.cells[2].has_value(); })) {
       fail(table.string(), " has no column named ", name, ": add one, or pick one with `columns[\"",
-           name, "\"] = \"NAME\"`");
+           name, R"("] = "NAME"`)");
     }
     warn_of_no_break_spaces(table, listed, wanted.is_prose ? 3 : 2, tokenizer);
     std::vector<Example> examples;

@@ -48,7 +48,7 @@ std::vector<SpeechRow> read_transcribed(const fs::path& manifest,
   std::vector<SpeechRow> rows = read_speech_manifest(manifest, options.columns);
   if (std::ranges::none_of(rows, [](const SpeechRow& row) { return row.text.has_value(); })) {
     fail(manifest.string(), " has no transcripts: add a column named text, sentence or ",
-         "transcript, or pick one with `columns[\"text\"] = \"NAME\"`");
+         R"(transcript, or pick one with `columns["text"] = "NAME"`)");
   }
   return rows;
 }
