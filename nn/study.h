@@ -79,8 +79,8 @@ struct StudyResult {
 
 /// Measures `forward`, which returns the loss, and its backward under a policy, with a generator of
 /// its own. Each step starts without gradients, and the module is left without any. On `meta()` it
-/// predicts a real device's bytes and FLOPs exactly. Under `Policy::best`, one more step comes
-/// first, to plan from.
+/// predicts a real device's bytes and FLOPs exactly. Under `Policy::best`, two more steps come
+/// first, to plan from and to try the plan.
 StudyResult study(Module& module, const std::function<Tensor()>& forward,
                   const StudyOptions& options = {});
 

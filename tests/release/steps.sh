@@ -2,7 +2,7 @@
 # The steps of `./dev release-check`, which sources this file. docs/linking.md describes them.
 
 steps=(g++ clang++ fetch-content headers bare-root few-packages random-programs threads kernel-races
-  ptx-speech offloading)
+  ptx-speech offloading sanitize)
 export CI=true  # warnings are errors
 
 has_nvcc() {
@@ -129,6 +129,8 @@ step_ptx-speech() {
   echo "$heard"
   [[ $heard == 'SEVEN OF CLUBS' ]]
 }
+
+step_sanitize() { "$root/dev" sanitize; }
 
 # release_check STEP...: by default, all.
 release_check() {
