@@ -110,7 +110,7 @@ class StepPrinter {
 };
 
 nn::TrainerOptions options_from(const CommonFlags& common, const TrainFlags& flags,
-                                const io::FineTuning& job) {
+                                const io::FineTuning& job, Policy policy) {
   nn::SaveOptions save = job.saving_to(flags.out);
   save.every = flags.dry_run ? 0 : flags.save_every;
   save.resume = flags.resume;
@@ -123,7 +123,7 @@ nn::TrainerOptions options_from(const CommonFlags& common, const TrainFlags& fla
                                         : nn::schedule::constant(flags.warmup),
           .clip = flags.clip,
           .autocast = common.autocast,
-          .policy = policy_named(flags.policy),
+          .policy = policy,
           .seed = common.seed,
           .warn_of_recovery = false,
           .save = save,
@@ -157,8 +157,8 @@ Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator
   std::optional<nn::AdamW> optimizer;
   nn::together(replicas, [&] {
     if (!flags.dry_run) common.device = to_string(nn::replica_device(common.device, replicas));
-    if (const auto budget = policy_named(flags.policy).budget_bytes();
-        budget && !common.offload.empty())
+    const Policy policy = policy_named(flags.policy);
+    if (const auto budget = policy.budget_bytes(); budget && !common.offload.empty())
       common.memory_limit = std::min(*budget, common.memory_limit.value_or(INT64_MAX));
     nn::LoadReport report;
     const nn::LoadOptions load{.device = set_up.emplace(common, flags.dry_run).device(),
@@ -179,7 +179,7 @@ Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator
     }
     for (const std::string& parts : nn::usually_frozen(job->model())) job->model().freeze(parts);
     nn::freeze_by_stored_names(job->model(), common.freeze, report);
-    options = options_from(common, flags, *job);
+    options = options_from(common, flags, *job, policy);
     optimizer.emplace(groups_of(job->model(), report, flags), options.adamw);
   });
 

@@ -148,9 +148,9 @@ class Study {
   StudyResult measure() {
     StudyResult result;
     for (const Tensor& moment : moments_) result.optimizer_bytes += moment.bytes();
-    for (const Tensor& parameter : module_.parameters())
-      result.parameter_bytes += parameter.bytes();
-    Tensors lasting = module_.parameters();
+    const Tensors parameters = module_.parameters();
+    for (const Tensor& parameter : parameters) result.parameter_bytes += parameter.bytes();
+    Tensors lasting = parameters;
     lasting.insert(lasting.end(), moments_.begin(), moments_.end());
     for (const NamedTensor& entry : module_.state()) {
       if (entry.is_buffer) lasting.push_back(entry.tensor);
@@ -166,7 +166,7 @@ class Study {
     result.weight_cast_bytes = memory_stats(device_).weight_cast_bytes;
     result.tape_nodes = (tape_stats() - before).live_nodes;
     finish(loss, options_.observer);
-    for (const Tensor& parameter : module_.parameters()) {
+    for (const Tensor& parameter : parameters) {
       if (has_gradient(parameter)) result.gradient_bytes += gradient_of(parameter).values.bytes();
     }
     if (device_ != meta()) result.gradient_digest = gradient_digest(module_);

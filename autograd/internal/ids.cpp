@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <atomic>
 
 #include <encore/autograd/internal/ids.h>
@@ -44,11 +43,8 @@ void number(Node& node, const Tensors& inputs, const Tensors& outputs) {
   node.id = next->ops++;
   node.first_output_id = next->values;
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const auto shares = [&](const Tensor& x) {
-      return x.defined() && data_of(x).storage == data_of(outputs[i]).storage;
-    };
-    const size_t input = std::ranges::find_if(inputs, shares) - inputs.begin();
-    const auto sibling = std::ranges::find_if(outputs, shares) - outputs.begin();
+    const size_t input = first_sharing(inputs, outputs[i]);
+    const auto sibling = static_cast<int64_t>(first_sharing(outputs, outputs[i]));
     node.outputs[i].base_id = static_cast<int32_t>(
         input < inputs.size() ? id_of(node.inputs[input], node) : node.first_output_id + sibling);
     ++next->values;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include <encore/autograd/internal/keep/budget.h>
@@ -62,6 +63,13 @@ void Node::use_up() {
   release_in_a_loop(inputs);
   for (Output& output : outputs) output.hooks.clear();
   is_replayable = is_cheap = keeps_input_instead = false;
+}
+
+size_t first_sharing(const Tensors& tensors, const Tensor& x) {
+  const auto shares = [&](const Tensor& other) {
+    return other.defined() && data_of(other).storage == data_of(x).storage;
+  };
+  return std::ranges::find_if(tensors, shares) - tensors.begin();
 }
 
 Tensors run_forward(const Op& op, const Tensors& inputs) {

@@ -146,6 +146,8 @@ inline constinit Counters counters;
 /// not belong there, `op` is left as it is and the result is null.
 const Node* record(std::unique_ptr<const Op>& op, int64_t flops, const Label& label,
                    const Tensors& inputs, Tensors& outputs);
+/// The index of the first of `tensors` that has the storage of `x`, or else their count.
+size_t first_sharing(const Tensors& tensors, const Tensor& x);
 /// Runs an op's forward unrecorded. Each result is a handle of its own, with no history.
 Tensors run_forward(const Op& op, const Tensors& inputs);
 

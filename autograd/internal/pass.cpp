@@ -143,7 +143,7 @@ class Pass final : GradientTotals {
     const auto has_recipe = [](const Task& task) { return task.node->recipe != nullptr; };
     const auto latest = std::ranges::find_if(tasks_, has_recipe);
     if (latest != tasks_.end()) course_ = latest->node->recipe->course;
-    if (course_ && !course_->begin_pass(course_)) course_.reset();
+    if (course_ && !course_->begin_pass()) course_.reset();
   }
 
   bool is_wanted(const Edge& edge) const {

@@ -87,26 +87,37 @@ std::vector<std::vector<std::string>> settings_of(const CommonFlags& common,
           {"seed", message(common.seed)}};
 }
 
+using NamedPolicies = std::vector<std::pair<std::string, Policy>>;
+
+NamedPolicies policies_named(std::vector<std::string> names) {
+  if (names.empty()) names = {"none", "cheap", "layers"};
+  NamedPolicies policies;
+  for (const std::string& name : names) policies.emplace_back(name, policy_named(name));
+  return policies;
+}
+
 class Study {
  public:
-  Study(const CommonFlags& common, const StudyFlags& flags)
-      : common_(common), flags_(flags), set_up_(common, flags.dry_run) {
-    if (policies_.empty()) policies_ = {"none", "cheap", "layers"};
-    for (const std::string& policy : policies_)
-      policy_width_ = std::max(policy_width_, policy.size());
+  Study(const CommonFlags& common, const StudyFlags& flags, NamedPolicies policies)
+      : common_(common),
+        flags_(flags),
+        set_up_(common, flags.dry_run),
+        policies_(std::move(policies)) {
+    for (const auto& [name, policy] : policies_)
+      policy_width_ = std::max(policy_width_, name.size());
   }
 
   void run() {
     std::string failure;
-    for (const std::string& policy : policies_) {
-      Finding& finding = findings_.policies.emplace_back(Finding{policy, flags_.batch});
+    for (const auto& [name, policy] : policies_) {
+      Finding& finding = findings_.policies.emplace_back(Finding{name, flags_.batch});
       try {
-        measure(finding);
+        measure(finding, policy);
         common_.json ? print_json(as_json(finding)) : print_row(finding);
       } catch (const OutOfMemory& error) {
         finding.error = error.what();
-        print_failure(finding);
-        failure = message("policy ", policy, ": ", finding.error);
+        print_failure(finding, policy);
+        failure = message("policy ", name, ": ", finding.error);
       }
     }
     if (flags_.dtypes && subject_ && subject_->batch() > 0) print_dtypes(*subject_, common_.json);
@@ -120,8 +131,7 @@ class Study {
  private:
   bool offloads() const { return !common_.offload.empty(); }
 
-  void measure(Finding& finding) {
-    const Policy policy = policy_named(finding.policy);
+  void measure(Finding& finding, Policy policy) {
     if (!subject_) {
       subject_.emplace(common_, flags_, set_up_);
       subject_->set_batch(flags_.batch);
@@ -209,8 +219,8 @@ class Study {
   }
 
   /// For a budget, the error becomes one that names a budget which fits.
-  void print_failure(Finding& finding) {
-    const std::optional<int64_t> budget = policy_named(finding.policy).budget_bytes();
+  void print_failure(Finding& finding, Policy policy) {
+    const std::optional<int64_t> budget = policy.budget_bytes();
     const int64_t limit = common_.memory_limit.value_or(INT64_MAX);
     std::optional<nn::FittingBudget> enough;
     if (budget && !is_plan(finding.policy) && !offloads() && subject_ && subject_->batch() > 0)
@@ -248,7 +258,7 @@ class Study {
   const StudyFlags& flags_;
   SetUp set_up_;
   Device device_ = set_up_.device();
-  std::vector<std::string> policies_ = flags_.policies;
+  NamedPolicies policies_;
   size_t policy_width_ = 8;
   std::optional<Subject> subject_;
   Findings findings_{flags_.model, "", flags_.dry_run};
@@ -262,11 +272,10 @@ Status study(const CommonFlags& common, const StudyFlags& flags) {
   check_writable("--report", flags.report);
   check_writable("--trace", flags.trace);
   check_writable("--graph", flags.graph);
-  for (const std::string& policy : flags.policies)
-    policy_named(policy);  // a plan's file may be bad
+  NamedPolicies policies = policies_named(flags.policies);
   if (flags.bound && std::ranges::none_of(flags.policies, is_budget))
     fail("--bound is for a budget: add --checkpoint budget:SIZE or best:SIZE");
-  Study(common, flags).run();
+  Study(common, flags, std::move(policies)).run();
   return success;
 }
 

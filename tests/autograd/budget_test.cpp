@@ -5,6 +5,7 @@
 
 #include <encore/autograd/internal/node.h>
 #include <encore/autograd/observer.h>
+#include <encore/tests/autograd/chain.h>
 #include <encore/tests/support/tensors.h>
 
 namespace encore::test {
@@ -12,27 +13,14 @@ namespace {
 
 constexpr int64_t rows = 64, width = 8, value_bytes = rows * width * 4;
 
-/// `tanh(linear(x))` many times over, with one weight, so that only the values take memory.
-struct Chain : nn::Module {
-  explicit Chain(int64_t layers) : length(layers) {}
+struct Chain : TanhChain<rows, width> {
+  using TanhChain::TanhChain;
 
-  Tensor loss() const {
-    Tensor x = input;
-    for (int64_t i = 0; i < length; ++i) x = tanh(linear(x, weight));
-    return sum(x);
-  }
   /// Room for this many values, and for the weight's gradients.
   Policy budget(int64_t values) const {
     return Policy::budget(live_bytes() + values * value_bytes + value_bytes / 2);
   }
-  nn::StudyResult measure(Policy policy) {
-    return nn::study(*this, [&] { return loss(); }, {.policy = policy, .steps = 0});
-  }
   Tensor plain_gradient() const { return grad(loss(), {weight})[0]; }
-
-  nn::Parameter weight{this, "weight", randn({width, width}) * 0.5};
-  Tensor input = randn({rows, width});
-  int64_t length;
 };
 
 TEST_CASE("a budget is read and written as text") {

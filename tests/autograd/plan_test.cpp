@@ -1,8 +1,8 @@
-#include <fstream>
+#include <algorithm>
 #include <map>
 #include <numeric>
-#include <set>
 
+#include <encore/tests/autograd/chain.h>
 #include <encore/tests/autograd/revolve.h>
 #include <encore/tests/support/tensors.h>
 
@@ -11,19 +11,10 @@ namespace {
 
 constexpr int64_t rows = 256, width = 4, value_bytes = rows * width * 4;
 
-/// Op 2i is a product and op 2i + 1 its tanh. So are the values.
-struct Chain : nn::Module {
-  explicit Chain(int64_t layers) : length(layers) {}
+struct Chain : TanhChain<rows, width> {
+  using TanhChain::TanhChain;
 
-  Tensor loss() const {
-    Tensor x = input;
-    for (int64_t i = 0; i < length; ++i) x = tanh(linear(x, weight));
-    return sum(x);
-  }
   int64_t room_for(int64_t values) const { return live_bytes() + values * value_bytes + 1000; }
-  nn::StudyResult measure(Policy policy) {
-    return nn::study(*this, [&] { return loss(); }, {.policy = policy, .steps = 0});
-  }
   TapeGraph graph() {
     return nn::study_graph(*this, [&] { return loss(); });
   }
@@ -35,10 +26,6 @@ struct Chain : nn::Module {
     zero_grad();
     return (tape_stats() - before).recomputed_flops / (2 * rows * width * width);
   }
-
-  nn::Parameter weight{this, "weight", randn({width, width}) * 0.5};
-  Tensor input = randn({rows, width});
-  int64_t length;
 };
 
 TEST_CASE("plans: best is read and written as text") {
@@ -227,11 +214,13 @@ TEST_CASE("ids: an observer sees each op's inputs and outputs, and through views
   CHECK(edges.seen.back() == "backward 0: > 0[2, 3]");
 }
 
+struct Drops : Observer {
+  void on_drop(const ValueInfo& value) override { ids.push_back(value.id); }
+  std::vector<int64_t> ids;
+};
+
 TEST_CASE("a drop rule of one's own chooses for the budget") {
-  struct Drops : Observer {
-    void on_drop(const ValueInfo& value) override { ids.push_back(value.id); }
-    std::vector<int64_t> ids;
-  } drops;
+  Drops drops;
   Chain chain(12);
   const Policy budget = Policy::budget(chain.room_for(10));
   const auto run = [&](const DropRule& rule) {
@@ -248,10 +237,7 @@ TEST_CASE("a drop rule of one's own chooses for the budget") {
 }
 
 TEST_CASE("a budget takes regions as hints, and keeps what `none` records inside it") {
-  struct Drops : Observer {
-    void on_drop(const ValueInfo& value) override { ids.insert(value.id); }
-    std::set<int64_t> ids;
-  } drops;
+  Drops drops;
   Chain chain(0);
   const auto layers = [&](Tensor x, int count) {
     for (int i = 0; i < count; ++i) x = tanh(linear(x, chain.weight));
@@ -275,7 +261,7 @@ TEST_CASE("a budget takes regions as hints, and keeps what `none` records inside
     x = layers(x, 6);
     backward(sum(std::exchange(x, {})));
     REQUIRE_FALSE(drops.ids.empty());
-    CHECK(*drops.ids.begin() >= 8);
+    CHECK(std::ranges::min(drops.ids) >= 8);
   }
 }
 

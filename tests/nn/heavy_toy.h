@@ -23,11 +23,7 @@ struct HeavyToy : nn::Module {
   }
 
   nn::Loss operator()(const Rows& rows) const {
-    Rows wanted = rows;
-    for (Ids& row : wanted) {
-      for (int64_t& id : row) id %= tags;
-    }
-    const Tensor labels = pad_rows(wanted, ignore_label).values;
+    const Tensor labels = labels_of(rows, tags);
     Tensor x = (*embedding)(pad_rows(rows).values);
     for (const Block& block : *blocks) x = block.drop.add(block.down(gelu(block.up(x))), x);
     int64_t count = 0;

@@ -16,6 +16,14 @@ namespace encore::test {
 using Ids = std::vector<int64_t>;
 using Rows = std::vector<Ids>;
 
+/// Each token's tag is its id modulo `tags`.
+inline Tensor labels_of(Rows rows, int64_t tags) {
+  for (Ids& row : rows) {
+    for (int64_t& id : row) id %= tags;
+  }
+  return pad_rows(rows, ignore_label).values;
+}
+
 struct TaggerOptions {
   int64_t layers = 2;
   double dropout = 0;
@@ -43,11 +51,7 @@ struct Tagger : nn::Module {
 
   /// The mean over the tokens, so rows of different lengths weigh differently.
   nn::Loss operator()(const Rows& rows) const {
-    Rows wanted = rows;
-    for (Ids& row : wanted) {
-      for (int64_t& id : row) id %= tags;
-    }
-    const Tensor labels = pad_rows(wanted, ignore_label).values;
+    const Tensor labels = labels_of(rows, tags);
     const Padded ids = pad_rows(rows);
     Tensor x = (*embedding)(ids.values);
     if (norm) x = (*norm)(x, ids.lengths);

@@ -26,12 +26,9 @@ std::shared_ptr<Value> value_behind(const Edge& edge, const Tensor& input, const
 std::shared_ptr<Value> value_of_output(Recipe& recipe, const Tensors& inputs,
                                        const Tensors& outputs, size_t index) {
   const std::shared_ptr<Storage>& storage = data_of(outputs[index]).storage;
-  const auto is_same = [&](const Tensor& x) {
-    return x.defined() && data_of(x).storage == storage;
-  };
-  const size_t sibling = std::ranges::find_if(outputs, is_same) - outputs.begin();
+  const size_t sibling = first_sharing(outputs, outputs[index]);
   if (sibling < index) return recipe.node.outputs[sibling].value;
-  const size_t input = std::ranges::find_if(inputs, is_same) - inputs.begin();
+  const size_t input = first_sharing(inputs, outputs[index]);
   if (input < inputs.size() && recipe.inputs[input]) return recipe.node.inputs[input].value;
   auto value = make_small<Value>();
   value->storage = storage;
@@ -87,7 +84,7 @@ void BudgetScope::begin_op(const Tensors& inputs) {
 void BudgetScope::note_recorded(Node& node) {
   const TaskLock lock;
   if (node.recipe && (!course || course->step() != node.step)) course = Course::begin(node, graph);
-  if (course && course->step() == node.step) course->note_recorded(node, course);
+  if (course && course->step() == node.step) course->note_recorded(node);
 }
 
 void BudgetScope::note_allocation(Device device, int64_t live_bytes) {

@@ -14,7 +14,8 @@ constexpr int64_t prices_per_drop = 12, bytes_per_price = 16 << 10;
 /// A price looks no further back than this many recipes.
 constexpr size_t longest_look = 64;
 
-// These were chosen against exhaustive search on small graphs, and on half of the tests' zoo.
+// These were chosen against exhaustive search on small graphs, on the built-in models, and on the
+// graphs of the tests' zoo that are marked so.
 
 /// Backward soon needs the very newest values again, so dropping them helps only for a moment.
 constexpr double newest_surcharge = 2, newness_power = 6;
@@ -224,8 +225,8 @@ std::shared_ptr<Value> Pool::last_resort() {
 
 bool Pool::release_constants_instead(const Value* chosen) {
   if (chosen == nullptr) return spare_pins_.release_idle(/*only_useless=*/false);
-  // Looking at all of them for every drop would take quadratic time.
   if (!is_needed(*chosen)) return false;
+  // Looking at all of them for every drop would take quadratic time.
   if (!std::exchange(has_dropped_, true)) return spare_pins_.release_idle(/*only_useless=*/true);
   const std::optional<Ancestry> ancestry = ancestry_of_(*chosen, longest_look);
   return ancestry && spare_pins_.release_useless(ancestry->recipes);

@@ -126,14 +126,14 @@ void Course::begin_op() {
   if (writer_) writer_->begin_op();
 }
 
-void Course::note_recorded(Node& node, const std::shared_ptr<Course>& self) {
+void Course::note_recorded(Node& node) {
   const PoolLock lock(&pool_);
   if (has_pass_ || (!writer_ && !follower_)) return;
   if (node.id + 1 < ops_) {  // tasks are recording side by side, in an order that will not recur
     writer_.reset();
     return check_fit("several threads record its ops");
   }
-  if (node.recipe) node.recipe->course = self;
+  if (node.recipe) node.recipe->course = shared_from_this();
   add_values(node);
   if (writer_) writer_->note_recorded(node);
   if (follower_) check_fit(follower_->note_recorded(node));
@@ -144,10 +144,10 @@ void Course::note_allocation(Device device, int64_t live_bytes) {
   if (writer_ && device == pool_.device()) writer_->note_allocation(live_bytes);
 }
 
-bool Course::begin_pass(const std::shared_ptr<Course>& self) {
+bool Course::begin_pass() {
   const PoolLock lock(&pool_);
   if (std::exchange(has_pass_, true)) return false;
-  if (BudgetScope* scope = BudgetScope::current()) scope->course = self;
+  if (BudgetScope* scope = BudgetScope::current()) scope->course = shared_from_this();
   flops_before_pass_ = counters.recomputed_flops;
   if (writer_) writer_->begin_pass();
   if (follower_) check_fit(follower_->begin_pass(ops_));
@@ -172,6 +172,19 @@ void Course::after_backward() {
   if (writer_ && is_in_step_) writer_->after_backward();
 }
 
+void Course::learn(int64_t redone) {
+  // What another pass will read is missing from the graph, so a plan would drop it.
+  int64_t left = 0;
+  for (const std::shared_ptr<Value>& value : values_)
+    left += value && is_needed(*value) ? value->bytes : 0;
+  if (left > lesson_->budget / 16) return;
+  TapeGraph graph = writer_->finish();
+  if (lesson_->state == Lesson::State::unseen || has_same_ops(graph, lesson_->graph))
+    lesson_->state = Lesson::State::seen;
+  lesson_->graph = std::move(graph);
+  lesson_->redone = redone;
+}
+
 void Course::end_pass(bool is_whole) {
   const PoolLock lock(&pool_);
   const int64_t redone = counters.recomputed_flops - flops_before_pass_;
@@ -180,17 +193,7 @@ void Course::end_pass(bool is_whole) {
     if (lesson_ && redone > lesson_->redone) lesson_->plan.reset();
   }
   if (writer_ && is_whole && graph_ != nullptr) *graph_ = writer_->finish();
-  // What another pass will read is missing from the graph, so a plan would drop it.
-  int64_t left = 0;
-  for (const std::shared_ptr<Value>& value : values_)
-    left += value && is_needed(*value) ? value->bytes : 0;
-  if (writer_ && is_whole && lesson_ && left <= lesson_->budget / 16) {
-    TapeGraph graph = writer_->finish();
-    if (lesson_->state == Lesson::State::unseen || has_same_ops(graph, lesson_->graph))
-      lesson_->state = Lesson::State::seen;
-    lesson_->graph = std::move(graph);
-    lesson_->redone = redone;
-  }
+  if (writer_ && is_whole && lesson_) learn(redone);
   writer_.reset();
   follower_.reset();
   values_.clear();

@@ -13,7 +13,7 @@ struct Lesson;
 
 /// One step that follows a plan, or is written down so that one can be made. The budget's scope and
 /// the backward pass tell it how far the step has come.
-class Course {
+class Course : public std::enable_shared_from_this<Course> {
  public:
   /// For the step whose first op under a budget is `first`. `graph` may say where its graph goes.
   /// Null if there is nothing to follow and nothing to write.
@@ -23,10 +23,10 @@ class Course {
   int32_t step() const { return step_; }
 
   void begin_op();
-  void note_recorded(Node& node, const std::shared_ptr<Course>& self);
+  void note_recorded(Node& node);
   void note_allocation(Device device, int64_t live_bytes);
   /// False if an earlier pass has had it.
-  bool begin_pass(const std::shared_ptr<Course>& self);
+  bool begin_pass();
   void before_rebuild(const Node& node);
   void before_backward();
   void after_backward();
@@ -35,6 +35,8 @@ class Course {
 
  private:
   void add_values(const Node& node);
+  /// Gives the lesson the graph that was written, unless a plan from it could do harm.
+  void learn(int64_t redone);
   /// Given what a `Follower` returned.
   void check_fit(const std::string& misfit);
 
