@@ -4,7 +4,7 @@
 namespace encore {
 
 void HookHandle::remove() const {
-  if (const std::shared_ptr<GradHook> hook = hook_.lock()) *hook = nullptr;
+  if (const std::shared_ptr<void> hook = hook_.lock()) clear_(hook.get());
 }
 
 HookHandle add_grad_hook(const Tensor& x, GradHook hook) {

@@ -15,11 +15,14 @@ using GradHook = std::function<Tensor(const Tensor& grad)>;
 /// Dropping the handle leaves the hook in place.
 class HookHandle {
  public:
-  explicit HookHandle(std::weak_ptr<GradHook> hook) : hook_(std::move(hook)) {}
+  template <class Hook = GradHook>
+  explicit HookHandle(std::weak_ptr<std::type_identity_t<Hook>> hook, Hook* /*type*/ = nullptr)
+      : hook_(std::move(hook)), clear_([](void* held) { *static_cast<Hook*>(held) = nullptr; }) {}
   void remove() const;
 
  private:
-  std::weak_ptr<GradHook> hook_;
+  std::weak_ptr<void> hook_;
+  void (*clear_)(void* hook);
 };
 
 /// Calls `hook` once in each backward pass, with grad mode off, when `x`'s gradient is complete.

@@ -7,7 +7,7 @@ namespace encore::nn {
 
 MultiheadAttention::MultiheadAttention(Module* parent, std::string name, int64_t width,
                                        int64_t heads, const MultiheadAttentionOptions& options)
-    : Module(parent, std::move(name)),
+    : Hookable(parent, std::move(name)),
       q_proj(this, "q_proj", width, width, options.projections),
       k_proj(this, "k_proj", width, width, options.projections),
       v_proj(this, "v_proj", width, width, options.projections),
@@ -29,8 +29,9 @@ Tensor MultiheadAttention::operator()(const Tensor& x, const AttendTo& to) const
                                  .causal = to.causal,
                                  .dropout = dropout_.probability(),
                                  .bias = to.bias};
-  return out_proj(
-      internal::in_layer(*this, [&] { return internal::attend(q, k, v, options, to.weights); }));
+  const Tensor mixed =
+      internal::in_layer(*this, [&] { return internal::attend(q, k, v, options, to.weights); });
+  return hooked(x, out_proj(mixed));
 }
 
 }  // namespace encore::nn

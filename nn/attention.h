@@ -23,7 +23,7 @@ struct AttendTo {
 };
 
 /// Attention over [batch, time, width], between projections.
-class MultiheadAttention : public Module {
+class MultiheadAttention : public Hookable {
  public:
   MultiheadAttention(Module* parent, std::string name, int64_t width, int64_t heads,
                      const MultiheadAttentionOptions& options = {});

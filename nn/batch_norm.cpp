@@ -13,7 +13,7 @@ namespace encore::nn {
 
 BatchNorm::BatchNorm(Module* parent, std::string name, int64_t channels,
                      const BatchNormOptions& options)
-    : Module(parent, std::move(name)),
+    : Hookable(parent, std::move(name)),
       weight(this, "weight", {channels}, init::constant(1)),
       bias(this, "bias", {channels}, init::constant(0)),
       running_mean(this, "running_mean", {channels}, init::constant(0)),
@@ -30,21 +30,24 @@ BatchNorm::BatchNorm(Module* parent, std::string name, int64_t channels,
 Tensor BatchNorm::operator()(const Tensor& x, const Lengths& lengths) const {
   // The tape gets a copy of the mean, which a later training call is free to change.
   if (!is_training()) {
-    return internal::in_layer(*this, [&] {
-      return batch_norm_with(x, clone(running_mean), running_var, weight, bias, options_.epsilon);
-    });
+    return hooked(x, internal::in_layer(*this, [&] {
+                    return batch_norm_with(x, clone(running_mean), running_var, weight, bias,
+                                           options_.epsilon);
+                  }));
   }
 
   const BatchNormResult batch = internal::in_layer(
       *this, [&] { return batch_norm(x, weight, bias, options_.epsilon, lengths); });
-  const NoGrad no_grad;
-  const Autocast off(std::nullopt);
-  const Tensor mean = running_mean + options_.momentum * (batch.mean - running_mean);
-  const Tensor variance = running_var + options_.momentum * (batch.variance - running_var);
-  num_batches_tracked.copy_from(num_batches_tracked + 1);
-  running_mean.copy_from(mean);
-  running_var.copy_from(variance);
-  return batch.output;
+  {
+    const NoGrad no_grad;
+    const Autocast off(std::nullopt);
+    const Tensor mean = running_mean + options_.momentum * (batch.mean - running_mean);
+    const Tensor variance = running_var + options_.momentum * (batch.variance - running_var);
+    num_batches_tracked.copy_from(num_batches_tracked + 1);
+    running_mean.copy_from(mean);
+    running_var.copy_from(variance);
+  }
+  return hooked(x, batch.output);
 }
 
 }  // namespace encore::nn

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <encore/nn/module.h>
+#include <encore/nn/hookable.h>
 
 namespace encore::nn {
 
@@ -12,7 +12,7 @@ struct BatchNormOptions {
 
 /// Over [batch, channels] or [batch, time, channels]. In training mode it uses the batch's own
 /// statistics, without padding, and updates the running ones: once a call, under every policy.
-class BatchNorm : public Module {
+class BatchNorm : public Hookable {
  public:
   BatchNorm(Module* parent, std::string name, int64_t channels,
             const BatchNormOptions& options = {});

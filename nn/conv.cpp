@@ -26,7 +26,7 @@ Parameter make_weight(Module* owner, int axes, int64_t in, int64_t out, int64_t 
 template <int Axes>
 Conv<Axes>::Conv(Module* parent, std::string name, int64_t in, int64_t out, int64_t taps,
                  const ConvLayerOptions& options)
-    : Module(parent, std::move(name)),
+    : Hookable(parent, std::move(name)),
       weight(make_weight(this, Axes, in, out, taps, options)),
       bias(options.bias
                ? Parameter(this, "bias", {out}, or_fan_in(options.bias_init, weight.shape()))
@@ -35,12 +35,13 @@ Conv<Axes>::Conv(Module* parent, std::string name, int64_t in, int64_t out, int6
 
 template <int Axes>
 Tensor Conv<Axes>::operator()(const Tensor& x) const {
-  return internal::in_layer(*this, [&] {
+  const Tensor y = internal::in_layer(*this, [&] {
     if (Axes == 1) return conv1d(x, weight, bias, options_);
     const auto [stride, padding, dilation, groups] = options_;
     return conv2d(x, weight, bias,
                   {{stride, stride}, {padding, padding}, {dilation, dilation}, groups});
   });
+  return hooked(x, y);
 }
 
 template <int Axes>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <encore/nn/module.h>
+#include <encore/nn/hookable.h>
 #include <encore/ops/conv.h>
 
 namespace encore::nn {
@@ -14,7 +14,7 @@ struct ConvLayerOptions {
 };
 
 template <int Axes>
-class Conv : public Module {
+class Conv : public Hookable {
   static_assert(Axes == 1 || Axes == 2);
 
  public:

@@ -24,12 +24,13 @@ Init table_init(int64_t count, const EmbeddingOptions& options) {
 
 Embedding::Embedding(Module* parent, std::string name, int64_t count, int64_t size,
                      const EmbeddingOptions& options)
-    : Module(parent, std::move(name)),
+    : Hookable(parent, std::move(name)),
       weight(this, "weight", {count, size}, table_init(count, options)),
       padding_id_(options.padding_id) {}
 
 Tensor Embedding::operator()(const Tensor& ids) const {
-  return internal::in_layer(*this, [&] { return embedding(ids, weight, padding_id_); });
+  return hooked(ids,
+                internal::in_layer(*this, [&] { return embedding(ids, weight, padding_id_); }));
 }
 
 }  // namespace encore::nn

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include <encore/nn/module.h>
+#include <encore/nn/hookable.h>
 
 namespace encore::nn {
 
@@ -13,7 +13,7 @@ struct EmbeddingOptions {
   Init weight_init{};
 };
 
-class Embedding : public Module {
+class Embedding : public Hookable {
  public:
   Embedding(Module* parent, std::string name, int64_t count, int64_t size,
             const EmbeddingOptions& options = {});

@@ -37,6 +37,7 @@
 #include <encore/nn/generate/encoder_decoder.h>
 #include <encore/nn/generate/generator.h>
 #include <encore/nn/generate/options.h>
+#include <encore/nn/hookable.h>
 #include <encore/nn/init.h>
 #include <encore/nn/linear.h>
 #include <encore/nn/list.h>

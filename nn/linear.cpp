@@ -8,7 +8,7 @@ namespace encore::nn {
 
 Linear::Linear(Module* parent, std::string name, int64_t in, int64_t out,
                const LinearOptions& options)
-    : Module(parent, std::move(name)),
+    : Hookable(parent, std::move(name)),
       weight(this, "weight", {out, in},
              options.weight_init ? options.weight_init : init::fan_in(in)),
       bias(options.bias ? Parameter(this, "bias", {out},
@@ -16,7 +16,7 @@ Linear::Linear(Module* parent, std::string name, int64_t in, int64_t out,
                         : Parameter()) {}
 
 Tensor Linear::operator()(const Tensor& x) const {
-  return internal::in_layer(*this, [&] { return linear(x, weight, bias); });
+  return hooked(x, internal::in_layer(*this, [&] { return linear(x, weight, bias); }));
 }
 
 }  // namespace encore::nn

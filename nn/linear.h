@@ -1,6 +1,6 @@
 #pragma once
 
-#include <encore/nn/module.h>
+#include <encore/nn/hookable.h>
 
 namespace encore::nn {
 
@@ -10,7 +10,7 @@ struct LinearOptions {
   Init weight_init{}, bias_init{};
 };
 
-class Linear : public Module {
+class Linear : public Hookable {
  public:
   Linear(Module* parent, std::string name, int64_t in, int64_t out,
          const LinearOptions& options = {});

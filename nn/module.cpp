@@ -119,6 +119,27 @@ std::string Module::path() const {
   return parent_->parent_ == nullptr ? name_ : parent_->path() + "." + name_;
 }
 
+Module& Module::submodule(std::string_view path) const {
+  const Module* above = this;
+  for (std::string_view rest = path;;) {
+    Module* next = nullptr;  // a name may have dots of its own, so the longest that fits is taken
+    for (Module* child : above->children_) {
+      if (rest == child->name_) return *child;
+      if (rest.starts_with(child->name_ + ".") && (!next || child->name_ > next->name_))
+        next = child;
+    }
+    if (next == nullptr) {
+      std::string names;
+      for (const Module* child : above->children_)
+        names += (names.empty() ? "" : ", ") + child->name_;
+      fail("there is no module '", path, "': ", above == this ? "the top" : above->path(), " has ",
+           names.empty() ? "no modules" : names);
+    }
+    rest.remove_prefix(next->name_.size() + 1);
+    above = next;
+  }
+}
+
 void Module::collect(const std::string& prefix, std::vector<NamedTensor>& all) const {
   for (const NamedTensor& entry : tensors_) all.emplace_back(entry).name.insert(0, prefix);
   for (const Module* child : children_) child->collect(prefix + child->name_ + ".", all);

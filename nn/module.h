@@ -41,6 +41,10 @@ class Module {
   void add_module(std::string name, Module& child);
   /// The dotted name from the root, which has none.
   std::string path() const;
+  /// In the order in which they joined.
+  const std::vector<Module*>& children() const { return children_; }
+  /// The module at that dotted name below this one, such as `encoder.layers.3`.
+  Module& submodule(std::string_view path) const;
 
   /// Frozen ones too; a tied one once, under its first name.
   std::vector<NamedTensor> named_parameters() const;

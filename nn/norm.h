@@ -1,10 +1,10 @@
 #pragma once
 
-#include <encore/nn/module.h>
+#include <encore/nn/hookable.h>
 
 namespace encore::nn {
 
-class LayerNorm : public Module {
+class LayerNorm : public Hookable {
  public:
   LayerNorm(Module* parent, std::string name, int64_t channels, double epsilon = 1e-5);
   explicit LayerNorm(int64_t channels, double epsilon = 1e-5)
@@ -18,7 +18,7 @@ class LayerNorm : public Module {
   double epsilon_;
 };
 
-class RmsNorm : public Module {
+class RmsNorm : public Hookable {
  public:
   RmsNorm(Module* parent, std::string name, int64_t channels, double epsilon = 1e-6);
   explicit RmsNorm(int64_t channels, double epsilon = 1e-6)
@@ -33,7 +33,7 @@ class RmsNorm : public Module {
 };
 
 /// Over [batch, time, channels].
-class GroupNorm : public Module {
+class GroupNorm : public Hookable {
  public:
   GroupNorm(Module* parent, std::string name, int64_t groups, int64_t channels,
             double epsilon = 1e-5);

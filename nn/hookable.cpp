@@ -1,0 +1,33 @@
+#include <algorithm>
+
+#include <encore/nn/hookable.h>
+
+namespace encore::nn {
+
+bool Hookable::has_hooks() const {
+  return std::ranges::any_of(hooks_, [](const auto& hook) { return *hook != nullptr; });
+}
+
+Tensor Hookable::hooked(const Tensor& input, Tensor output) const {
+  // Copies, since a hook may remove itself or add another.
+  for (const std::shared_ptr<OutputHook>& held : std::vector(hooks_)) {
+    const OutputHook hook = *held;
+    if (Tensor other = hook ? hook(input, output) : Tensor(); other.defined())
+      output = std::move(other);
+  }
+  return output;
+}
+
+HookHandle add_output_hook(Module& layer, OutputHook hook) {
+  auto* hookable = dynamic_cast<Hookable*>(&layer);
+  if (hookable == nullptr) {
+    fail("add_output_hook: ", layer.path().empty() ? "the module" : layer.path(),
+         " would never call it: hook one of its children, or if it is your own, derive it from "
+         "nn::Hookable");
+  }
+  std::erase_if(hookable->hooks_, [](const auto& other) { return !*other; });
+  const auto& held = hookable->hooks_.emplace_back(std::make_shared<OutputHook>(std::move(hook)));
+  return HookHandle(held, held.get());
+}
+
+}  // namespace encore::nn
