@@ -2,6 +2,7 @@
 
 #include <encore/autograd/grad_mode.h>
 #include <encore/autograd/internal/node.h>
+#include <encore/core/borrow.h>
 #include <encore/core/internal/map.h>
 
 namespace encore {
@@ -84,6 +85,28 @@ void Tensor::fill(double value) const {
   check_writable("fill", *this);
   internal::data_of(*this).storage->mark_written();
   internal::fill(*this, value);
+}
+
+detail::Loan detail::lend(const Tensor& x, const DType* dtype, bool writes) {
+  if (x.device() == meta())
+    fail(
+        "Borrowed: a tensor on meta has no memory: in a dry run, make the results and skip the "
+        "kernel");
+  if (dtype != nullptr && *dtype != x.dtype())
+    fail("Borrowed: the tensor is ", x.dtype(), ", not ", *dtype, ": convert it with to(dtype)");
+  const std::shared_ptr<internal::Storage>& storage = internal::data_of(x).storage;
+  if (writes) {
+    check_writable("Borrowed", x);
+    storage->mark_written();
+  }
+  internal::View view;
+  internal::point_at(view, x, writes ? internal::Access::write : internal::Access::read);
+  x.device().stream();  // a GPU may have held back the kernel that makes it
+  // The tape may record the tensor while it is on loan, so the loan's end counts as a write too.
+  const auto end = [storage, lease = view.lease, writes](const void*) {
+    if (writes) storage->mark_written();
+  };
+  return {view.data, std::shared_ptr<const void>(nullptr, end)};
 }
 
 }  // namespace encore

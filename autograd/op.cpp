@@ -30,10 +30,12 @@ Tensors run_and_record(std::unique_ptr<const Op> op, const Tensors& inputs) {
   const internal::Label label = observation != nullptr ? observation->label(inputs) : nullptr;
   const auto info = [&] { return OpInfo{Phase::forward, op->name(), internal::text_of(label)}; };
   if (observation != nullptr) observation->tell(&Observer::on_begin, info());
-  Tensors outputs = internal::run_forward(*op, inputs);
-  const int64_t flops = op->flops(inputs);
+  std::atomic<int64_t> called = 0;
+  Tensors outputs = internal::run_forward(*op, inputs, &called);
+  const int64_t stated = op->flops(inputs), flops = stated > 0 ? stated : called.load();
   if (observation != nullptr && flops == 0) observation->note_outputs(inputs, outputs);
   if (flops > 0 && !caller.inside_op) internal::counters.forward_flops += flops;
+  if (flops > 0 && caller.called_flops != nullptr) *caller.called_flops += flops;
   if (caller.detect_anomaly && !inputs.empty()) {
     for (size_t i = 0; i < std::min(outputs.size(), op->first_private_output()); ++i) {
       internal::check_finite(*op, "output", i, outputs[i]);
@@ -43,8 +45,9 @@ Tensors run_and_record(std::unique_ptr<const Op> op, const Tensors& inputs) {
     const internal::TaskLock lock;
     caller.tap->on_op(*op, inputs, outputs);
   }
-  const internal::Node* const node =
+  internal::Node* const node =
       caller.grad_enabled ? internal::record(op, flops, label, inputs, outputs) : nullptr;
+  if (node != nullptr) node->states_flops = stated > 0;
   if (observation != nullptr && node != nullptr) {
     const internal::Description recorded(*node, outputs);
     observation->tell(&Observer::on_end, recorded.op(Phase::forward), flops);

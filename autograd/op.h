@@ -143,9 +143,10 @@ class Op {
   /// Fewer needs must not give more reads.
   virtual Reads reads(const Needs& /*needs*/) const { return Reads::everything(); }
   /// Of the products in `forward`, at 2 per multiply-add. The `cheap` policy redoes only ops with
-  /// none.
+  /// none. If it is zero, those of the ops that `forward` and `backward` call are counted.
   virtual int64_t flops(const Tensors& /*inputs*/) const { return 0; }
-  /// By default the op is a product of inputs 0 and 1, and each of their gradients is one more.
+  /// Asked if `flops` is not zero. By default the op is a product of inputs 0 and 1, and each of
+  /// their gradients is one more.
   virtual int64_t backward_flops(int64_t forward_flops, const Needs& needs) const;
   virtual Kind kind() const { return Kind::general; }
   virtual AutocastRule autocast_rule() const { return {}; }

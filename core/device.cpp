@@ -11,6 +11,8 @@ namespace encore {
 Device::Kind Device::kind() const { return backend_->kind(); }
 std::string Device::description() const { return backend_->description(); }
 void Device::synchronize() const { backend_->synchronize(); }
+void* Device::stream() const { return backend_->queue(); }
+int Device::index() const { return backend_->index(); }
 void Device::allow_tf32(bool allowed) const { backend_->allow_tf32(allowed); }
 
 Device parse_device(std::string_view name) {

@@ -19,6 +19,11 @@ class Device {
   std::string description() const;
   /// Waits for the device's queued work.
   void synchronize() const;
+  /// A GPU's `cudaStream_t`, with all of the library's work so far queued on it. A kernel of your
+  /// own that is launched there runs in order with the rest. Null for other devices.
+  void* stream() const;
+  /// Which GPU, as `cudaSetDevice` counts them. Zero for other devices.
+  int index() const;
   /// Lets a GPU round the factors of f32 products and convolutions to TF32's 10 bits, for tensor
   /// cores. At first it may not. Change it between steps only, or a replay gives other bits.
   void allow_tf32(bool allowed) const;

@@ -21,7 +21,7 @@ struct TensorData;
 }
 
 /// A cheap handle to a strided array on one device. Copies of a handle are the same tensor; views
-/// are other tensors over the same storage. A tensor never borrows outside memory.
+/// are other tensors over the same storage. Only `from_blob` makes one over outside memory.
 class Tensor {
  public:
   /// No tensor: an absent bias or gradient. Anything but `defined` and `is` is an error on it.

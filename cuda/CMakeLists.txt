@@ -102,6 +102,10 @@ endif()
 target_compile_options(encore_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>")
 
 # Here, since only this folder has the CUDA language.
+if(ENCORE_EXAMPLES)
+  add_library(own_kernel_cuda OBJECT ../examples/own_kernel.cu)
+  set_target_properties(own_kernel_cuda PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endif()
 if(ENCORE_TESTS)
   add_library(encore_cuda_probes OBJECT ../tests/cuda/probes.cu)
   target_include_directories(encore_cuda_probes SYSTEM PRIVATE ${includes})

@@ -21,7 +21,8 @@ class CudaBackend final : public Backend {
         index_(index),
         context_(index, allocator()) {}
 
-  int index() const { return index_; }
+  int index() const override { return index_; }
+  void* queue() override { return stream(); }
   const Context& context() const { return context_; }
   /// The stream, with all the calls so far queued on it.
   cudaStream_t stream() {

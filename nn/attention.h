@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include <encore/nn/dropout.h>
 #include <encore/nn/linear.h>
 
@@ -9,6 +11,10 @@ struct MultiheadAttentionOptions {
   /// Of the attention weights, in training mode.
   double dropout = 0;
   LinearOptions projections{};
+  /// See `AttentionOptions` for these two.
+  std::optional<int64_t> key_heads{}, window{};
+  /// With a base, such as 10000, queries and keys get `rotary` positions.
+  std::optional<double> rotary_base{};
 };
 
 /// What one call attends to. See `AttentionOptions`.
@@ -36,7 +42,9 @@ class MultiheadAttention : public Hookable {
 
  private:
   Dropout dropout_;
-  int64_t heads_;
+  int64_t heads_, key_heads_;
+  std::optional<int64_t> window_;
+  std::optional<double> rotary_base_;
 };
 
 }  // namespace encore::nn

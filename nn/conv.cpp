@@ -49,6 +49,30 @@ int64_t Conv<Axes>::output_length(int64_t length) const {
   return conv_output_length(length, weight.size(2), options_);
 }
 
+template <int Axes>
+ConvTranspose<Axes>::ConvTranspose(Module* parent, std::string name, int64_t in, int64_t out,
+                                   int64_t taps, const ConvTransposeLayerOptions& options)
+    : Hookable(parent, std::move(name)),
+      weight(make_weight(this, Axes, /*in=*/out, /*out=*/in, taps, {.groups = options.groups})),
+      bias(options.bias ? Parameter(this, "bias", {out}, or_fan_in({}, weight.shape()))
+                        : Parameter()),
+      options_{options.stride, options.padding, options.output_padding, options.groups,
+               options.dilation} {}
+
+template <int Axes>
+Tensor ConvTranspose<Axes>::operator()(const Tensor& x) const {
+  const Tensor y = internal::in_layer(*this, [&] {
+    if (Axes == 1) return conv_transpose1d(x, weight, bias, options_);
+    const auto [stride, padding, extra, groups, dilation] = options_;
+    return conv_transpose2d(
+        x, weight, bias,
+        {{stride, stride}, {padding, padding}, {extra, extra}, groups, {dilation, dilation}});
+  });
+  return hooked(x, y);
+}
+
+template class ConvTranspose<1>;
+template class ConvTranspose<2>;
 template class Conv<1>;
 template class Conv<2>;
 

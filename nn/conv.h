@@ -37,4 +37,33 @@ using Conv1d = Conv<1>;
 /// Over [batch, time, width, channels].
 using Conv2d = Conv<2>;
 
+/// In two dimensions, each size holds for both. See `ConvTransposeOptions`.
+struct ConvTransposeLayerOptions {
+  int64_t stride = 1, padding = 0, output_padding = 0, groups = 1;
+  bool bias = true;
+  int64_t dilation = 1;
+};
+
+template <int Axes>
+class ConvTranspose : public Hookable {
+  static_assert(Axes == 1 || Axes == 2);
+
+ public:
+  ConvTranspose(Module* parent, std::string name, int64_t in, int64_t out, int64_t taps,
+                const ConvTransposeLayerOptions& options = {});
+  ConvTranspose(int64_t in, int64_t out, int64_t taps,
+                const ConvTransposeLayerOptions& options = {})
+      : ConvTranspose(nullptr, "", in, out, taps, options) {}
+
+  Tensor operator()(const Tensor& x) const;
+
+  Parameter weight, bias;
+
+ private:
+  ConvTransposeOptions options_;
+};
+
+using ConvTranspose1d = ConvTranspose<1>;
+using ConvTranspose2d = ConvTranspose<2>;
+
 }  // namespace encore::nn

@@ -7,6 +7,7 @@
 #include <encore/core/internal/map.h>
 #include <encore/core/internal/thread_state.h>
 #include <encore/nn/internal/replace.h>
+#include <encore/nn/internal/strays.h>
 #include <encore/nn/module.h>
 
 namespace encore::nn {
@@ -252,3 +253,20 @@ Buffer::Buffer(Module* owner, std::string name, const Shape& shape, const Init& 
 }
 
 }  // namespace encore::nn
+
+void encore::internal::watch_for_strays(const Tensors& parameters, bool warns) {
+  const auto was_warned = std::make_shared<std::atomic<bool>>(!warns);
+  std::unordered_set<const nn::Module*> roots;
+  for (const Tensor& parameter : parameters) {
+    AutogradData* data = data_of(parameter).autograd.get();
+    if (data == nullptr) continue;
+    data->model_was_warned = was_warned;
+    const nn::PathOf* owner = data->module_name.target<nn::PathOf>();
+    if (owner == nullptr) continue;
+    const nn::Module* root = owner->module;
+    while (root->parent() != nullptr) root = root->parent();
+    if (!roots.insert(root).second) continue;
+    for (const Tensor& other : root->parameters())
+      data_of(other).autograd->model_was_warned = was_warned;
+  }
+}

@@ -41,6 +41,8 @@ class Module {
   void add_module(std::string name, Module& child);
   /// The dotted name from the root, which has none.
   std::string path() const;
+  /// Null for a root.
+  Module* parent() const { return parent_; }
   /// In the order in which they joined.
   const std::vector<Module*>& children() const { return children_; }
   /// The module at that dotted name below this one, such as `encoder.layers.3`.

@@ -72,6 +72,11 @@ Tensor leaky_relu(const Tensor& x, double negative_slope) {
                {x, TensorOrNumber(negative_slope)});
 }
 
+Tensor elu(const Tensor& x, double alpha) {
+  return apply({"elu", F::elu, Gives::floats, {{{F::elu_grad, upstream, first, second}}}},
+               {x, TensorOrNumber(alpha)});
+}
+
 Tensor gelu(const Tensor& x) {
   return apply({"gelu", F::gelu, Gives::floats, {{{F::gelu_grad, upstream, first}}}}, {x});
 }

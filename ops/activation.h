@@ -6,6 +6,7 @@ namespace encore {
 
 Tensor relu(const Tensor& x);
 Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);
+Tensor elu(const Tensor& x, double alpha = 1);
 /// The exact form, with erf.
 Tensor gelu(const Tensor& x);
 /// The tanh approximation, which transformers calls `gelu_new`.

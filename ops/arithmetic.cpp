@@ -5,6 +5,7 @@
 #include <encore/autograd/internal/node.h>
 #include <encore/ops/arithmetic.h>
 #include <encore/ops/autocast.h>
+#include <encore/ops/compare.h>
 #include <encore/ops/internal/elementwise.h>
 
 namespace encore {
@@ -120,6 +121,20 @@ Tensor clamp(const Tensor& x, double low, double high) {
       {x, bound(low), bound(high)});
 }
 
+Tensor clamp(const Tensor& x, const TensorOrNumber& low, const TensorOrNumber& high) {
+  // Not `maximum` and `minimum`, which would halve the gradient of an `x` that is on a bound.
+  const auto replaced = [](const Tensor& values, const Tensor& beyond,
+                           const TensorOrNumber& bound) {
+    return where(bound.tensor.defined() ? beyond | isnan(bound.tensor) : beyond, bound, values);
+  };
+  Shape shape = x.shape();
+  for (const Tensor& bound : {low.tensor, high.tensor}) {
+    if (bound.defined()) shape = broadcast_shapes("clamp", shape, bound.shape());
+  }
+  const Tensor raised = replaced(x, x < low, low);
+  return replaced(raised, raised > high, high);
+}
+
 Tensor abs(const Tensor& x) {
   return apply({"abs", F::abs, Gives::same, {{{F::abs_grad, upstream, first}}}}, {x});
 }
@@ -127,6 +142,16 @@ Tensor abs(const Tensor& x) {
 Tensor floor(const Tensor& x) {
   return is_floating(x.dtype()) ? apply({"floor", F::floor, Gives::floats}, {x}) : x;
 }
+
+Tensor ceil(const Tensor& x) {
+  return is_floating(x.dtype()) ? apply({"ceil", F::ceil, Gives::floats}, {x}) : x;
+}
+
+Tensor round(const Tensor& x) {
+  return is_floating(x.dtype()) ? apply({"round", F::round, Gives::floats}, {x}) : x;
+}
+
+Tensor sign(const Tensor& x) { return apply({"sign", F::sign, Gives::same}, {x}); }
 
 Tensor square(const Tensor& x) {
   // It is a power, which autocast runs in f32: 256 squared is beyond f16.
@@ -150,6 +175,16 @@ Tensor exp(const Tensor& x) {
 
 Tensor log(const Tensor& x) {
   return apply({"log", F::log, Gives::floats, {{{F::divide, upstream, first}}}, Runs::fp32}, {x});
+}
+
+Tensor expm1(const Tensor& x) {
+  return apply({"expm1", F::expm1, Gives::floats, {{{F::expm1_grad, upstream, first}}}, Runs::fp32},
+               {x});
+}
+
+Tensor log1p(const Tensor& x) {
+  return apply({"log1p", F::log1p, Gives::floats, {{{F::log1p_grad, upstream, first}}}, Runs::fp32},
+               {x});
 }
 
 Tensor sin(const Tensor& x) {

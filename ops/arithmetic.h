@@ -28,14 +28,24 @@ Tensor pow(const TensorOrNumber& base, const TensorOrNumber& exponent);
 Tensor maximum(const TensorOrNumber& a, const TensorOrNumber& b);
 Tensor minimum(const TensorOrNumber& a, const TensorOrNumber& b);
 Tensor clamp(const Tensor& x, double low, double high);
+/// For no bound on one side, give an infinity.
+Tensor clamp(const Tensor& x, const TensorOrNumber& low, const TensorOrNumber& high);
 
 Tensor abs(const Tensor& x);
+/// -1, 0 or 1. NaN gives 0.
+Tensor sign(const Tensor& x);
 Tensor floor(const Tensor& x);
+Tensor ceil(const Tensor& x);
+/// Halves go to the even neighbour.
+Tensor round(const Tensor& x);
 Tensor square(const Tensor& x);
 Tensor sqrt(const Tensor& x);
 Tensor rsqrt(const Tensor& x);
 Tensor exp(const Tensor& x);
 Tensor log(const Tensor& x);
+/// `exp(x) - 1` and `log(1 + x)`, accurate near zero too.
+Tensor expm1(const Tensor& x);
+Tensor log1p(const Tensor& x);
 Tensor sin(const Tensor& x);
 Tensor cos(const Tensor& x);
 Tensor erf(const Tensor& x);

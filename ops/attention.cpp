@@ -17,6 +17,7 @@
 #include <encore/ops/internal/dropout_mask.h>
 #include <encore/ops/internal/interleaved_attention.h>
 #include <encore/ops/matmul.h>
+#include <encore/ops/rearrange.h>
 #include <encore/ops/sequence.h>
 #include <encore/ops/view.h>
 
@@ -119,6 +120,7 @@ class Attention final : public Op {
         lends_q_(lends_q(options)),
         interleaved_(interleaved),
         causal_(options.causal),
+        window_(options.window.value_or(INT64_MAX)),
         scale_(options.scale.value_or(1 / std::sqrt(static_cast<double>(size_)))),
         dropout_(draw_dropout_mask("attention", options.dropout)) {}
 
@@ -201,7 +203,8 @@ class Attention final : public Op {
     const Device device = inputs[query].device();
     const auto heads_first = [&](const Tensor& x) {
       const Tensor wide = x.to(compute_type(dtype));
-      return transpose(reshape(wide, {x.size(0), x.size(1), scores_[1], size_}), 1, 2);
+      const Shape heads{x.size(0), x.size(1), x.size(2) / size_, size_};
+      return repeat_interleave(transpose(reshape(wide, heads), 1, 2), scores_[1] / heads[2], 1);
     };
     const auto score = [&](const Tensor& q, const Tensor& k) {
       return matmul(heads_first(q) * scale_, transpose(heads_first(k)));
@@ -231,14 +234,15 @@ class Attention final : public Op {
     if (inputs[bias].defined()) scores = scores + inputs[bias].to(scores.dtype());
     Tensor seen = reshape(length_mask(lengths_, keys, device), {scores_[0], 1, 1, keys});
     if (causal_) seen = seen & (distance <= keys - queries);
+    if (window_ < std::max(queries, keys))
+      seen = seen & (abs(distance - (keys - queries)) <= window_);
     return apply_dropout(softmax(where(seen, scores, -INFINITY)), dropout_).to(dtype);
   }
 
  private:
   static Shape checked_scores(const Tensor& q, const Tensor& k, const Tensor& v,
                               const AttentionOptions& options) {
-    if (q.rank() != 3 || k.rank() != 3 || k.shape() != v.shape() ||
-        q.shape().with(1, 0) != k.shape().with(1, 0)) {
+    if (q.rank() != 3 || k.rank() != 3 || k.shape() != v.shape() || q.size(0) != k.size(0)) {
       fail("attention: q ", q.shape(), ", k ", k.shape(), " and v ", v.shape(),
            " must be [batch, queries, width], [batch, keys, width] and [batch, keys, width]");
     }
@@ -248,6 +252,15 @@ class Attention final : public Op {
       fail("attention: ", heads, " heads must divide the width ", q.size(2), " into heads of 1 to ",
            max_head_size);
     }
+    const int64_t key_heads = options.key_heads.value_or(heads);
+    if (key_heads < 1 || heads % key_heads != 0)
+      fail("attention: ", key_heads, " key_heads must divide the ", heads, " heads");
+    if (k.size(2) != q.size(2) / heads * key_heads) {
+      fail("attention: q ", q.shape(), " has heads of ", q.size(2) / heads, ", so k ", k.shape(),
+           " must be ", q.size(2) / heads * key_heads, " wide: for grouped keys, set key_heads");
+    }
+    if (options.window.value_or(0) < 0)
+      fail("attention: the window cannot be negative, got ", *options.window);
     const Shape scores{q.size(0), heads, q.size(1), k.size(1)};
     if (options.bias.defined()) {
       if (!is_floating(options.bias.dtype())) {
@@ -261,7 +274,11 @@ class Attention final : public Op {
     return scores;
   }
 
-  int64_t product_flops() const { return 2 * scores_.numel() * size_; }
+  int64_t product_flops() const {
+    const int64_t keys = scores_[3];
+    const int64_t seen = window_ < keys ? std::min(window_ * (causal_ ? 1 : 2) + 1, keys) : keys;
+    return 2 * scores_.product(0, 3) * seen * size_;
+  }
 
   /// The inputs in the forms that the kernels take.
   static Tensors prepared(Tensors inputs) {
@@ -280,8 +297,8 @@ class Attention final : public Op {
   View by_head(const Tensor& x) const {
     if (!x.defined()) return {};
     const Shape strides = x.is_contiguous() ? dense_strides(x.shape()) : x.strides();
-    return view_of(
-        strided(x, {x.size(0), x.size(1), scores_[1], size_}, {strides[0], strides[1], size_, 1}));
+    return view_of(strided(x, {x.size(0), x.size(1), x.size(2) / size_, size_},
+                           {strides[0], strides[1], size_, 1}));
   }
 
   /// The input whose gradient includes this one's, since they are one tensor.
@@ -321,7 +338,8 @@ class Attention final : public Op {
             .q_for_positions = input_by_head(inputs[query_for_positions], query_for_positions),
             .position_k = positions_by_head(inputs[position_key]),
             .position_q = positions_by_head(inputs[position_query]),
-            .position_bias = view_of(inputs[position_bias])};
+            .position_bias = view_of(inputs[position_bias]),
+            .window = window_};
   }
 
   /// [batch, heads, queries, keys].
@@ -332,6 +350,7 @@ class Attention final : public Op {
   int64_t tables_;
   bool keys_meet_a_table_, lends_q_, interleaved_;
   bool causal_;
+  int64_t window_;
   double scale_;
   DropoutMask dropout_;
 };

@@ -35,6 +35,13 @@ struct AttentionOptions {
   Tensor q_for_positions{};
   /// [heads, queries + keys - 1]. Adds `position_bias[d]` after scaling, as in T5.
   Tensor position_bias{};
+
+  /// For grouped-query attention: the heads of `k` and `v`, whose width is that many head sizes.
+  /// Each serves `heads / key_heads` neighbouring query heads. By default, `heads`.
+  std::optional<int64_t> key_heads{};
+  /// A sliding window: each query sees only the keys at most this far from its own place, which is
+  /// as for `causal`. The work is in proportion to the window.
+  std::optional<int64_t> window{};
 };
 
 /// Multi-head attention of `q` [batch, queries, width] over `k` and `v` [batch, keys, width], where

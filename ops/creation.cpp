@@ -7,6 +7,7 @@
 #include <encore/ops/compare.h>
 #include <encore/ops/creation.h>
 #include <encore/ops/internal/source_op.h>
+#include <encore/ops/join.h>
 #include <encore/ops/view.h>
 
 namespace encore {
@@ -69,6 +70,16 @@ Tensor arange(double start, double end, double step, DType dtype, Device device)
     fail("arange: ", dtype, " cannot hold steps of ", step, " from ", start, ": pass DType::f32");
   }
   return generate("arange", Kind::ramp, start, step, {static_cast<int64_t>(count)}, dtype, device);
+}
+
+Tensor linspace(double start, double end, int64_t steps, DType dtype, Device device) {
+  if (steps < 0) fail("linspace: cannot make ", steps, " steps");
+  if (steps <= 1) return full({steps}, start, dtype, device);
+  return from_recipe("linspace", [=] {
+    const double step = (end - start) / static_cast<double>(steps - 1);
+    return pad(generate("linspace", Kind::ramp, start, step, {steps - 1}, dtype, device), 0, 0, 1,
+               end);
+  });
 }
 
 Tensor rand(const Shape& shape, DType dtype, Device device) {

@@ -23,6 +23,10 @@ Tensor arange(int64_t end, DType dtype = DType::i64, Device device = default_dev
 Tensor arange(double start, double end, double step = 1, DType dtype = DType::i64,
               Device device = default_device());
 
+/// `steps` evenly spaced values, from `start` to `end`, both included.
+Tensor linspace(double start, double end, int64_t steps, DType dtype = DType::f32,
+                Device device = default_device());
+
 /// Uniform in [0, 1).
 Tensor rand(const Shape& shape, DType dtype = DType::f32, Device device = default_device());
 /// Standard normal.
@@ -33,5 +37,9 @@ Tensor normal(const Shape& shape, double mean, double deviation, DType dtype = D
               Device device = default_device());
 /// i64 in [low, high).
 Tensor randint(int64_t low, int64_t high, const Shape& shape, Device device = default_device());
+
+/// Draws `count` indices, as i64, from each row of `weights`, which is [classes] or [rows, classes]
+/// and need not sum to one. Checking the weights makes a GPU wait.
+Tensor multinomial(const Tensor& weights, int64_t count, bool replacement = false);
 
 }  // namespace encore

@@ -120,6 +120,7 @@ Tensor ctc_loss(const Tensor& logits, const Targets& targets, const CtcOptions& 
   Tensor losses = apply_op(Ctc(targets, lengths, options.blank), {logits})[0];
   if (options.reduction == Reduction::none) return losses;
   if (options.reduction == Reduction::sum) return sum(losses);
+  if (options.reduction == Reduction::batchmean) return mean(losses);
   std::vector<int64_t> counts;
   for (const std::vector<int64_t>& target : targets)
     counts.push_back(std::max<int64_t>(std::ssize(target), 1));

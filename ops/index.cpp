@@ -8,6 +8,7 @@
 #include <encore/ops/creation.h>
 #include <encore/ops/index.h>
 #include <encore/ops/internal/checks.h>
+#include <encore/ops/internal/gather.h>
 #include <encore/ops/view.h>
 
 namespace encore {
@@ -69,12 +70,7 @@ class Gather final : public Op {
   }
 
   IndexArgs arguments(const Tensor& table, const Tensor& index, const Tensor& picked) const {
-    const int64_t outer = table.shape().product(0, dim_);
-    const int64_t inner = table.shape().product(dim_ + 1, table.rank());
-    const Shape shape{outer, picked.numel() / (outer * inner), inner};
-    View indices = view_of(index, shape);
-    if (shared_) indices.strides = {0, 1, 0};
-    return {view_of(table, shape.with(1, table.shape()[dim_])), indices, view_of(picked, shape)};
+    return index_arguments(table, dim_, index, shared_, picked);
   }
 
   std::string_view name_;
@@ -95,18 +91,38 @@ Tensor take(std::string_view name, const Tensor& x, int dim, const Tensor& index
 
 }  // namespace
 
-Tensor gather(const Tensor& x, int dim, const Tensor& index) {
-  dim = normalize_dim("gather", dim, x.rank());
-  Tensor table = x;
+IndexArgs internal::index_arguments(const Tensor& table, int dim, const Tensor& index, bool shared,
+                                    const Tensor& picked) {
+  const int64_t outer = table.shape().product(0, dim);
+  const int64_t inner = table.shape().product(dim + 1, table.rank());
+  const Shape shape{outer, picked.numel() / (outer * inner), inner};
+  View indices = view_of(index, shape);
+  if (shared) indices.strides = {0, 1, 0};
+  return {view_of(table, shape.with(1, table.shape()[dim])), indices, view_of(picked, shape)};
+}
+
+Tensor internal::gather_unchecked(std::string_view name, const Tensor& x, int dim,
+                                  const Tensor& index) {
+  return apply_op(Gather(name, dim, index.shape(), false), {x, index})[0];
+}
+
+Tensor internal::covered_part(std::string_view op, const Tensor& x, int dim, const Shape& index) {
+  Tensor part = x;
   for (int other = 0; other < x.rank(); ++other) {
-    if (index.rank() != x.rank() || (other != dim && index.shape()[other] > x.shape()[other])) {
-      fail("gather: indices ", index.shape(), " do not fit ", x.shape(),
+    if (index.rank() != x.rank() || (other != dim && index[other] > x.shape()[other])) {
+      fail(op, ": indices ", index, " do not fit ", x.shape(),
            ": they need as many dimensions, and no larger ones outside dimension ", dim);
     }
-    if (other != dim) table = slice(table, other, 0, index.shape()[other]);
+    if (other != dim) part = slice(part, other, 0, index[other]);
   }
-  return apply_op(Gather("gather", dim, index.shape(), false),
-                  {table, checked_indices("gather", index, x.shape()[dim], x.device())})[0];
+  return part;
+}
+
+Tensor gather(const Tensor& x, int dim, const Tensor& index) {
+  dim = normalize_dim("gather", dim, x.rank());
+  const Tensor table = covered_part("gather", x, dim, index.shape());
+  return gather_unchecked("gather", table, dim,
+                          checked_indices("gather", index, x.shape()[dim], x.device()));
 }
 
 Tensor index_select(const Tensor& x, int dim, const Tensor& index) {

@@ -6,6 +6,7 @@
 #include <encore/core/internal/tensor_data.h>
 #include <encore/ops/creation.h>
 #include <encore/ops/join.h>
+#include <encore/ops/rearrange.h>
 #include <encore/ops/view.h>
 
 namespace encore {
@@ -83,6 +84,11 @@ class Split final : public Op {
   int dim_;
 };
 
+void check_padding(int64_t before, int64_t after) {
+  if (before < 0 || after < 0)
+    fail("pad: cannot add ", std::min(before, after), " positions: use slice");
+}
+
 }  // namespace
 
 Tensor concat(const Tensors& parts, int dim) {
@@ -106,13 +112,33 @@ Tensor stack(const Tensors& parts, int dim) {
 
 Tensor pad(const Tensor& x, int dim, int64_t before, int64_t after, double value) {
   dim = normalize_dim("pad", dim, x.rank());
-  if (before < 0 || after < 0)
-    fail("pad: cannot add ", std::min(before, after), " positions: use slice");
+  check_padding(before, after);
   if (before == 0 && after == 0) return x;
   const Tensor filler = scalar(value, x.dtype(), x.device());
   return concat(
       {expand(filler, x.shape().with(dim, before)), x, expand(filler, x.shape().with(dim, after))},
       dim);
+}
+
+Tensor pad(const Tensor& x, int dim, int64_t before, int64_t after, PadMode mode) {
+  const int64_t size = x.shape()[normalize_dim("pad", dim, x.rank())];
+  check_padding(before, after);
+  const int64_t most = mode == PadMode::reflect                 ? size - 1
+                       : mode == PadMode::circular || size == 0 ? size
+                                                                : INT64_MAX;
+  if (std::max(before, after) > most) {
+    fail("pad: dimension ", dim, " of ", x.shape(), " is too short to give ",
+         std::max(before, after), " positions in this mode");
+  }
+  const auto edge = [&](int64_t count, bool is_start) {
+    if (mode == PadMode::circular)
+      return is_start ? slice(x, dim, size - count) : slice(x, dim, 0, count);
+    if (mode == PadMode::reflect)
+      return flip(
+          is_start ? slice(x, dim, 1, count + 1) : slice(x, dim, size - 1 - count, size - 1), dim);
+    return expand(is_start ? slice(x, dim, 0, 1) : slice(x, dim, -1), x.shape().with(dim, count));
+  };
+  return concat({edge(before, true), x, edge(after, false)}, dim);
 }
 
 Tensors split(const Tensor& x, const std::vector<int64_t>& sizes, int dim) {
@@ -129,6 +155,12 @@ Tensors split(const Tensor& x, int64_t size, int dim) {
   std::vector<int64_t> sizes(total / size, size);
   if (total % size != 0) sizes.push_back(total % size);
   return split(x, sizes, dim);
+}
+
+Tensors chunk(const Tensor& x, int64_t count, int dim) {
+  if (count < 1) fail("chunk: the count must be positive, got ", count);
+  const int64_t total = x.shape()[normalize_dim("chunk", dim, x.rank())];
+  return total == 0 ? Tensors(count, x) : split(x, ceil_div(total, count), dim);
 }
 
 Tensors unbind(const Tensor& x, int dim) {

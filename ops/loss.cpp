@@ -76,7 +76,9 @@ void check_target(std::string_view op, const Tensor& prediction, const Tensor& t
   }
 }
 
-Tensor checked_labels(std::string_view op, const Tensor& scores, const Tensor& labels) {
+/// Those that are `ignored` become `ignore_label`.
+Tensor checked_labels(std::string_view op, const Tensor& scores, const Tensor& labels,
+                      int64_t ignored = ignore_label) {
   check_floating(op, scores);
   Shape expected = labels.shape();
   if (scores.rank() > 0) expected.push_back(scores.size(-1));
@@ -84,17 +86,43 @@ Tensor checked_labels(std::string_view op, const Tensor& scores, const Tensor& l
     fail(op, ": scores ", scores.shape(), " do not fit labels ", labels.shape(),
          ": they need the labels' shape, and then the classes");
   }
-  return checked_indices(op, labels, scores.size(-1), scores.device(), ignore_label);
+  const Tensor marked =
+      ignored == ignore_label
+          ? labels
+          : where(labels == ignored, ignore_label, labels.to(promote(labels.dtype(), DType::i64)));
+  return checked_indices(op, marked, scores.size(-1), scores.device(), ignore_label);
 }
 
 Tensor reduced(const Tensor& losses, Reduction reduction) {
   if (reduction == Reduction::none) return losses;
+  if (reduction == Reduction::batchmean)
+    return mean_over(losses, losses.rank() > 0 ? losses.size(0) : 1);
   return reduction == Reduction::sum ? sum(losses) : mean(losses);
 }
 
 Tensor reduced_by_label(const Tensor& losses, const Tensor& labels, Reduction reduction) {
   if (reduction != Reduction::mean) return reduced(losses, reduction);
   return mean_over(losses, std::max<int64_t>(count_labels(labels), 1));
+}
+
+/// The score of each row's label, or of class 0 where that is ignored.
+Tensor at_labels(const Tensor& scores, const Tensor& labels) {
+  return squeeze(gather(scores, -1, unsqueeze(maximum(labels, 0), -1)), -1);
+}
+
+Tensor soft_cross_entropy(const Tensor& logits, const Tensor& target, const Tensor& weight,
+                          double smoothing) {
+  Tensor shares = widened(target);
+  if (smoothing > 0)
+    shares = shares * (1 - smoothing) + smoothing / static_cast<double>(logits.size(-1));
+  return -sum(log_softmax(widened(logits)) * (weight.defined() ? shares * weight : shares), -1);
+}
+
+/// The mean over the classes of each one's weighted loss. A class's loss is `log_total` less its
+/// logit, so no log-probabilities need be kept.
+Tensor loss_of_all_classes(const Tensor& logits, const Tensor& log_total, const Tensor& weight) {
+  return weight.defined() ? log_total * mean(weight) - mean(logits * weight, -1)
+                          : log_total - mean(logits, -1);
 }
 
 }  // namespace
@@ -109,6 +137,24 @@ Tensor l1_loss(const Tensor& prediction, const Tensor& target, Reduction reducti
   return reduced(abs(difference(prediction, target)), reduction);
 }
 
+Tensor smooth_l1_loss(const Tensor& prediction, const Tensor& target, Reduction reduction,
+                      double beta) {
+  check_target("smooth_l1_loss", prediction, target);
+  if (!(beta >= 0)) fail("smooth_l1_loss: beta cannot be negative, got ", beta);
+  const Tensor distance = abs(difference(prediction, target));
+  if (beta == 0) return reduced(distance, reduction);
+  const Tensor near = clamp(distance, 0, beta);
+  return reduced(near * near * (0.5 / beta) + (distance - near), reduction);
+}
+
+Tensor kl_div(const Tensor& log_probs, const Tensor& target, Reduction reduction, bool log_target) {
+  check_target("kl_div", log_probs, target);
+  const Tensor x = widened(log_probs), y = target.to(promote(x.dtype(), target.dtype()));
+  const Tensor p = log_target ? exp(y) : y, absent = p == 0;
+  const Tensor log_p = log_target ? y : log(where(absent, 1, y));
+  return reduced(p * where(absent, 0, log_p - x), reduction);
+}
+
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
                                         Reduction reduction) {
   check_target("binary_cross_entropy_with_logits", logits, target);
@@ -118,14 +164,47 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
 }
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, Reduction reduction) {
-  const Tensor checked = checked_labels("cross_entropy", logits, labels);
-  return reduced_by_label(apply_op(CrossEntropy(), {logits, checked})[0], checked, reduction);
+  return cross_entropy(logits, labels, {.reduction = reduction});
+}
+
+Tensor cross_entropy(const Tensor& logits, const Tensor& labels,
+                     const CrossEntropyOptions& options) {
+  check_floating("cross_entropy", logits);
+  const double smoothing = options.label_smoothing;
+  if (!(smoothing >= 0 && smoothing <= 1))
+    fail("cross_entropy: label_smoothing must be from 0 to 1, got ", smoothing);
+  Tensor weight = options.weight;
+  if (weight.defined()) {
+    if (logits.rank() == 0 || weight.shape() != Shape{logits.size(-1)})
+      fail("cross_entropy: weight ", weight.shape(), " needs one value for each class of ",
+           logits.shape());
+    weight = weight.to(compute_type(logits.dtype())).to(logits.device());
+  }
+  if (is_floating(labels.dtype()) && labels.shape() == logits.shape() && logits.rank() > 0)
+    return reduced(soft_cross_entropy(logits, labels.to(logits.device()), weight, smoothing),
+                   options.reduction);
+
+  const Tensor checked = checked_labels("cross_entropy", logits, labels, options.ignore_index);
+  const Tensor scores = smoothing > 0 ? widened(logits) : logits;
+  const Tensor plain = apply_op(CrossEntropy(), {scores, checked})[0];
+  const Tensor of_labels =
+      weight.defined() ? where(checked >= 0, index_select(weight, 0, maximum(checked, 0)), 0)
+                       : weight;
+  Tensor losses = weight.defined() ? plain * of_labels : plain;
+  if (smoothing > 0) {
+    const Tensor spread = loss_of_all_classes(scores, plain + at_labels(scores, checked), weight);
+    losses = losses * (1 - smoothing) + where(checked >= 0, spread * smoothing, 0);
+  }
+  if (!weight.defined() || options.reduction != Reduction::mean)
+    return reduced_by_label(losses, checked, options.reduction);
+  const Tensor total = sum(of_labels);
+  return sum(losses) / where(total == 0, 1, total);
 }
 
 Tensor nll_loss(const Tensor& log_probs, const Tensor& labels, Reduction reduction) {
   const Tensor checked = checked_labels("nll_loss", log_probs, labels);
-  const Tensor picked = squeeze(gather(log_probs, -1, unsqueeze(maximum(checked, 0), -1)), -1);
-  return reduced_by_label(where(checked >= 0, -widened(picked), 0), checked, reduction);
+  return reduced_by_label(where(checked >= 0, -widened(at_labels(log_probs, checked)), 0), checked,
+                          reduction);
 }
 
 int64_t count_labels(const Tensor& labels) {

@@ -21,12 +21,7 @@ using How = ReduceArgs::Kind;
 class Reduce final : public Op {
  public:
   Reduce(std::string_view name, How how, const Tensor& x, const Dims& dims, bool keep)
-      : name_(name), how_(how) {
-    for (const int64_t dim : dims.list) {
-      const int index = normalize_dim(name, dim, x.rank());
-      if (dims_[index]) fail(name, ": dimension ", dim, " is named twice");
-      dims_.set(index);
-    }
+      : name_(name), how_(how), dims_(checked_dims(name, dims.list, x.rank())) {
     if (dims_.none()) dims_.set();
     for (int dim = 0; dim < x.rank(); ++dim) {
       kept_.push_back(dims_[dim] ? 1 : x.shape()[dim]);
@@ -91,13 +86,9 @@ Tensor average(std::string_view name, const Tensor& x, const Dims& dims, bool ke
                   {floats})[0];
 }
 
-/// Runs a formula of several ops in f32, so that a half result is rounded only at the end. Under
-/// autocast it stays f32.
-Tensor rounded_once(const Tensor& x, const auto& formula) {
-  const bool narrows = is_half(x.dtype()) && !autocast_dtype();
-  const Autocast precise(island_if_autocast());
-  const Tensor result = formula(x.to(promote(x.dtype(), DType::f32)));
-  return narrows ? result.to(x.dtype()) : result;
+Tensor mean_square_deviation(std::string_view name, const Tensor& x, const Dims& dims, bool keep,
+                             double correction) {
+  return average(name, square(x - average(name, x, dims, true, 0)), dims, keep, correction);
 }
 
 }  // namespace
@@ -117,8 +108,15 @@ Tensor internal::mean_over(const Tensor& x, int64_t count) {
 
 Tensor variance(const Tensor& x, const Dims& dims, bool keep, double correction) {
   return rounded_once(x, [&](const Tensor& wide) {
-    const Tensor centre = average("variance", wide, dims, true, 0);
-    return average("variance", square(wide - centre), dims, keep, correction);
+    return mean_square_deviation("variance", wide, dims, keep, correction);
+  });
+}
+
+Tensor standard_deviation(const Tensor& x, const Dims& dims, bool keep, double correction) {
+  return rounded_once(x, [&](const Tensor& wide) {
+    const Tensor squares =
+        mean_square_deviation("standard_deviation", wide, dims, keep, correction);
+    return sqrt(where(squares == 0, 0, squares));  // so that its infinite slope there goes nowhere
   });
 }
 

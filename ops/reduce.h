@@ -25,6 +25,13 @@ Tensor sum(const Tensor& x, const Dims& dims = {}, bool keep = false);
 Tensor mean(const Tensor& x, const Dims& dims = {}, bool keep = false);
 /// Divides by the count less `correction`.
 Tensor variance(const Tensor& x, const Dims& dims = {}, bool keep = false, double correction = 1);
+/// The root of that. Where it is zero, so is the gradient.
+Tensor standard_deviation(const Tensor& x, const Dims& dims = {}, bool keep = false,
+                          double correction = 1);
+/// Integers and bools give i64. The gradient is exact where there are zeros too.
+Tensor prod(const Tensor& x, const Dims& dims = {}, bool keep = false);
+/// Running sums along `dim`, in the shape of `x`. Integers and bools give i64.
+Tensor cumsum(const Tensor& x, int dim);
 Tensor logsumexp(const Tensor& x, const Dims& dims = {}, bool keep = false);
 
 /// Equal extremes share the gradient.

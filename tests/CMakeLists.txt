@@ -31,7 +31,7 @@ set_source_files_properties(support/support.cpp PROPERTIES
 
 file(GLOB suites CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp ops/*.cpp nn/*.cpp threads/*.cpp)
 add_library(encore_suites OBJECT ${suites})
-target_link_libraries(encore_suites PRIVATE encore_doctest)
+target_link_libraries(encore_suites PRIVATE encore_doctest Eigen3::Eigen)
 target_precompile_headers(encore_suites PRIVATE ${ENCORE_COMMON_HEADERS} <doctest/doctest.h>)
 encore_test_program(encore-tests $<TARGET_OBJECTS:encore_suites>)
 target_link_libraries(encore-tests PRIVATE encore)
@@ -94,6 +94,7 @@ endif()
 
 if(NOT ENCORE_SANITIZE)
   add_subdirectory(bench)
+  add_subdirectory(opinfo)
 endif()
 if(NOT ENCORE_IO)
   return()

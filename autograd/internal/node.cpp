@@ -72,9 +72,9 @@ size_t first_sharing(const Tensors& tensors, const Tensor& x) {
   return std::ranges::find_if(tensors, shares) - tensors.begin();
 }
 
-Tensors run_forward(const Op& op, const Tensors& inputs) {
+Tensors run_forward(const Op& op, const Tensors& inputs, std::atomic<int64_t>* called_flops) {
   const RestoreThreadState restore;
-  thread_state().enter_op(&inputs);
+  thread_state().enter_op(&inputs, called_flops);
   Tensors outputs = op.forward(inputs);
   if (outputs.empty()) fail(op.name(), ": forward returned no tensor");
   for (Tensor& output : outputs) {

@@ -39,6 +39,8 @@ struct AutogradData {
   // Of a leaf:
   /// Set while it belongs to a module.
   std::function<std::string()> module_name;
+  /// Set once an optimizer has any parameter of its model, all of which share it: see `Strays`.
+  std::shared_ptr<std::atomic<bool>> model_was_warned;
   Gradient grad;
   Hooks hooks;
 };
@@ -109,6 +111,8 @@ class Node {
   /// Rises with each node, so it orders the tape.
   const uint64_t sequence;
   const int64_t flops;
+  /// Whether they are the op's own figure. Else they are those of the ops that it called.
+  bool states_flops = false;
   Label label;
   /// Its id and its first output's, in the step that has this number. All are -1 without a scope
   /// that could ask for them.
@@ -144,12 +148,14 @@ inline constinit Counters counters;
 
 /// Puts an op that has just run on the tape, and has the policy say what to save for it. If it does
 /// not belong there, `op` is left as it is and the result is null.
-const Node* record(std::unique_ptr<const Op>& op, int64_t flops, const Label& label,
-                   const Tensors& inputs, Tensors& outputs);
+Node* record(std::unique_ptr<const Op>& op, int64_t flops, const Label& label,
+             const Tensors& inputs, Tensors& outputs);
 /// The index of the first of `tensors` that has the storage of `x`, or else their count.
 size_t first_sharing(const Tensors& tensors, const Tensor& x);
 /// Runs an op's forward unrecorded. Each result is a handle of its own, with no history.
-Tensors run_forward(const Op& op, const Tensors& inputs);
+/// The FLOPs of the ops that it calls are added to `called_flops`, unless that is null.
+Tensors run_forward(const Op& op, const Tensors& inputs,
+                    std::atomic<int64_t>* called_flops = nullptr);
 
 [[noreturn]] void fail_reads_grew(const Node& reader);
 [[noreturn]] void fail_tape_used();

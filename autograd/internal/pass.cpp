@@ -15,6 +15,7 @@
 #include <encore/autograd/internal/observation.h>
 #include <encore/autograd/internal/pass.h>
 #include <encore/autograd/internal/plan/course.h>
+#include <encore/autograd/internal/strays.h>
 #include <encore/core/internal/map.h>
 #include <encore/core/internal/offload/plan.h>
 #include <encore/core/internal/thread_state.h>
@@ -115,6 +116,7 @@ class Pass final : GradientTotals {
       }
       if (course_) course_->end_pass(/*is_whole=*/targets_ == nullptr && !retain_tape_);
       if (!retain_tape_) end_step();
+      strays_.warn_once();
       return results();
     } catch (...) {
       end_step();
@@ -182,6 +184,7 @@ class Pass final : GradientTotals {
     const auto expect = [&](const Edge& edge) {
       const bool wanted = is_wanted(edge);
       if (wanted) ++sums_[address_of(edge)].pending;
+      if (targets_ == nullptr && edge.leaf.defined()) strays_.note(edge.leaf);
       return wanted;
     };
     std::vector<std::shared_ptr<Node>> nodes = reachable(root);
@@ -278,11 +281,13 @@ class Pass final : GradientTotals {
       grads_.push_back(sum != sums_.end() ? std::move(sum->second.grad.values) : Tensor());
     }
     if (std::ranges::none_of(grads_, &Tensor::defined)) return {};
-    if (node.flops > 0) flops = node.op->backward_flops(node.flops, task.needs);
-    if (flops > 0) counters.backward_flops += flops;
+    std::atomic<int64_t> called = 0;
     const RestoreThreadState restore;
-    thread_state().enter_op(&values_);
-    return node.op->backward(arguments(node, task.needs, grads_, values_));
+    thread_state().enter_op(&values_, &called);
+    Tensors grads = node.op->backward(arguments(node, task.needs, grads_, values_));
+    flops = node.states_flops ? node.op->backward_flops(node.flops, task.needs) : called.load();
+    if (flops > 0) counters.backward_flops += flops;
+    return grads;
   }
 
   void differentiate(Task& task) {
@@ -336,6 +341,7 @@ class Pass final : GradientTotals {
   bool retain_tape_;
   std::vector<Task> tasks_;
   Lifetimes lifetimes_;
+  Strays strays_;
   std::shared_ptr<Course> course_;
   /// What the task under way reads and is given.
   Tensors values_, grads_;

@@ -45,8 +45,8 @@ Edge::Edge(const Tensor& input) {
   }
 }
 
-const Node* record(std::unique_ptr<const Op>& op, int64_t flops, const Label& label,
-                   const Tensors& inputs, Tensors& outputs) {
+Node* record(std::unique_ptr<const Op>& op, int64_t flops, const Label& label,
+             const Tensors& inputs, Tensors& outputs) {
   const bool differentiable =
       std::ranges::any_of(inputs, needs_grad) &&
       std::ranges::any_of(outputs, [](const Tensor& y) { return is_floating(y.dtype()); });
@@ -70,7 +70,7 @@ const Node* record(std::unique_ptr<const Op>& op, int64_t flops, const Label& la
   keep(node, inputs, outputs, reads);
   if (BudgetScope* scope = BudgetScope::current()) scope->note_recorded(*node);
 
-  const Node* const recorded = node.get();
+  Node* const recorded = node.get();
   for (size_t i = 0; i < outputs.size(); ++i) {
     AutogradData& data = *(data_of(outputs[i]).autograd = make_small<AutogradData>());
     data.node = i + 1 < outputs.size() ? node : std::exchange(node, nullptr);

@@ -38,6 +38,9 @@ class Backend {
   virtual void synchronize() = 0;
   /// The working space that kernels hold outside the ledger.
   virtual int64_t scratch_bytes() const = 0;
+  /// See `Device::stream`.
+  virtual void* queue() { return nullptr; }
+  virtual int index() const { return 0; }
   virtual void allow_tf32(bool /*allowed*/) {}
   /// Nested ranges of this thread's calls, for the device's profiler.
   virtual void begin_range(const std::string& /*name*/) {}

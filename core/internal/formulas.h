@@ -41,8 +41,15 @@
   X(abs,             1, all,    select(a <= T(0), minus(T(0), a), a))                              \
   X(abs_grad,        2, floats, select(b == T(0), T(0), select(b < T(0), -a, a)))                  \
   X(floor,           1, floats, floor(a))                                                          \
+  X(ceil,            1, floats, -floor(-a))                                                        \
+  X(round,           1, floats, rint(a))                                                           \
+  X(sign,            1, all,    select(T(0) < a, T(1), select(a < T(0), T(-1), T(0))))             \
   X(exp,             1, floats, exp(a))                                                            \
+  X(expm1,           1, floats, expm1(a))                                                          \
+  X(expm1_grad,      2, floats, a * exp(b))                                                        \
   X(log,             1, floats, log(a))                                                            \
+  X(log1p,           1, floats, log1p(a))                                                          \
+  X(log1p_grad,      2, floats, a / (T(1) + b))                                                    \
   X(sqrt,            1, floats, sqrt(a))                                                           \
   X(sqrt_grad,       2, floats, a / (b + b))                                                       \
   X(rsqrt,           1, floats, T(1) / sqrt(a))                                                    \
@@ -63,6 +70,8 @@
   X(relu_grad,       2, floats, select(b <= T(0), T(0), a))                                        \
   X(leaky_relu,      2, floats, select(a <= T(0), a * b, a))                                       \
   X(leaky_relu_grad, 3, floats, select(b <= T(0), a * c, a))                                       \
+  X(elu,             2, floats, select(a <= T(0), b * expm1(a), a))                                \
+  X(elu_grad,        3, floats, select(b <= T(0), a * c * exp(b), a))                              \
   X(silu,            1, floats, a * logistic(a))                                                   \
   X(silu_grad,       2, floats, a * silu_slope(b))                                                 \
   X(gelu,            1, floats, a * normal_cdf(a))                                                 \
@@ -83,8 +92,8 @@ constexpr int max_operands = 4;
 
 namespace formulas {
 
-using std::cos, std::erf, std::exp, std::floor, std::fmod, std::log, std::log1p, std::pow, std::sin,
-    std::sqrt, std::tanh;
+using std::cos, std::erf, std::exp, std::expm1, std::floor, std::fmod, std::log, std::log1p,
+    std::pow, std::rint, std::sin, std::sqrt, std::tanh;
 
 template <class T>
 ENCORE_PORTABLE T select(bool condition, T yes, T no) {

@@ -12,7 +12,8 @@ std::vector<std::byte>& copy_of(const Tensor& x) { return data_of(x).storage->ho
 bool gets_copy(const Tensor& x) {
   constexpr int64_t most_bytes = 4 << 20;
   return !is_floating(x.dtype()) && x.device().kind() == Device::Kind::cuda &&
-         x.bytes() <= most_bytes && x.bytes() == data_of(x).storage->bytes() && x.is_contiguous();
+         x.bytes() <= most_bytes && x.bytes() == data_of(x).storage->bytes() && x.is_contiguous() &&
+         !data_of(x).storage->is_foreign();
 }
 
 void* first_on_host(const Tensor& x) {

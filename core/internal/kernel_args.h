@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>
 #include <span>
 
 #include <encore/core/dtype.h>
+#include <encore/core/internal/cells.h>
 #include <encore/core/internal/formulas.h>
 #include <encore/core/internal/philox.h>
 #include <encore/core/shape.h>
@@ -81,14 +83,32 @@ struct ReduceArgs {
   double divisor = 1;
 };
 
+/// Running sums, or products, along the middle of [outer, n, inner]. Both views have any one dtype.
+struct ScanArgs {
+  View x, out;
+  bool multiplies = false;
+  /// From the last element to the first.
+  bool backwards = false;
+};
+
+/// Writes the columns of each row's `count` least or greatest elements, in order. NaN is the
+/// greatest, and equal elements keep their order.
+struct SortArgs {
+  View x;        // [rows, n], of any dtype
+  View columns;  // [rows, count], i64
+  bool descending;
+};
+
 /// `index` [outer, m, inner] is i64, with any strides.
 /// gather, for any dtype: `picked[o, j, i] = table[o, index[o, j, i], i]`.
-/// scatter_add, for f32 and f64: `table[o, index[o, j, i], i] += picked[o, j, i]`, in the order of
-/// `j`. Here `table` is initialised and has the compute type, while `picked` may be half.
+/// scatter_add, for f32, f64 and i64: `table[o, index[o, j, i], i] += picked[o, j, i]`, in the
+/// order of `j`. Here `table` is initialised and has the compute type, while `picked` may be half.
 struct IndexArgs {
   View table;  // [outer, n, inner]
   View index;
   View picked;  // [outer, m, inner]
+  /// scatter_add only: `=` in place of `+=`.
+  bool overwrites = false;
 };
 
 /// `out = a · b + bias`. In `a` and `b`, one of the last two strides is 1 and the other is at
@@ -163,7 +183,9 @@ struct DropoutArgs {
 /// score: `scale * q_for_positions[i] · position_k[r]`, `scale * position_q[r] · k[j]`,
 /// `position_bias[d]`.
 ///
-/// Query `i` sees key `j` if `j < key_lengths[row]` and, when causal, `j <= i + keys - queries`.
+/// Query `i` is placed at key `p = i + keys - queries`. It sees key `j` if `j < key_lengths[row]`,
+/// `|j - p| <= window` and, when causal, `j <= p`. There may be fewer heads of keys and values than
+/// of queries: each then serves a group of neighbouring query heads.
 /// Keys and values beyond a row's length may hold anything, NaN included; their gradients are zero.
 /// A query that sees nothing, or only scores of -inf, gives zeros and a `logsumexp` of -inf.
 /// The dropout mask is that of a [batch * heads * queries, keys] tensor.
@@ -173,7 +195,7 @@ struct DropoutArgs {
 /// is the very same view as `dq`, that gets the sum of the two.
 struct AttentionArgs {
   View q;           // [batch, queries, heads, size]; the last stride is 1, the others anything
-  View k, v;        // [batch, keys, heads, size]; likewise
+  View k, v;        // [batch, keys, key heads, size]; likewise
   View bias;        // [batch, heads, queries, keys], optional; compute type; any strides
   View out;         // as q, dense
   View logsumexp;   // [batch, heads, queries]; compute type
@@ -194,6 +216,36 @@ struct AttentionArgs {
   View dposition_bias;            // as position_bias
   /// `dposition_bias` is initialised, and is added to.
   bool adds_to_position_bias = false;
+  int64_t window = INT64_MAX;
+
+  /// The least and the greatest `j - i` that a query sees, within `-queries` to `keys`.
+  int64_t least_ahead() const { return k.shape[1] - q.shape[1] - std::min(window, k.shape[1]); }
+  int64_t most_ahead() const {
+    return k.shape[1] - q.shape[1] + (causal ? 0 : std::min(window, q.shape[1]));
+  }
+  int64_t group() const { return q.shape[2] / k.shape[2]; }
+};
+
+/// Rotary positions. Pair `i` of each head turns by the angle `position * frequencies[i]`. The pair
+/// is features `i` and `i + pairs`, or if interleaved `2 * i` and `2 * i + 1`. Features beyond the
+/// pairs are copied.
+struct RotaryArgs {
+  View x;          // [batch, time, heads, size]; the last stride is 1, the others anything
+  View out;        // as x, dense
+  View positions;  // [batch, time], optional; compute type; any strides. By default, the time
+  int64_t offset;  // added to each position
+  std::span<const float> frequencies;
+  bool interleaved;
+  /// Turns the other way, which is the gradient.
+  bool inverse;
+};
+
+/// The element-wise part of one step of an LSTM or a GRU, or of its backward. `cells.h` has the
+/// formulas. Each view is [rows, a multiple of `size`], in the compute type; absent if not used.
+struct CellArgs {
+  Cell cell;
+  int64_t rows, size;
+  std::array<View, cells::part_count> parts;
 };
 
 /// Every back end serves head sizes up to this.
@@ -292,6 +344,8 @@ struct AdamWArgs {
 #define ENCORE_PLAIN_KERNELS(X)            \
   X(cast_each, CastArgs)                   \
   X(generate, GenerateArgs)                \
+  X(scan, ScanArgs)                        \
+  X(sort, SortArgs)                        \
   X(gather, IndexArgs)                     \
   X(scatter_add, IndexArgs)                \
   X(softmax, SoftmaxArgs)                  \
@@ -300,6 +354,8 @@ struct AdamWArgs {
   X(attention, AttentionArgs)              \
   X(attention_grad, AttentionArgs)         \
   X(cached_attention, CachedAttentionArgs) \
+  X(rotary, RotaryArgs)                    \
+  X(cell, CellArgs)                        \
   X(choose, ChooseArgs)                    \
   X(cross_entropy, CrossEntropyArgs)       \
   X(cross_entropy_grad, CrossEntropyArgs)  \

@@ -15,6 +15,14 @@ Storage::Storage(Device device, int64_t bytes)
 }
 
 Storage::~Storage() {
+  if (foreign_) {
+    // Queued kernels may still use the memory, which its owner is free to reuse from here on.
+    try {
+      backend_of(device_).synchronize();
+    } catch (const Error&) {  // a failed kernel stays failed, so the next call reports it
+    }
+    return;
+  }
   if (is_weight_cast_) backend_of(device_).allocator().add_weight_cast_bytes(-bytes_);
   if (is_enrolled_ && !Offloader::forget(*this)) return;
   backend_of(device_).allocator().release(data_, bytes_);
@@ -76,7 +84,7 @@ Tensor broadcast_view(const Tensor& x, const Shape& shape) {
 bool is_sole_owner(const Tensor& x) {
   const std::shared_ptr<Storage>& storage = data_of(x).storage;
   return is_only_handle(x) && storage.use_count() == 1 && x.is_contiguous() &&
-         x.bytes() == storage->bytes();
+         x.bytes() == storage->bytes() && !storage->is_foreign();
 }
 
 View view_of(const Tensor& x) {

@@ -29,15 +29,28 @@ class Storage {
   static constexpr int64_t least_movable = 256;
   /// For a storage that begins in an offloader's store.
   struct Out {};
+  /// A user's memory. It is outside the ledger, and never moves.
+  struct Foreign {
+    void* data;
+    bool is_writable;
+    std::shared_ptr<const void> owner;
+  };
 
   Storage(Device device, int64_t bytes);
   Storage(Device device, int64_t bytes, Out) : device_(device), bytes_(bytes), data_(nullptr) {}
+  Storage(Device device, int64_t bytes, Foreign memory)
+      : device_(device),
+        bytes_(bytes),
+        data_(memory.data),
+        foreign_(std::make_unique<Foreign>(std::move(memory))) {}
   ~Storage();
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
 
   Device device() const { return device_; }
   int64_t bytes() const { return bytes_; }
+  bool is_foreign() const { return foreign_ != nullptr; }
+  bool is_read_only() const { return foreign_ && !foreign_->is_writable; }
   /// Valid while the lease lives. That is null for a storage that cannot move.
   void* lend(Access access, std::shared_ptr<const void>& lease) {
     if (may_move()) lease = take_lease(access);
@@ -50,6 +63,7 @@ class Storage {
   /// Counts writes in place, so that the tape can tell a value has changed.
   uint64_t version() const { return version_; }
   void mark_written() {
+    if (is_read_only()) fail("cannot write to a tensor over const memory: clone() it");
     ++version_;
     host_copy_.clear();
   }
@@ -63,14 +77,15 @@ class Storage {
  private:
   friend class Offloader;
   bool may_move() const {
-    return is_enrolled_ ||
-           (bytes_ >= least_movable && backend_of(device_).allocator().offloader != nullptr);
+    return is_enrolled_ || (bytes_ >= least_movable && !foreign_ &&
+                            backend_of(device_).allocator().offloader != nullptr);
   }
   std::shared_ptr<const void> take_lease(Access access);
 
   Device device_;
   int64_t bytes_;
   void* data_;
+  std::unique_ptr<const Foreign> foreign_;
   uint64_t version_ = 0;
   bool is_weight_cast_ = false;
   /// Whether there is a residence, which only an `OffloadLock` allows a look at.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <vector>
 
@@ -54,10 +55,14 @@ struct ThreadState : OpModes {
   Numbering* numbering = nullptr;
   /// What the outermost running op was given, and so only reads.
   const std::vector<Tensor>* op_inputs = nullptr;
+  /// Sums the FLOPs of the ops that the running op calls. Null if nothing asks for them.
+  std::atomic<int64_t>* called_flops = nullptr;
   /// Set while other threads have a copy too: see `TaskLock`.
   TaskMutex* task_mutex = nullptr;
 
-  void enter_op(const std::vector<Tensor>* inputs = nullptr) {
+  void enter_op(const std::vector<Tensor>* inputs = nullptr,
+                std::atomic<int64_t>* flops = nullptr) {
+    called_flops = flops;
     if (!inside_op) op_inputs = inputs;
     static_cast<OpModes&>(*this) = {.grad_enabled = false, .inside_op = true};
   }

@@ -12,7 +12,7 @@ __global__ void __launch_bounds__(attention_threads, 4)
   ENCORE_SHARED(Tiles, tiles);
   for (int64_t index = blockIdx.x; index < p.tasks(p.queries); index += gridDim.x) {
     const Attention::Task task = p.task(index, p.queries);
-    Place at{task.row, task.head, task.position, 0};
+    Place at{task.row, task.head, task.position, p.first_key(task.position)};
     float maximum = minus_infinity, sum = 0;
     SliceValues out{};
     for (; p.sees_any(at); at.key += tile) {

@@ -15,7 +15,7 @@ __global__ void attention_delta_kernel(const __grid_constant__ Backward p) {
     const int64_t query = at.query + own_row();
     float sum = 0;
     if (global(p.key_lengths + at.row) <= most_summed_keys) {
-      for (; p.sees_any(at); at.key += tile) {
+      for (at.key = p.first_key(at.query); p.sees_any(at); at.key += tile) {
         TileValues weights, terms;
         find_grads(p, tiles, at, weights, terms, false);
         ENCORE_UNROLL
@@ -39,7 +39,8 @@ __global__ void __launch_bounds__(attention_threads, 4)
   for (int64_t index = blockIdx.x; index < p.tasks(p.queries); index += gridDim.x) {
     const Attention::Task task = p.task(index, p.queries);
     SliceValues sums{}, position_sums{};
-    for (Place at{task.row, task.head, task.position, 0}; p.sees_any(at); at.key += tile) {
+    Place at{task.row, task.head, task.position, p.first_key(task.position)};
+    for (; p.sees_any(at); at.key += tile) {
       TileValues weights, dscores;
       find_grads(p, tiles, at, weights, dscores);
       if (dq.array) {
@@ -62,10 +63,11 @@ __global__ void __launch_bounds__(attention_threads, 4)
 __global__ void attention_key_grad_kernel(const __grid_constant__ Backward p, const Strided dk,
                                           const Strided dv) {
   ENCORE_SHARED(Tiles, tiles);
-  for (int64_t index = blockIdx.x; index < p.tasks(p.keys); index += gridDim.x) {
-    const Attention::Task task = p.task(index, p.keys);
+  for (int64_t index = blockIdx.x; index < p.tasks(p.keys, p.group); index += gridDim.x) {
+    Attention::Task task = p.task(index, p.keys, p.group);
     SliceValues key_sums{}, value_sums{};
-    for (Place at{task.row, task.head, 0, task.position}; at.query < p.queries; at.query += tile) {
+    for (int64_t i = 0; i < p.group * ceil_div(p.queries, tile); ++i) {
+      const Place at{task.row, task.head + i % p.group, i / p.group * tile, task.position};
       if (!p.sees_any(at)) continue;
       TileValues weights, dscores;
       find_grads(p, tiles, at, weights, dscores);
@@ -83,6 +85,7 @@ __global__ void attention_key_grad_kernel(const __grid_constant__ Backward p, co
       }
     }
     const float counts = task.position + own_row() < global(p.key_lengths + task.row) ? 1 : 0;
+    task.head /= p.group;
     if (dk.array) store_slice(p, task, key_sums, counts * p.scale, dk, p.keys);
     if (dv.array) store_slice(p, task, value_sums, counts, dv, p.keys);
   }
@@ -159,7 +162,7 @@ void find_plain_grads(Context& context, const Backward& p, const AttentionArgs& 
   }
   if (args.dk || args.dv) {
     launch(context, "attention_grad", attention_key_grad_kernel,
-           {p.tasks(p.keys), attention_threads}, p, args.dk, args.dv);
+           {p.tasks(p.keys, p.group), attention_threads}, p, args.dk, args.dv);
   }
   add_position_grads(context, p, args);
 }

@@ -159,7 +159,7 @@ ENCORE_INLINE void find_key_grads(const Job& job, const Spot& at) {
     if (!to.array) return;
     const float2 factors{at.key + Work::own(0) < at.length ? factor : 0,
                          at.key + Work::own(2) < at.length ? factor : 0};
-    store_rows<Half, Head>(job, sums, factors, rows_of(to, at, at.key, job.buffers.k),
+    store_rows<Half, Head>(job, sums, factors, key_rows_of(p, to, at, job.buffers.k),
                            static_cast<int>(p.keys) - at.key);
   };
   store(dk, p.scale, job.first);
@@ -229,10 +229,13 @@ ENCORE_INLINE void find_window_grads(const Job& job, int64_t task) {
   }
 }
 
-/// The usual job has heads of 64 in wide pieces, and scores that are bare products.
+constexpr int64_t most_positions = 1 << 29;
+
+/// The usual job has heads of 64 in wide pieces, each with its own keys, no window, and scores
+/// that are bare products.
 bool is_usual(const Job& job) {
   return job.p.size == 64 && job.has_whole_heads && !job.has_terms && !job.p.position_bias &&
-         job.late_scale == job.p.scale;
+         job.late_scale == job.p.scale && job.p.group == 1 && !job.p.has_window();
 }
 
 /// The same job, with all that `is_usual` implies as constants. The compiler then drops the tests,
@@ -240,6 +243,8 @@ bool is_usual(const Job& job) {
 template <Role R>
 ENCORE_INLINE Job as_usual(Job job) {
   job.p.size = 64;
+  job.p.group = 1;
+  job.p.least_ahead = -2 * most_positions;
   job.granule = 8;
   job.has_whole_heads = true;
   job.has_terms = false;
@@ -370,7 +375,7 @@ int64_t tiles_of_all_heads(const Attention& p, int64_t positions) {
 using namespace mma;
 
 bool fits_tensor_cores(const Context& context, const Attention& p) {
-  constexpr int64_t most_positions = 1 << 29, most_stride = INT32_MAX / mma::window;
+  constexpr int64_t most_stride = INT32_MAX / mma::window;
   if (!context.has_tensor_cores() || !is_half(p.q.array.dtype) || p.size > 128 ||
       std::max({p.batch, p.heads, p.queries, p.keys}) > most_positions ||
       std::max({p.q.strides[1], p.k.strides[1], p.v.strides[1], p.q_for_positions.strides[1],
@@ -399,7 +404,8 @@ void attention_grad_on_tensor_cores(Context& context, const Backward& p,
   Scratch scratch{};
   if (p.dropout.threshold > 0 && args.dq && mask_words <= most_words)
     scratch.keeps = context.scratch<uint32_t>(mask_words);
-  if (args.dposition_bias && !has_tables && args.dq && has_keys && bias_words <= most_words) {
+  if (args.dposition_bias && !has_tables && args.dq && has_keys && !p.has_window() &&
+      bias_words <= most_words) {
     scratch.bias_sums = context.scratch<float>(bias_words);
     scratch.dposition_bias = static_cast<float*>(args.dposition_bias.data);
     scratch.adds_to_position_bias = args.adds_to_position_bias;
@@ -408,7 +414,7 @@ void attention_grad_on_tensor_cores(Context& context, const Backward& p,
                      query_tiles);
   if (has_keys)
     run<Role::keys>(context, name, job_of(p, args.dk, args.dv, scratch),
-                    tiles_of_all_heads(p, p.keys));
+                    tiles_of_all_heads(p, p.keys) / p.group);
   if (!has_tables && (!args.dposition_bias || scratch.bias_sums != nullptr)) return;
   scratch.windows = make_windows(context, p, args, mma::tile);
   run<Role::windows>(context, name, job_of(p, {}, {}, scratch), scratch.windows.tasks(p));

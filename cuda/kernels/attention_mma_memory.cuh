@@ -17,6 +17,12 @@ ENCORE_INLINE Rows rows_of(const Strided& x, const Spot& at, int position, int b
           static_cast<int>(x.strides[1]), buffer};
 }
 
+/// The same for a tile of keys or values, whose head a group shares.
+ENCORE_INLINE Rows key_rows_of(const Attention& p, const Strided& x, Spot at, int buffer) {
+  at.head /= p.group;
+  return rows_of(x, at, at.key, buffer);
+}
+
 /// A thread's share of a row in one step of a copy to shared memory.
 template <int Granule>
 struct RowPiece {
@@ -120,8 +126,8 @@ ENCORE_INLINE void load_queries(const Job& job, const Buffers& to, const Spot& a
 
 template <int Head>
 ENCORE_INLINE void load_keys(const Job& job, const Buffers& to, const Spot& at) {
-  load_rows<Head>(job, at.length - at.key, rows_of(job.p.k, at, at.key, to.k),
-                  rows_of(job.p.v, at, at.key, to.v));
+  load_rows<Head>(job, at.length - at.key, key_rows_of(job.p, job.p.k, at, to.k),
+                  key_rows_of(job.p, job.p.v, at, to.v));
 }
 
 /// The tables' rows, for heads of 64 in wide pieces. A distance beyond the ends takes the nearest

@@ -13,17 +13,31 @@ ENCORE_INLINE Spot spot_of(const Attention& p, int64_t row, int64_t head, int64_
 }
 
 ENCORE_INLINE bool sees_any(const Attention& p, const Spot& at) {
-  const int most_ahead = p.causal ? tile + static_cast<int>(p.keys - p.queries) : INT32_MAX;
-  return queries_from(p, at) > 0 && at.key < at.length && at.key - at.query < most_ahead;
+  const int ahead = at.key - at.query;
+  return queries_from(p, at) > 0 && at.key < at.length &&
+         ahead < static_cast<int>(p.most_ahead) + tile &&
+         ahead > static_cast<int>(p.least_ahead) - tile;
 }
 
-/// Whether there is a tile to work on at `at`, or for a window, in a later row of its part.
+/// Where the first tile of queries starts that could see `key`.
+ENCORE_INLINE int first_seeing(const Attention& p, int key) {
+  const int query = key - static_cast<int>(p.most_ahead);
+  return query > 0 ? query / tile * tile : 0;
+}
+
+/// Whether there is a tile to work on at `at`, or else for a window in a later row of its part,
+/// and for keys in the next head of their group.
 template <Role R>
 ENCORE_INLINE bool settle(const Job& job, Spot& at) {
   if constexpr (R == Role::windows) {
     while (!sees_any(job.p, at) && at.row + job.windows.parts < job.p.batch) {
       const int back = at.query < at.key ? at.query : at.key;
       at = spot_of(job.p, at.row + job.windows.parts, at.head, at.query - back, at.key - back);
+    }
+  } else if constexpr (R == Role::keys) {
+    if (!sees_any(job.p, at) && (at.head + 1) % job.p.group != 0) {
+      ++at.head;
+      at.query = first_seeing(job.p, at.key);
     }
   }
   return sees_any(job.p, at);
@@ -60,14 +74,13 @@ ENCORE_INLINE void sweep(const Job& job, Spot next, bool is_first, const Body& b
   __syncthreads();
 }
 
-/// The tile of the `positions` of a head that a task owns.
+/// The first tile of a task, which owns some queries of a head or some keys of a group.
 ENCORE_INLINE Spot spot_of_task(const Attention& p, int64_t task, bool of_keys) {
   const int64_t tiles = ceil_div(of_keys ? p.keys : p.queries, tile);
-  const int64_t head = task / tiles, position = task % tiles * tile;
-  const int64_t first_seeing = p.causal ? position - (p.keys - p.queries) : 0;
+  const int64_t head = task / tiles * (of_keys ? p.group : 1), position = task % tiles * tile;
   return spot_of(p, head / p.heads, head % p.heads,
-                 of_keys ? (first_seeing > 0 ? first_seeing / tile * tile : 0) : position,
-                 of_keys ? position : 0);
+                 of_keys ? first_seeing(p, static_cast<int>(position)) : position,
+                 of_keys ? position : p.first_key(position, tile));
 }
 
 }  // namespace encore::internal::gpu::mma

@@ -209,11 +209,13 @@ struct Tile {
       for_elements([&](int n, int e) { scores[n][e] *= scale; });
     }
     const int queries = queries_from(p, at), keys = at.length - at.key;
-    const int ahead = p.causal ? static_cast<int>(p.keys - p.queries) + at.query - at.key : tile;
-    if (queries >= tile && keys >= tile && ahead >= tile - 1) return;
+    const int most = static_cast<int>(p.most_ahead) + at.query - at.key;
+    const int least = static_cast<int>(p.least_ahead) + at.query - at.key;
+    if (queries >= tile && keys >= tile && most >= tile - 1 && least <= 1 - tile) return;
     for_elements([&](int n, int e) {
       const int i = queries_to(n, e), j = keys_to(n, e);
-      if (i >= queries - query || j >= keys - key || j - i > ahead + query - key)
+      if (i >= queries - query || j >= keys - key || j - i > most + query - key ||
+          j - i < least + query - key)
         scores[n][e] = minus_infinity;
     });
   }

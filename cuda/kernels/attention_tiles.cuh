@@ -74,8 +74,9 @@ struct Attention {
   Array position_k, position_q, position_bias, logsumexp;
   const int64_t *key_lengths, *position_rows;
   int64_t batch, heads, queries, keys;
-  int size;
-  bool causal;
+  /// As `AttentionArgs` gives them.
+  int64_t least_ahead, most_ahead;
+  int size, group;
   float scale;
   DropoutMask dropout;
 
@@ -96,34 +97,41 @@ struct Attention {
         heads(args.q.shape[2]),
         queries(args.q.shape[1]),
         keys(args.k.shape[1]),
+        least_ahead(args.least_ahead()),
+        most_ahead(args.most_ahead()),
         size(static_cast<int>(args.q.shape[3])),
-        causal(args.causal),
+        group(static_cast<int>(args.group())),
         scale(static_cast<float>(args.scale)),
         dropout(args.dropout) {}
 
-  /// A task is a slice of a tile of the `positions` of a head.
-  ENCORE_PORTABLE int64_t tasks(int64_t positions) const {
-    return batch * heads * ceil_div(positions, tile) * ceil_div(size, slice);
+  /// A task is a slice of a tile of the `positions` of a head, or of `together` heads.
+  ENCORE_PORTABLE int64_t tasks(int64_t positions, int together = 1) const {
+    return batch * heads / together * ceil_div(positions, tile) * ceil_div(size, slice);
   }
   struct Task {
     int64_t row, head, position;
     int feature;
   };
-  __device__ Task task(int64_t index, int64_t positions) const {
+  __device__ Task task(int64_t index, int64_t positions, int together = 1) const {
     const int64_t slices = ceil_div(size, slice), tiles = ceil_div(positions, tile);
-    const int64_t head = index / slices / tiles;
+    const int64_t head = index / slices / tiles * together;
     return {head / heads, head % heads, index / slices % tiles * tile,
             static_cast<int>(index % slices * slice)};
   }
 
-  /// How many leading keys a query sees; may be negative.
-  __device__ int64_t visible_keys(int64_t row, int64_t query) const {
-    const int64_t length = global(key_lengths + row);
-    return causal ? smaller(length, query + keys - queries + 1) : length;
+  ENCORE_PORTABLE bool has_window() const { return least_ahead > 1 - queries; }
+  /// Where the first tile of `side` keys starts that `query`, or a later one, could see.
+  __device__ int64_t first_key(int64_t query, int side = tile) const {
+    return query + least_ahead > 0 ? (query + least_ahead) / side * side : 0;
   }
-  /// Whether any query of the tile sees any of its keys.
+  /// Beyond the last key that a query sees; may be negative.
+  __device__ int64_t visible_keys(int64_t row, int64_t query) const {
+    return smaller(global(key_lengths + row), query + most_ahead + 1);
+  }
+  /// False only if no query of the tile sees any of its keys.
   __device__ bool sees_any(const Place& at) const {
-    return at.key < visible_keys(at.row, at.query + tile - 1);
+    return at.key < visible_keys(at.row, at.query + tile - 1) &&
+           at.key + tile > at.query + least_ahead;
   }
   /// The thread's query in `logsumexp`, and its row of the dropout mask.
   __device__ int64_t own_query(const Place& at) const {
@@ -135,7 +143,7 @@ struct Attention {
             static_cast<int>(smaller(tile, queries - at.query))};
   }
   __device__ Positions key_tile(const Strided& x, const Place& at) const {
-    return {x.array, x.offset(at.row, at.key, at.head, 0), x.strides[1],
+    return {x.array, x.offset(at.row, at.key, at.head / group, 0), x.strides[1],
             static_cast<int>(smaller(tile, global(key_lengths + at.row) - at.key))};
   }
   /// Ends at the position of the tile's first query and the row's last key.
@@ -255,7 +263,7 @@ __device__ inline void find_scores(const Attention& p, Tiles& tiles, const Place
   const int64_t distance = at.head * p.distances() + key - query + p.queries - 1;
   ENCORE_UNROLL
   for (int j = 0; j < dropout_lanes; ++j) {
-    scores[j] = key + j < visible
+    scores[j] = key + j < visible && key + j >= query + p.least_ahead
                     ? p.scale * scores[j] +
                           p.bias.array.value_or(bias_start + j * p.bias.strides[3], 0) +
                           p.position_bias.value_or(distance + j, 0)

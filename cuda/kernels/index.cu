@@ -39,13 +39,16 @@ __global__ void gather_kernel(const Indexing p) {
 
 /// The rows of a column are dealt out to `owners` threads, a power of two. Each reads all of the
 /// column's indices in order, and adds what falls on its own rows.
-__global__ void scatter_add_kernel(const Indexing p, int64_t owners) {
+template <class T>
+__global__ void scatter_add_kernel(const Indexing p, int64_t owners, bool overwrites) {
   for (int64_t item = first_item(); item < p.outer * owners * p.inner; item += item_step()) {
     const int64_t i = item % p.inner, owner = item / p.inner % owners, o = item / p.inner / owners;
     for (int64_t j = 0; j < p.m; ++j) {
       const int64_t row = p.row(o, j, i);
       if ((row & (owners - 1)) != owner) continue;
-      p.table.at<float>((o * p.n + row) * p.inner + i) += p.picked[(o * p.m + j) * p.inner + i];
+      const int64_t place = (o * p.n + row) * p.inner + i;
+      const T value = p.picked.load<T>((o * p.m + j) * p.inner + i);
+      p.table.at<T>(place) = overwrites ? value : formulas::plus<T>(p.table.at<T>(place), value);
     }
   }
 }
@@ -177,12 +180,16 @@ void scatter_add(Context& context, const IndexArgs& args) {
   constexpr int64_t wanted_threads = 1 << 17, least_additions = 8;
   const Indexing p = indexing_of(args);
   const bool picks_rows = (p.outer == 1 || p.index_strides[0] == 0) && p.index_strides[2] == 0;
-  if (picks_rows && are_packed(p.inner, {p.table, p.picked})) return add_rows(context, p);
+  const bool adds_floats = p.table.dtype == DType::f32 && !args.overwrites;
+  if (picks_rows && adds_floats && are_packed(p.inner, {p.table, p.picked}))
+    return add_rows(context, p);
   const int64_t columns = p.outer * p.inner;
   const int64_t limit = std::min({p.n, p.m / least_additions, wanted_threads / columns});
   int64_t owners = 1;
   while (2 * owners <= limit) owners *= 2;
-  launch(context, "scatter_add", scatter_add_kernel, thread_per_item(columns * owners), p, owners);
+  launch(context, "scatter_add",
+         p.table.dtype == DType::f32 ? scatter_add_kernel<float> : scatter_add_kernel<int64_t>,
+         thread_per_item(columns * owners), p, owners, args.overwrites);
 }
 
 }  // namespace encore::internal::gpu

@@ -8,6 +8,7 @@
 #include <encore/autograd/internal/node.h>
 #include <encore/core/internal/map.h>
 #include <encore/core/internal/offload/pieces.h>
+#include <encore/nn/internal/strays.h>
 #include <encore/nn/module.h>
 #include <encore/nn/train/internal/update.h>
 #include <encore/nn/train/optimizer.h>
@@ -79,6 +80,7 @@ Optimizer::Optimizer(const ParameterGroups& groups, double learning_rate, size_t
     }
   }
   if (entries_.empty()) fail("an optimizer needs at least one parameter");
+  watch_for_strays(parameters());
 }
 
 void Optimizer::set_learning_rate(double rate) {

@@ -11,6 +11,7 @@
 #include <encore/core/random.h>
 #include <encore/nn/internal/digest.h>
 #include <encore/nn/internal/offloaded_steps.h>
+#include <encore/nn/internal/strays.h>
 #include <encore/nn/models/model.h>
 #include <encore/nn/train/gradients.h>
 #include <encore/nn/train/internal/agreement.h>
@@ -308,11 +309,7 @@ bool Trainer::Run::fit(AnyTask task) {
   }
   if (!model_.is_training()) model_.train();
   task = offloaded(std::move(task), /*trains=*/true);
-  task.loss = [this, loss_of = task.loss, check = is_first()](const auto& rows) mutable {
-    Loss loss = loss_of(rows);
-    if (std::exchange(check, false)) warn_of_strays(loss.value, model_);
-    return loss;
-  };
+  watch_for_strays(model_.parameters(), /*warns=*/is_first());
 
   fitting_ = true;
   const std::shared_ptr<void> at_exit(nullptr, [&](void*) {

@@ -9,17 +9,25 @@
 #include <encore/ops/compare.h>
 #include <encore/ops/creation.h>
 #include <encore/ops/dropout.h>
+#include <encore/ops/einsum.h>
 #include <encore/ops/index.h>
+#include <encore/ops/internal/cell.h>
 #include <encore/ops/internal/decoding.h>
 #include <encore/ops/internal/dropout_mask.h>
 #include <encore/ops/internal/interleaved_attention.h>
 #include <encore/ops/internal/op_cases.h>
 #include <encore/ops/internal/plain.h>
+#include <encore/ops/interpolate.h>
 #include <encore/ops/join.h>
 #include <encore/ops/matmul.h>
 #include <encore/ops/norm.h>
+#include <encore/ops/pool.h>
+#include <encore/ops/rearrange.h>
 #include <encore/ops/reduce.h>
+#include <encore/ops/scatter.h>
 #include <encore/ops/sequence.h>
+#include <encore/ops/sort.h>
+#include <encore/ops/vector_norm.h>
 #include <encore/ops/view.h>
 
 // Each large op has small cases, for finite differences, and ones that cross the kernels' tiles.
@@ -55,6 +63,16 @@ Cases elementwise() {
       {"where", two, ROW(where((x[0] < x[1]) | (x[0] >= 1), x[0], x[1]))},
       {"abs", one, ROW(abs(x[0]))},
       {"floor", one, ROW(floor(x[0]) + x[0])},
+      {"ceil", one, ROW(ceil(x[0]) + x[0]), ROW(x[0] - floor(-x[0]))},
+      {"round", one, ROW(round(x[0] * 2) + x[0])},
+      {"sign", one, ROW(sign(x[0]) + x[0]), ROW((x[0] / abs(x[0])).detach() + x[0])},
+      {"clamp.tensors",
+       {{3, 5}, {5}, {3, 1}},
+       ROW(clamp(x[0], x[1], x[2])),
+       ROW(minimum(maximum(x[0], x[1]), x[2]))},
+      {"expm1", one, ROW(expm1(x[0])), ROW(exp(x[0]) - 1)},
+      {"log1p", one, ROW(log1p(abs(x[0]))), ROW(log(abs(x[0]) + 1))},
+      {"elu", one, ROW(elu(x[0], 0.5)), ROW(where(x[0] > 0, x[0], (exp(x[0]) - 1) * 0.5))},
       {"sqrt", one, ROW(sqrt(positive(x[0])))},
       {"rsqrt", one, ROW(rsqrt(positive(x[0])))},
       {"exp", one, ROW(exp(x[0]))},
@@ -102,11 +120,45 @@ Cases layout() {
       {"mean_by_length", {{3, 4, 2}}, ROW(mean_by_length(x[0], {4, 0, 2}))},
       {"gather", cube, ROW(gather(x[0], 1, randint(0, 3, {2, 5, 3})))},
       {"index_select", cube, ROW(index_select(x[0], 1, randint(0, 3, {5})))},
+      {"pad.reflect", cube, ROW(pad(x[0], 2, 3, 1, PadMode::reflect)),
+       ROW(index_select(x[0], 2, tensor<int64_t>({3, 2, 1, 0, 1, 2, 3, 2})))},
+      {"tril", cube, ROW(tril(x[0], 1) + triu(x[0]))},
+      {"flip", cube, ROW(roll(flip(x[0], {0, 2}), {1, -1}, {1, 2}))},
+      {"repeat", cube, ROW(repeat_interleave(repeat(x[0], {2, 1, 2, 1}), 2, -1))},
+      {"interpolate",
+       {{2, 3, 4, 2}},
+       ROW(interpolate(x[0], {.size = {5, 3}, .mode = Interpolation::cubic}))},
+      {"scatter",
+       {{3, 4}, {2, 3}},
+       ROW(scatter(x[0], 1, tensor<int64_t>({3, 0, 1, 2}, {2, 2}), x[1]))},
+      {"scatter_add",
+       {{3, 4}, {3, 6}},
+       ROW(scatter_add(x[0], 1, randint(0, 4, {3, 6}), x[1])),
+       ROW(x[0] + sum(one_hot(randint(0, 4, {3, 6}), 4) * unsqueeze(x[1], -1), 1))},
+      {"scatter_add.integers",
+       {{4}},
+       ROW(x[0] * scatter_add(whole({4}, DType::i32), 0, randint(0, 4, {9}), 1))},
+      {"index_add",
+       {{4, 8}, {9, 8}},
+       ROW(index_add(x[0], 0, randint(0, 4, {9}), x[1], 0.5)),
+       ROW(x[0] + plain::matmul(transpose(one_hot(randint(0, 4, {9}), 4)), x[1]) * 0.5)},
       {"embedding",
        {{7, 300}},
        ROW(embedding(randint(0, 7, {2, 20}), x[0])),
        ROW(plain::matmul(one_hot(randint(0, 7, {2, 20}), 7), x[0]))},
   };
+}
+
+/// The best three of each row, as `choose` gives them. Half floats make many ties.
+Tensor plain_choose(Tensor scores) {
+  Tensors places;
+  for (int place = 0; place < 3; ++place) {
+    const Tensor column = argmax(scores, 1);
+    const Tensor best = max(scores, 1);
+    places.push_back(stack({column.to(scores.dtype()), best, best}, 1));
+    scores = where(one_hot(column, scores.size(1), DType::boolean), -INFINITY, scores);
+  }
+  return stack(places, 1).detach();
 }
 
 Cases reductions() {
@@ -123,6 +175,34 @@ Cases reductions() {
       {"min", {{3, 700}}, ROW(min(x[0], 1))},
       {"argmax", {{3, 700}}, ROW(argmax(x[0], 1))},
       {"argmin", cube, ROW(argmin(x[0], 0))},
+      {"standard_deviation", cube, ROW(standard_deviation(x[0], -1)),
+       ROW(sqrt(variance(x[0], -1)))},
+      {"norm", cube, ROW(norm(x[0], 2, {0, 2}) + norm(x[0], 3))},
+      {"cosine_similarity",
+       {{3, 4}, {4}},
+       ROW(cosine_similarity(x[0], x[1])),
+       ROW(matmul(normalize(x[0]), normalize(x[1], 2, 0)))},
+      {"prod", cube, ROW(prod(x[0], 1)),
+       ROW(select(x[0], 1, 0) * select(x[0], 1, 1) * select(x[0], 1, 2))},
+      {"cumsum", cube, ROW(cumsum(x[0], 1)), ROW(plain::matmul(tril(ones({3, 3})), x[0]))},
+      {"cumsum.long",
+       {{3, 150}},
+       ROW(cumsum(x[0], 1)),
+       ROW(plain::matmul(x[0], triu(ones({150, 150}))))},
+      {"cumsum.integers", {{3}}, ROW(x[0] * cumsum(whole({40, 3}, DType::i32), 0))},
+      {"sort", cube, ROW(sort(x[0], 1).values)},
+      {"argsort", {{2, 300}}, ROW(argsort(x[0], 1, true))},
+      {"topk",
+       {{2, 70}},
+       ROW(topk(x[0], 3).indices),
+       ROW(select(plain_choose(x[0]), 2, 0).to(DType::i64))},
+      {"avg_pool",
+       {{2, 5, 4, 3}},
+       ROW(avg_pool2d(x[0], {3, 2}, {.stride = {2, 1}, .padding = {1, 0}})),
+       ROW(plain::conv2d(x[0], full({3, 1, 3, 2}, 1, DType::f64),
+                         {.stride = {2, 1}, .padding = {1, 0}, .groups = 3}) /
+           6)},
+      {"max_pool", {{2, 6, 3}}, ROW(max_pool1d(x[0], 2)), ROW(max(reshape(x[0], {2, 3, 2, 3}), 2))},
       {"sum.integers", {{3}}, ROW(x[0] * sum(whole({3, 9}, DType::i32), 1))},
   };
 }
@@ -185,6 +265,21 @@ Cases products() {
       conv2d_case("conv2d.depthwise", {2, 5, 4, 3}, {3, 1, 3, 3},
                   {.stride = {2, 2}, .padding = {1, 1}, .groups = 3}),
       conv2d_case("conv2d.pointwise", {2, 3, 4, 3}, {2, 3, 1, 1}, {}),
+      {"conv_transpose1d",
+       {{2, 4, 3}, {3, 2, 3}, {2}},
+       ROW(conv_transpose1d(x[0], x[1], x[2], {.stride = 2, .padding = 1, .output_padding = 1})),
+       ROW(plain::conv1d(flatten(pad(unsqueeze(x[0], 2), 2, 0, 1), 1, 2),
+                         flip(transpose(x[1], 0, 1), 2), {.padding = 1}) +
+           x[2])},
+      {"conv_transpose2d",
+       {{1, 3, 3, 4}, {4, 1, 2, 2}},
+       ROW(conv_transpose2d(
+           x[0], x[1], {},
+           {.stride = {1, 2}, .output_padding = {1, 2}, .groups = 2, .dilation = {2, 3}}))},
+      {"einsum",
+       {{2, 3, 4}, {2, 5, 4}},
+       ROW(einsum("...qd,...kd->kq...", x)),
+       ROW(permute(plain::matmul(x[0], transpose(x[1])), {2, 1, 0}))},
       conv_case("conv1d.wide", {1, 70, 96}, {100, 96, 3}, {.stride = 2}),
   };
 }
@@ -248,8 +343,9 @@ OpCase attention_case(const char* name, const Shape& q, int64_t keys,
     if (x.size() > 3) all.bias = x[3];
     return all;
   };
+  const Shape k{q[0], keys, q[2] / options.heads * options.key_heads.value_or(options.heads)};
   OpCase made{name,
-              {q, q.with(1, keys), q.with(1, keys)},
+              {q, k, k},
               ROW(attention(x[0], x[1], x[2], with_bias(x))),
               ROW(plain::attention(x[0], x[1], x[2], with_bias(x)))};
   if (bias.rank() > 0) made.shapes.push_back(bias);
@@ -313,8 +409,20 @@ OpCase interleaved_case(const char* name, const Shape& qkv, const AttentionOptio
 Tensor attend_through_weights(const Tensor& q, const Tensor& k, const Tensor& v,
                               const AttentionOptions& options) {
   const Tensor weights = attention_with_weights(q, k, v, options).weights;
-  const Tensor values = transpose(reshape(v, {v.size(0), v.size(1), options.heads, -1}), 1, 2);
+  const Tensor values = transpose(
+      reshape(v, {v.size(0), v.size(1), options.key_heads.value_or(options.heads), -1}), 1, 2);
   return flatten(transpose(matmul(weights, values), 1, 2), 2);
+}
+
+/// Two heads, whose last two features do not turn. The interleaved case has positions of its own.
+OpCase rotary_case(const char* name, const Shape& shape, bool interleaved) {
+  const int64_t features = shape[2] / 2 - 2;
+  const auto options = [=] {
+    return RotaryOptions{2,           50,
+                         interleaved, features,
+                         3,           interleaved ? randint(0, 9, {shape[0], shape[1]}) : Tensor()};
+  };
+  return {name, {shape}, ROW(rotary(x[0], options())), ROW(plain::rotary(x[0], options()))};
 }
 
 Cases attentions() {
@@ -337,6 +445,23 @@ Cases attentions() {
                         {.heads = 2, .key_lengths = {275, 40}, .dropout = 0.1}),
       disentangled_case("attention.disentangled_weights", {2, 4, 6}, 5, everything,
                         attend_through_weights),
+      attention_case("attention.grouped", {2, 3, 8}, 4,
+                     {.heads = 4, .key_lengths = {4, 3}, .dropout = 0.25, .key_heads = 2},
+                     {4, 3, 4}),
+      attention_case("attention.window", {2, 6, 4}, 5,
+                     {.heads = 2, .key_lengths = {5, 2}, .window = 1}),
+      attention_case(
+          "attention.window_tiled", {2, 150, 12}, 290,
+          {.heads = 3, .key_lengths = {290, 170}, .dropout = 0.1, .key_heads = 1, .window = 21}),
+      disentangled_case("attention.window_relative", {1, 140, 4}, 140,
+                        {.heads = 2, .causal = true, .window = 40}),
+      {"attention.window_weights",
+       {{2, 5, 6}, {2, 5, 3}, {2, 5, 3}},
+       ROW(attend_through_weights(x[0], x[1], x[2], {.heads = 2, .key_heads = 1, .window = 1})),
+       ROW(plain::attention(x[0], x[1], x[2], {.heads = 2, .key_heads = 1, .window = 1}))},
+      rotary_case("rotary", {2, 5, 12}, false),
+      rotary_case("rotary.interleaved", {2, 5, 12}, true),
+      rotary_case("rotary.wide", {2, 3, 84}, false),
       attention_case("attention.large_head", {1, 5, 256}, 9, {}),
       {"attention.strided",
        {{2, 3, 12}},
@@ -383,6 +508,17 @@ Cases losses() {
        {{2, 2, 19}},
        ROW(cross_entropy(x[0], labels())),
        ROW(-sum(picked(log(plain::softmax(x[0])))) / 3)},
+      {"cross_entropy.smoothed",
+       {{2, 2, 19}},
+       ROW(cross_entropy(x[0], labels(), {.weight = arange(1, 20), .label_smoothing = 0.2})),
+       ROW(sum(cross_entropy(x[0], one_hot(maximum(labels(), 0), 19),
+                             {.weight = arange(1, 20),
+                              .reduction = Reduction::none,
+                              .label_smoothing = 0.2}) *
+               (labels() >= 0)) /
+           24)},
+      {"smooth_l1_loss", pair, ROW(smooth_l1_loss(x[0], x[1], Reduction::none, 1.5))},
+      {"kl_div", pair, ROW(kl_div(x[0], positive(x[1]), Reduction::batchmean))},
       {"linear_cross_entropy",
        {{3, 7, 4}, {19, 4}, {19}},
        ROW(linear_cross_entropy(x[0], x[1], x[2], many_labels())),
@@ -421,16 +557,17 @@ OpCase cached_attention_case(const char* name, int64_t size, const Lengths& leng
           from_ops};
 }
 
-/// The best three of each row, as `choose` gives them. Half floats make many ties.
-Tensor plain_choose(Tensor scores) {
-  Tensors places;
-  for (int place = 0; place < 3; ++place) {
-    const Tensor column = argmax(scores, 1);
-    const Tensor best = max(scores, 1);
-    places.push_back(stack({column.to(scores.dtype()), best, best}, 1));
-    scores = where(one_hot(column, scores.size(1), DType::boolean), -INFINITY, scores);
-  }
-  return stack(places, 1).detach();
+Cases recurrent() {
+  return {
+      {"lstm_cell",
+       {{1, 76}, {1, 76}, {1, 19}},
+       ROW(concat(lstm_step(x[0], x[1], x[2]))),
+       ROW(concat(plain::lstm_step(x[0], x[1], x[2])))},
+      {"gru_cell",
+       {{3, 15}, {3, 15}, {3, 5}},
+       ROW(gru_step(x[0], x[1], x[2])[0]),
+       ROW(plain::gru_step(x[0], x[1], x[2]))},
+  };
 }
 
 Cases decoding() {
@@ -493,8 +630,8 @@ Cases random_and_updates() {
 
 Cases op_cases() {
   Cases all;
-  for (const auto family : {elementwise, layout, reductions, products, norms, attentions, losses,
-                            decoding, random_and_updates}) {
+  for (const auto family : {elementwise, layout, reductions, products, norms, attentions, recurrent,
+                            losses, decoding, random_and_updates}) {
     for (OpCase& op_case : family()) all.push_back(std::move(op_case));
   }
   return all;

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include <encore/ops/activation.h>
 #include <encore/ops/arithmetic.h>
 #include <encore/ops/compare.h>
 #include <encore/ops/creation.h>
@@ -81,8 +82,14 @@ Tensor dropout(const Tensor& x, double p) {
   return x * tensor(factors, x.shape());
 }
 
-Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
+Tensor attention(const Tensor& q, const Tensor& keys, const Tensor& values,
                  const AttentionOptions& options) {
+  const auto ungrouped = [&](const Tensor& x) {
+    const int64_t key_heads = options.key_heads.value_or(options.heads);
+    const Shape shape{x.size(0), x.size(1), key_heads, 1, x.size(2) / key_heads};
+    return flatten(expand(reshape(x, shape), shape.with(3, options.heads / key_heads)), 2);
+  };
+  const Tensor k = ungrouped(keys), v = ungrouped(values);
   const auto heads = [&](const Tensor& x) {
     return transpose(reshape(x, {x.size(0), x.size(1), options.heads, -1}), 1, 2);
   };
@@ -111,16 +118,47 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
     scores = stack(lines, 2);
   }
   const Tensor key = arange(k.size(1));
-  if (options.causal) {
-    scores = masked_fill(scores, key > unsqueeze(arange(q.size(1)), 1) + k.size(1) - q.size(1),
-                         -INFINITY);
-  }
+  const Tensor place = unsqueeze(arange(q.size(1)), 1) + k.size(1) - q.size(1);
+  if (options.causal) scores = masked_fill(scores, key > place, -INFINITY);
+  if (options.window) scores = masked_fill(scores, abs(key - place) > *options.window, -INFINITY);
   if (!options.key_lengths.empty()) {
     scores =
         masked_fill(scores, key >= tensor(options.key_lengths, {q.size(0), 1, 1, 1}), -INFINITY);
   }
   return flatten(
-      transpose(encore::matmul(dropout(softmax(scores), options.dropout), heads(v)), 1, 2), 2);
+      transpose(encore::matmul(dropout(plain::softmax(scores), options.dropout), heads(v)), 1, 2),
+      2);
+}
+
+Tensor rotary(const Tensor& x, const RotaryOptions& options) {
+  const int64_t size = x.size(2) / options.heads, turned = options.features.value_or(size);
+  const Tensor positions =
+      (options.positions.defined() ? options.positions : arange(x.size(1))) + options.offset;
+  Tensors features = unbind(reshape(x, {x.size(0), x.size(1), options.heads, size}), 3);
+  for (int64_t i = 0; i < turned / 2; ++i) {
+    const double frequency =
+        std::pow(options.base, -2 * static_cast<double>(i) / static_cast<double>(turned));
+    const Tensor angle = unsqueeze(positions.to(x.dtype()) * frequency, -1);
+    Tensor& a = features[options.interleaved ? 2 * i : i];
+    Tensor& b = features[options.interleaved ? 2 * i + 1 : i + turned / 2];
+    const Tensor first = a * cos(angle) - b * sin(angle);
+    b = b * cos(angle) + a * sin(angle);
+    a = first;
+  }
+  return flatten(stack(features, 3), 2);
+}
+
+Tensors lstm_step(const Tensor& from_input, const Tensor& from_hidden, const Tensor& cell_state) {
+  const Tensors gates = chunk(from_input + from_hidden, 4, 1);
+  const Tensor next = sigmoid(gates[1]) * cell_state + sigmoid(gates[0]) * tanh(gates[2]);
+  return {sigmoid(gates[3]) * tanh(next), next};
+}
+
+Tensor gru_step(const Tensor& from_input, const Tensor& from_hidden, const Tensor& hidden_state) {
+  const Tensors input = chunk(from_input, 3, 1), hidden = chunk(from_hidden, 3, 1);
+  const Tensor update = sigmoid(input[1] + hidden[1]);
+  return (1 - update) * tanh(input[2] + sigmoid(input[0] + hidden[0]) * hidden[2]) +
+         update * hidden_state;
 }
 
 Tensor ctc_loss(const Tensor& logits, const Targets& targets, const CtcOptions& options) {
@@ -132,7 +170,7 @@ Tensor ctc_loss(const Tensor& logits, const Targets& targets, const CtcOptions& 
     const auto moved = [&](const Tensor& x, int64_t by) {
       return slice(pad(x, 0, by, 0), 0, 0, x.size(0));
     };
-    const Tensor emitted = index_select(softmax(select(logits, 0, row)), 1, labels);
+    const Tensor emitted = index_select(plain::softmax(select(logits, 0, row)), 1, labels);
     Tensor paths = select(emitted, 0, 0) * (arange(labels.size(0)) < 2);
     for (int64_t t = 1; t < options.lengths[row]; ++t) {
       paths = (paths + moved(paths, 1) + moved(paths, 2) * (labels != moved(labels, 2))) *

@@ -3,6 +3,7 @@
 #include <encore/ops/attention.h>
 #include <encore/ops/conv.h>
 #include <encore/ops/ctc.h>
+#include <encore/ops/rotary.h>
 
 // The large ops as their definitions state them, from element-wise ops, views and sums. They are
 // slow, and serve as the reference for the kernels.
@@ -20,6 +21,9 @@ Tensor group_norm(const Tensor& x, int64_t groups, double epsilon, const Lengths
 Tensor dropout(const Tensor& x, double p);
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
                  const AttentionOptions& options);
+Tensor rotary(const Tensor& x, const RotaryOptions& options);
+Tensors lstm_step(const Tensor& from_input, const Tensor& from_hidden, const Tensor& cell_state);
+Tensor gru_step(const Tensor& from_input, const Tensor& from_hidden, const Tensor& hidden_state);
 /// Each row's loss.
 Tensor ctc_loss(const Tensor& logits, const Targets& targets, const CtcOptions& options);
 

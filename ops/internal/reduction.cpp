@@ -34,6 +34,16 @@ Tensor in_three_parts(const Tensor& x, DimSet dims) {
 
 }  // namespace
 
+DimSet checked_dims(std::string_view op, const Shape& list, int rank) {
+  DimSet dims;
+  for (const int64_t dim : list) {
+    const int index = normalize_dim(op, dim, rank);
+    if (dims[index]) fail(op, ": dimension ", dim, " is named twice");
+    dims.set(index);
+  }
+  return dims;
+}
+
 Tensor reduce_dims(const Tensor& x, DimSet dims, ReduceArgs::Kind kind, DType dtype,
                    double divisor) {
   Shape shape = x.shape();

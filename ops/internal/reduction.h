@@ -11,6 +11,9 @@ namespace encore::internal {
 
 using DimSet = std::bitset<Shape::max_rank>;
 
+/// The dimensions in `list`, each of which must exist and be named once.
+DimSet checked_dims(std::string_view op, const Shape& list, int rank);
+
 /// Reduces over `dims`, which stay, with size 1. A sum of nothing is `0 / divisor`.
 Tensor reduce_dims(const Tensor& x, DimSet dims, ReduceArgs::Kind kind, DType dtype,
                    double divisor = 1);

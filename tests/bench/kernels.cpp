@@ -19,10 +19,37 @@ struct Kernel {
   bool is_bound_by_memory = false;
 };
 
+/// As a user would write it for the CPU.
+struct OwnRelu : Op {
+  std::string_view name() const override { return "own_relu"; }
+  Tensors forward(const Tensors& inputs) const override {
+    return {where_positive(inputs[0], inputs[0])};
+  }
+  Reads reads(const Needs&) const override { return Reads().output(0); }
+  Tensors backward(const BackwardArgs& args) const override {
+    return {where_positive(args.output(), args.grad())};
+  }
+
+  static Tensor where_positive(const Tensor& test, const Tensor& values) {
+    constexpr int64_t piece = 1 << 16;
+    Tensor result = empty_like(test);
+    const Borrowed<const float> a(contiguous(test)), b(contiguous(values));
+    const Borrowed<float> out(result);
+    const int64_t count = test.numel();
+    parallel_for((count + piece - 1) / piece, [&](int64_t part) {
+      for (int64_t i = part * piece, end = std::min(i + piece, count); i < end; ++i) {
+        const float value = b.data()[i];
+        out.data()[i] = a.data()[i] > 0 ? value : 0;
+      }
+    });
+    return result;
+  }
+};
+
 std::vector<Kernel> kernels() {
   const Shape narrow{2, 249, 768};
   const Shape wide{2, 249, 3072};
-  const Shape text{1, 512, 768};
+  const Shape text{1, 512, 768}, long_text{1, 2048, 768};
   const auto product = [](const Tensors& x) { return linear(x[0], x[1], x[2]); };
   const auto conv = [](ConvOptions options) {
     return [=](const Tensors& x) { return conv1d(x[0], x[1], {}, options); };
@@ -47,6 +74,15 @@ std::vector<Kernel> kernels() {
       {"conv/positions", {narrow, {768, 48, 128}}, conv({.padding = 64, .groups = 16})},
       {"attention", {narrow, narrow, narrow}, attend(0)},
       {"attention/dropout", {narrow, narrow, narrow}, attend(0.1)},
+      {"attention/long", {long_text, long_text, long_text}, attend(0)},
+      {"attention/long, window of 64",
+       {long_text, long_text, long_text},
+       [](const Tensors& x) { return attention(x[0], x[1], x[2], {.heads = 12, .window = 64}); }},
+      {"rotary", {text}, [](const Tensors& x) { return rotary(x[0], {.heads = 12}); }},
+      {"relu", {wide}, [](const Tensors& x) { return relu(x[0]); }},
+      {"relu/own, on the CPU",
+       {wide},
+       [](const Tensors& x) { return apply_op(OwnRelu(), {x[0].to(cpu())})[0]; }},
       {"attention/disentangled",
        {text, text, text, {1023, 768}, {1023, 768}},
        [](const Tensors& x) {

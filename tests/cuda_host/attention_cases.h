@@ -24,6 +24,9 @@ struct AttentionCase {
   bool causal;
   /// Which of the bias's dimensions are broadcast.
   std::array<bool, 4> shared{};
+  int64_t window = INT64_MAX;
+  /// How many heads have the same keys.
+  int64_t group = 1;
 };
 
 /// Some of the tables' rows are read at several distances, and some at none.
@@ -62,7 +65,7 @@ inline void add_positions(Trial& on, internal::AttentionArgs& args, unsigned ter
 /// Forward and backward, on a whole row, an empty one and a half one, with NaN in their padding.
 inline void run_attention(Trial& on, const AttentionCase& c, DType dtype, unsigned terms,
                           int64_t heads = 2) {
-  const Shape q{3, c.queries, heads, c.size}, k{3, c.keys, heads, c.size},
+  const Shape q{3, c.queries, heads, c.size}, k{3, c.keys, heads / c.group, c.size},
       scores{3, heads, c.queries, c.keys};
   const Lengths lengths{c.keys, 0, c.keys / 2};
   const auto with_nan_padding = [&] {
@@ -92,6 +95,7 @@ inline void run_attention(Trial& on, const AttentionCase& c, DType dtype, unsign
       lengths,
       c.causal,
       1 / std::sqrt(static_cast<double>(c.size))};
+  args.window = c.window;
   if ((terms & with_dropout) != 0) args.dropout = {{1, 2}, 10000, 1.25};
   const std::vector<int64_t> rows = position_rows(c);
   if ((terms & (with_position_k | with_position_q)) != 0) args.position_rows = rows;

@@ -74,6 +74,20 @@ TEST_CASE("cuda kernels: tensor cores, with the terms of each model") {
   }
 }
 
+TEST_CASE("cuda kernels: attention with a window, and with grouped keys") {
+  const std::pair<AttentionCase, unsigned> cases[]{{{200, 200, 64, false, {}, 9, 2}, with_dropout},
+                                                   {{70, 270, 8, true, {}, 70, 1}, like_t5},
+                                                   {{200, 70, 8, false, {}, 0, 2}, with_bias},
+                                                   {{135, 135, 8, false, {}, 40, 2}, like_deberta},
+                                                   {{70, 70, 72, true, {}, INT64_MAX, 2}, 0}};
+  for (const auto& entry : cases) {
+    INFO(entry.first.queries, " queries, window ", entry.first.window, ", terms ", entry.second);
+    for (const DType dtype : {f32, DType::bf16})
+      check_against_cpu(dtype,
+                        [&](Trial& on) { run_attention(on, entry.first, dtype, entry.second); });
+  }
+}
+
 TEST_CASE("cuda kernels: tensor cores, with each gradient alone, and several rows to a block") {
   const auto run = [](const Shape& shape, View AttentionArgs::*wanted) {
     check_against_cpu(DType::bf16, [&](Trial& on) {

@@ -39,6 +39,14 @@ encore_test(cuda-ptx.planted-faults COMMAND Python3::Interpreter
             ${CMAKE_CURRENT_SOURCE_DIR}/planted_faults.py $<TARGET_FILE:encore-tests-cuda-ptx>
             ${ENCORE_NVCC} -I${ENCORE_INCLUDE} ${includes})
 
+if(ENCORE_EXAMPLES)
+  add_executable(own-kernel-cuda-ptx ../../examples/own_kernel.cpp $<TARGET_OBJECTS:own_kernel_cuda>)
+  target_link_libraries(own-kernel-cuda-ptx PRIVATE encore_cuda_ptx Eigen3::Eigen)
+  target_compile_definitions(own-kernel-cuda-ptx PRIVATE WITH_CUDA_KERNEL)
+  encore_test(cuda-ptx.own-kernel COMMAND own-kernel-cuda-ptx)
+  set_tests_properties(cuda-ptx.own-kernel PROPERTIES FAIL_REGULAR_EXPRESSION "on cpu")
+endif()
+
 if(ENCORE_IO)
   add_executable(encore-cuda-ptx $<TARGET_OBJECTS:encore_cli_objects>
                  $<TARGET_OBJECTS:encore_io_objects> $<TARGET_OBJECTS:encore_mpi_objects>)

@@ -201,7 +201,7 @@ Residence* Offloader::send_out(Storage& storage) {
     earlier->offloader->store_.check();
     forget(storage);
   }
-  if (!find(storage) && is_small(storage.bytes())) return nullptr;
+  if (!find(storage) && (is_small(storage.bytes()) || storage.is_foreign())) return nullptr;
   Residence& residence = find(storage) ? *find(storage) : enrol(storage);
   if (is_leased(residence)) return nullptr;
   if (!residence.is_out) evict(residence);

@@ -34,24 +34,6 @@ void warn_of_recovery(const nn::Evaluation& evaluation) {
   warn("evaluation ran out of memory, and went without " + rows_in_words(evaluation.skipped_rows));
 }
 
-void warn_of_strays(const Tensor& loss, const nn::Module& model) {
-  if (!loss.defined() || !loss.requires_grad() || !data_of(loss).autograd->node) return;
-  std::unordered_set<const void*> seen;
-  for (const Tensor& parameter : model.parameters()) seen.insert(&data_of(parameter));
-  for (std::vector<const Node*> open{data_of(loss).autograd->node.get()}; !open.empty();) {
-    const Node* node = open.back();
-    open.pop_back();
-    for (const Edge& edge : node->inputs) {
-      if (edge.source && seen.insert(edge.source.get()).second) open.push_back(edge.source.get());
-      if (!edge.leaf.defined() || !is_parameter(edge.leaf) || seen.contains(&data_of(edge.leaf)))
-        continue;
-      return warn(message("the loss depends on a parameter of shape ", edge.leaf.shape(),
-                          " that is not the model's, so it is neither trained nor saved: give its "
-                          "layer `this` and a name, or freeze it"));
-    }
-  }
-}
-
 void Streaks::add(const StepResult& result, const nn::StepReport& report, int64_t updates) {
   const bool all_in_vain = report.step == report.steps && updates == 0;
   for (size_t rank = 0; rank < lost_share_.size(); ++rank) {

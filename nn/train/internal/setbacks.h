@@ -11,8 +11,6 @@ namespace encore::internal {
 
 void warn_of_recovery(const nn::StepReport& report);
 void warn_of_recovery(const nn::Evaluation& evaluation);
-/// Warns if `loss` depends on a trainable parameter that is not `model`'s.
-void warn_of_strays(const Tensor& loss, const nn::Module& model);
 
 /// Counts the steps in a row that came to nothing.
 class Streaks {

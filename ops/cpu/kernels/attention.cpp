@@ -10,6 +10,11 @@
 namespace encore::internal::cpu_kernels {
 namespace {
 
+/// Under a narrow window, a tall tile would be mostly outside it.
+int64_t tile_height(const AttentionArgs& args) {
+  return args.window <= key_tile / 2 ? query_tile / 4 : query_tile;
+}
+
 /// One head of one row of the batch.
 template <class T>
 class Head {
@@ -24,20 +29,21 @@ class Head {
         first_query_((row * args.q.shape[2] + head) * queries_) {}
 
   void forward(int64_t query) const {
-    const int64_t queries = std::min(query_tile, queries_ - query);
+    const int64_t queries = std::min(tile_height(args_), queries_ - query);
     const Scratch<T> scores(queries * score_stride);
     const Accumulator<T> out = accumulator(args_.out, query, queries);
     T tops[query_tile];
     T sums[query_tile]{};
     std::fill_n(tops, queries, minus_infinity<T>);
-    for (int64_t key = 0; key < seen_by(query + queries - 1); key += key_tile) {
-      const Tile tile{query, queries, key, std::min(key_tile, seen_by(query + queries - 1) - key)};
+    const Tile all = seen_part({query, queries, 0, keys_});
+    for (int64_t key = all.key; key < all.key + all.keys; key += key_tile) {
+      const Tile tile{query, queries, key, std::min(key_tile, all.key + all.keys - key)};
       score(tile, scores.data());
       for (int64_t i = 0; i < queries; ++i) {
         T* weights = &scores[i * score_stride];
         const T top = std::max(top_of(tile.keys, weights), tops[i]);
         const T shift = top == minus_infinity<T> ? T(0) : top;
-        const T shrink = key > 0 && top != tops[i] ? std::exp(tops[i] - shift) : T(1);
+        const T shrink = key > all.key && top != tops[i] ? std::exp(tops[i] - shift) : T(1);
         transform(
             tile.keys, weights, [=](auto s) { return exp(s - shift); }, weights);
         sums[i] = sums[i] * shrink + sum_of(tile.keys, weights);
@@ -48,7 +54,7 @@ class Head {
         }
       }
       multiply_add(out.data(), out.stride(), queries, size_, tile.keys,
-                   {scores.data(), score_stride}, matrix(args_.v, key));
+                   {scores.data(), score_stride}, key_matrix(args_.v, key));
     }
     for (int64_t i = 0; i < queries; ++i) {
       if (sums[i] != 0) scale_line(out.data() + i * out.stride(), 1 / sums[i]);
@@ -57,7 +63,22 @@ class Head {
     out.store();
   }
 
-  void backward() const {
+  /// Takes a group of heads, from this one on, whose keys and values are the same.
+  void backward_of_group() const {
+    const int64_t key_head = head_ / args_.group();
+    const auto sums = [&](const View& view) {
+      return Accumulator<T>(view, offset(view, 0, key_head), view ? keys_ : 0, size_,
+                            view.strides[1]);
+    };
+    const Accumulator<T> dk = sums(args_.dk), dv = sums(args_.dv);
+    for (int64_t head = head_; head < head_ + args_.group(); ++head)
+      Head(args_, row_, head).backward(dk, dv);
+    dk.store();
+    dv.store();
+  }
+
+ private:
+  void backward(const Accumulator<T>& dk, const Accumulator<T>& dv) const {
     const Scratch<T> expected(queries_);
     if (!has_one_key_tile()) find_expected(expected.data());
     const Scratch<T> weights(query_tile * score_stride);
@@ -68,12 +89,9 @@ class Head {
     const Accumulator<T>& dq_for_positions = joins ? dq : apart;
     const auto scale = static_cast<T>(args_.scale);
     for (int64_t key = 0; key < keys_; key += key_tile) {
-      const Accumulator<T> dk = accumulator(args_.dk, key, std::min(key_tile, keys_ - key));
-      const Accumulator<T> dv = accumulator(args_.dv, key, std::min(key_tile, keys_ - key));
-      for (int64_t query = 0; query < queries_; query += query_tile) {
-        const int64_t queries = std::min(query_tile, queries_ - query);
-        const Tile tile{query, queries, key,
-                        std::min(key_tile, seen_by(query + queries - 1) - key)};
+      for (int64_t query = 0; query < queries_; query += tile_height(args_)) {
+        const int64_t queries = std::min(tile_height(args_), queries_ - query);
+        const Tile tile = seen_part({query, queries, key, key_tile});
         if (tile.keys <= 0) continue;
         differentiate(tile, expected.data(), weights.data(), dscores.data());
         if (args_.dq_for_positions || args_.dposition_k) {
@@ -86,40 +104,42 @@ class Head {
         }
         if (args_.position_q && (args_.dk || args_.dposition_q)) {
           position_term(tile, Side::keys)
-              .differentiate(dscores.data(), args_.dk ? dk.data() : nullptr, dk.stride());
+              .differentiate(dscores.data(),
+                             args_.dk ? dk.data() + tile.key * dk.stride() : nullptr, dk.stride());
         }
         const Matrix ds(dscores.data(), score_stride);
         if (args_.dq) {
           multiply_add(dq.data() + query * dq.stride(), dq.stride(), queries, size_, tile.keys, ds,
-                       matrix(args_.k, key), scale);
+                       key_matrix(args_.k, tile.key), scale);
         }
         if (args_.dk) {
-          multiply_add(dk.data(), dk.stride(), tile.keys, size_, queries, ds.transposed(),
-                       matrix(args_.q, query), scale);
+          multiply_add(dk.data() + tile.key * dk.stride(), dk.stride(), tile.keys, size_, queries,
+                       ds.transposed(), matrix(args_.q, query), scale);
         }
         if (args_.dv) {
-          multiply_add(dv.data(), dv.stride(), tile.keys, size_, queries,
+          multiply_add(dv.data() + tile.key * dv.stride(), dv.stride(), tile.keys, size_, queries,
                        Matrix(weights.data(), score_stride).transposed(),
                        matrix(args_.dout, query));
         }
       }
-      dk.store();
-      dv.store();
     }
     dq.store();
     apart.store();
   }
 
- private:
-  int64_t offset(const View& view, int64_t time) const {
-    return row_ * view.strides[0] + time * view.strides[1] + head_ * view.strides[2];
+  int64_t offset(const View& view, int64_t time, int64_t head) const {
+    return row_ * view.strides[0] + time * view.strides[1] + head * view.strides[2];
   }
+  int64_t offset(const View& view, int64_t time) const { return offset(view, time, head_); }
   int64_t bias_offset(const View& view, int64_t query, int64_t key) const {
     return row_ * view.strides[0] + head_ * view.strides[1] + query * view.strides[2] +
            key * view.strides[3];
   }
   Matrix matrix(const View& view, int64_t time) const {
     return {view, offset(view, time), view.strides[1]};
+  }
+  Matrix key_matrix(const View& view, int64_t time) const {
+    return {view, offset(view, time, head_ / args_.group()), view.strides[1]};
   }
   /// Of no rows if the view is absent.
   Accumulator<T> accumulator(const View& view, int64_t time, int64_t count) const {
@@ -130,10 +150,14 @@ class Head {
         size_, line, [=](auto x) { return x * factor; }, line);
   }
 
-  /// How many of the first keys a query sees.
-  int64_t seen_by(int64_t query) const {
-    const int64_t length = args_.key_lengths[row_];
-    return args_.causal ? std::min(length, query + 1 + keys_ - queries_) : length;
+  /// Without the keys that none of its queries sees. It still starts on a block of the dropout
+  /// mask.
+  Tile seen_part(const Tile& tile) const {
+    const int64_t first =
+        std::max(tile.key, (tile.query + args_.least_ahead()) / dropout_lanes * dropout_lanes);
+    const int64_t end = std::min({tile.key + tile.keys, args_.key_lengths[row_],
+                                  tile.query + tile.queries + args_.most_ahead()});
+    return {tile.query, tile.queries, first, end - first};
   }
 
   bool dropout_line(const Tile& tile, int64_t i, T* factors) const {
@@ -150,22 +174,27 @@ class Head {
                 args_.bias.strides[3], scores + i * score_stride);
     }
     multiply<T>({scores, score_stride, tile.queries, tile.keys, size_, matrix(args_.q, tile.query),
-                 matrix(args_.k, tile.key).transposed(), static_cast<T>(args_.scale),
+                 key_matrix(args_.k, tile.key).transposed(), static_cast<T>(args_.scale),
                  static_cast<bool>(args_.bias)});
     for (int64_t i = 0; args_.position_bias && i < tile.queries; ++i)
       add_to(tile.keys, scores + i * score_stride, by_distance(args_.position_bias, tile, i));
     if (args_.position_k) position_term(tile, Side::queries).add_scores(scores);
     if (args_.position_q) position_term(tile, Side::keys).add_scores(scores);
-    for (int64_t i = 0; args_.causal && i < tile.queries; ++i) {
-      const int64_t seen = std::clamp<int64_t>(seen_by(tile.query + i) - tile.key, 0, tile.keys);
-      std::fill_n(scores + i * score_stride + seen, tile.keys - seen, minus_infinity<T>);
+    for (int64_t i = 0; (args_.causal || args_.window < INT64_MAX) && i < tile.queries; ++i) {
+      const auto column = [&](int64_t ahead) {
+        return scores + i * score_stride +
+               std::clamp<int64_t>(tile.query + i + ahead - tile.key, 0, tile.keys);
+      };
+      std::fill(scores + i * score_stride, column(args_.least_ahead()), minus_infinity<T>);
+      std::fill(column(args_.most_ahead() + 1), scores + i * score_stride + tile.keys,
+                minus_infinity<T>);
     }
   }
 
   PositionTerm<T> position_term(const Tile& tile, Side side) const {
     return {args_, head_, tile, side,
             side == Side::queries ? matrix(args_.q_for_positions, tile.query)
-                                  : matrix(args_.k, tile.key)};
+                                  : key_matrix(args_.k, tile.key)};
   }
 
   /// The position bias, or its gradient, for a query of the tile.
@@ -191,7 +220,7 @@ class Head {
   void differentiate(const Tile& tile, const T* expected, T* weights, T* dscores) const {
     score(tile, weights);
     multiply<T>({dscores, score_stride, tile.queries, tile.keys, size_,
-                 matrix(args_.dout, tile.query), matrix(args_.v, tile.key).transposed()});
+                 matrix(args_.dout, tile.query), key_matrix(args_.v, tile.key).transposed()});
     for (int64_t i = 0; i < tile.queries; ++i) {
       T* p = weights + i * score_stride;
       T* ds = dscores + i * score_stride;
@@ -224,12 +253,12 @@ class Head {
 
 void CpuBackend::attention(const AttentionArgs& args) {
   const int64_t heads = args.q.shape[2];
-  const int64_t tiles = ceil_div(args.q.shape[1], query_tile);
-  const int64_t cost = std::min(args.q.shape[1], query_tile) * args.k.shape[1] * 4;
+  const int64_t tiles = ceil_div(args.q.shape[1], tile_height(args));
+  const int64_t cost = std::min(args.q.shape[1], tile_height(args)) * args.k.shape[1] * 4;
   with_float_type(args.q.dtype, [&]<class T>(T) {
     for_ranges(args.q.shape[0] * heads * tiles, cost, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        Head<T>(args, i / tiles / heads, i / tiles % heads).forward(i % tiles * query_tile);
+        Head<T>(args, i / tiles / heads, i / tiles % heads).forward(i % tiles * tile_height(args));
       }
     });
   });
@@ -239,11 +268,11 @@ void CpuBackend::attention_grad(const AttentionArgs& args) {
   // Rows and heads that share a bias or positions add to one gradient, so one task takes them in
   // turn.
   const int64_t rows = args.q.shape[0];
-  const int64_t heads = args.q.shape[2];
+  const int64_t heads = args.k.shape[2];
   const bool positions = args.dposition_k || args.dposition_q || args.dposition_bias;
   const int64_t row_tasks = positions || (args.dbias && args.dbias.strides[0] == 0) ? 1 : rows;
   const int64_t head_tasks = args.dbias && args.dbias.strides[1] == 0 ? 1 : heads;
-  const int64_t cost = args.q.shape[1] * args.k.shape[1] * 8;
+  const int64_t cost = args.q.shape[1] * args.k.shape[1] * args.group() * 8;
   with_float_type(args.q.dtype, [&]<class T>(T) {
     const View bias = args.adds_to_position_bias ? View() : args.dposition_bias;
     for (const View& sums : {args.dposition_k, args.dposition_q, bias}) {
@@ -253,7 +282,7 @@ void CpuBackend::attention_grad(const AttentionArgs& args) {
       for (int64_t task = begin; task < end; ++task) {
         for (int64_t row = task / head_tasks; row < rows; row += row_tasks) {
           for (int64_t head = task % head_tasks; head < heads; head += head_tasks) {
-            Head<T>(args, row, head).backward();
+            Head<T>(args, row, head * args.group()).backward_of_group();
           }
         }
       }

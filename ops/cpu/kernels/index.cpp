@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include <encore/ops/cpu/kernels/lanes.h>
 #include <encore/ops/cpu/kernels/lines.h>
 
 namespace encore::internal::cpu_kernels {
@@ -23,8 +24,10 @@ void CpuBackend::gather(const IndexArgs& args) {
       const int64_t* indices = indices_of(args, row / picks, row % picks);
       for (int64_t i = 0; i < inner; i += run) {
         const int64_t from = (row / picks * n + indices[i * step]) * inner + i;
-        std::memcpy(static_cast<char*>(args.picked.data) + (row * inner + i) * size,
-                    static_cast<const char*>(args.table.data) + from * size, run * size);
+        char* target = static_cast<char*>(args.picked.data) + (row * inner + i) * size;
+        const char* source = static_cast<const char*>(args.table.data) + from * size;
+        // With a constant size, it is one instruction.
+        run* size == 4 ? std::memcpy(target, source, 4) : std::memcpy(target, source, run * size);
       }
     }
   });
@@ -38,7 +41,7 @@ void CpuBackend::scatter_add(const IndexArgs& args) {
   const int64_t inner = args.picked.shape[2];
   const int64_t strips = ceil_div(inner, width);
   const int64_t cost = picks * std::min(inner, width);
-  with_float_type(args.table.dtype, [&]<class T>(T) {
+  with_compute_type(args.table.dtype, [&]<class T>(T) {
     for_ranges(args.picked.shape[0] * strips, cost, [&](int64_t begin, int64_t end) {
       T buffer[width];
       for (int64_t item = begin; item < end; ++item) {
@@ -50,8 +53,13 @@ void CpuBackend::scatter_add(const IndexArgs& args) {
           const int64_t* indices = indices_of(args, outer, pick);
           const T* values =
               read_line(args.picked, (outer * picks + pick) * inner + first, count, 1, buffer);
+          if (args.index.strides[2] == 0 && !args.overwrites) {
+            add_to(count, table + *indices * inner, values);
+            continue;
+          }
           for (int64_t i = 0; i < count; ++i) {
-            table[indices[(first + i) * args.index.strides[2]] * inner + i] += values[i];
+            T& target = table[indices[(first + i) * args.index.strides[2]] * inner + i];
+            target = args.overwrites ? values[i] : formulas::plus(target, values[i]);
           }
         }
       }

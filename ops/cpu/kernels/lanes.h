@@ -75,6 +75,13 @@ struct Floats {
                                                 (std::bit_cast<Words>(shifted.packet) << 23));
     return select(x < Floats(88.722839F), select(x < Floats(-87.3F), 0, scaled), x + HUGE_VALF);
   }
+  /// Near zero, where the subtraction would lose digits, Taylor's series.
+  friend Floats expm1(Floats x) {
+    Floats series = 1.0 / 40320;
+    for (const double term : {1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1.0})
+      series = series * x + term;
+    return select(x * x < Floats(0.25), series * x, exp(x) - 1);
+  }
   /// Exactly ±1 far out, so that GELU is exactly 0 or x there.
   friend Floats erf(Floats x) {
     return select(x <= Floats(-4), -1, select(Floats(4) <= x, 1, packets::perf(x.packet)));
@@ -82,6 +89,7 @@ struct Floats {
   friend Floats tanh(Floats x) { return packets::ptanh(x.packet); }
   friend Floats sqrt(Floats x) { return packets::psqrt(x.packet); }
   friend Floats floor(Floats x) { return packets::pfloor(x.packet); }
+  friend Floats rint(Floats x) { return packets::print(x.packet); }
   friend Floats pow(Floats a, Floats b) {
     return by_lane(a, b, [](float x, float y) { return std::pow(x, y); });
   }

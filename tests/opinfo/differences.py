@@ -1,0 +1,35 @@
+"""Where encore means to differ from PyTorch. docs/api.md lists each of these for users."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+# The errors that encore may give for a sample that PyTorch takes. Any other counts as wrong.
+REFUSALS = {
+    "a dimension of a tensor that has none": r"XXX",
+}
+
+DIFFERENT_GRADIENTS: dict[str, Callable[[Any], bool]] = {}
+
+
+def reference_for(name: str, op: Any) -> Callable[..., Any]:
+    """PyTorch's function, with what it leaves to chance pinned down."""
+
+    def topk(x: Any, k: int, dim: int = -1, largest: bool = True, _sorted: bool = True) -> Any:
+        ordered = torch.sort(x, dim=dim, descending=largest, stable=True)
+        return [part.narrow(dim, 0, k) if x.ndim else part for part in ordered]
+
+    def stably(x: Any, dim: int = -1, descending: bool = False, stable: bool = True) -> Any:
+        return op(x, dim=dim, descending=descending, stable=True)
+
+    def without_dropout(*arguments: Any, **keywords: Any) -> Any:
+        return op(*arguments, **keywords | {"dropout_p": 0})
+
+    special: dict[str, Callable[..., Any]] = {
+        "topk": topk,
+        "sort": stably,
+        "argsort": stably,
+        "nn.functional.scaled_dot_product_attention": without_dropout,
+    }
+    return special.get(name, op)
