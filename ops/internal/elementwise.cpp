@@ -67,10 +67,11 @@ class Elementwise final : public Op {
       if (!args.needs(i)) continue;
       const auto [formula, a, b, c, d] = rule_.gradients.at(i);
       const bool unchanged = formula == Formula::copy && a == upstream;
-      grads[i] = unchanged
-                     ? grad
-                     : map_like(grad, formula, {operand(a), operand(b), operand(c), operand(d)});
-      if (grad.shape() != args.shape(i)) grads[i] = sum_to(grads[i], args.shape(i), args.dtype(i));
+      const bool sums = grad.shape() != args.shape(i);
+      // Terms that may cancel are not rounded to a half first.
+      grads[i] = unchanged ? grad : empty(grad.shape(), sums ? compute_type(grad.dtype()) : grad.dtype(), grad.device());
+      if (!unchanged) map_into(grads[i], formula, {operand(a), operand(b), operand(c), operand(d)});
+      if (sums) grads[i] = sum_to(grads[i], args.shape(i), args.dtype(i));
     }
     return grads;
   }

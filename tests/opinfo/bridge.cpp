@@ -93,9 +93,7 @@ Call callable(Result (*function)(Parameters...)) {
   return [function](const Json& arguments) {
     if (arguments.size() != sizeof...(Parameters))
       throw std::logic_error("wrong count of arguments");
-    size_t i = 0;
-    return Json(std::apply(
-        function, std::tuple{arguments.at(i++).template get<std::decay_t<Parameters>>()...}));
+    return Json(std::apply(function, arguments.get<std::tuple<std::decay_t<Parameters>...>>()));
   };
 }
 

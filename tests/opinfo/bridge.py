@@ -62,6 +62,8 @@ def from_torch(x: torch.Tensor) -> Handle:
 def encoded(value: Any) -> Any:
     if isinstance(value, Handle):
         return {"tensor": value.number}
+    if isinstance(value, complex):
+        raise Absent("another dtype")
     if isinstance(value, float):
         return {"float": repr(value)}
     if isinstance(value, torch.dtype):

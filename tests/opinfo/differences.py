@@ -7,10 +7,14 @@ import torch
 
 # The errors that encore may give for a sample that PyTorch takes. Any other counts as wrong.
 REFUSALS = {
-    "a dimension of a tensor that has none": r"XXX",
+    "a dimension of a tensor that has none": "does not exist in a tensor of 0 dimensions",
+    "a mask larger than the tensor": "masked_fill: a mask of shape",
+    "empty operands of another rank": r"gather: indices .*0\] do not fit|concat: dimension 1 does not",
+    "two numbers": "at least one operand must be a tensor",
+    "negative padding": "pad: cannot add -",
+    "a negative epsilon": "epsilon cannot be -",
+    "squeezing a size other than 1": "squeeze: .* does not have size 1",
 }
-
-DIFFERENT_GRADIENTS: dict[str, Callable[[Any], bool]] = {}
 
 
 def reference_for(name: str, op: Any) -> Callable[..., Any]:

@@ -125,9 +125,10 @@ def attention(
 ) -> Handle:
     lacks(**{"values of another size": v.shape[-1] != q.shape[-1]})
     lacks(**{"causal from the first key": is_causal and q.shape[-2] != k.shape[-2]})
+    lacks(**{"batches that broadcast": q.rank != k.rank})
     if q.rank == 3:
-        heads = [e.unsqueeze(x, 1) for x in (q, k, v)]
-        return e.squeeze(attention(*heads, attn_mask=attn_mask, is_causal=is_causal), 1)  # type: ignore[misc]
+        q, k, v = (e.unsqueeze(x, 1) for x in (q, k, v))
+        return e.squeeze(attention(q, k, v, attn_mask, is_causal=is_causal), 1)
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         attn_mask = e.where(attn_mask, 0.0, -math.inf)
     options = {"heads": q.shape[1], "key_heads": k.shape[1], "causal": is_causal, "bias": attn_mask}

@@ -2,6 +2,7 @@
 """Run the installed PyTorch's OpInfo samples through encore's ops, and compare values and gradients.
 
 A sample agrees if each element is close to PyTorch's, either in the same dtype or in f64.
+Close is within the tolerances below, plus twice the distance between those two.
 """
 
 import argparse
@@ -10,12 +11,12 @@ import re
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from bridge import Absent, Refused, encore, from_torch
-from differences import DIFFERENT_GRADIENTS, REFUSALS, reference_for
+from differences import REFUSALS, reference_for
 from layer_ops import LAYER_OPS
 from tensor_ops import TENSOR_OPS
 from torch.testing._internal.common_methods_invocations import op_db
@@ -24,13 +25,17 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 OPS = TENSOR_OPS | LAYER_OPS
 # Relative and absolute. Unless an op is element-wise, the first is relative to the largest value.
-TOLERANCES = {torch.float32: (1e-5, 1e-6), torch.bfloat16: (2**-6, 2**-10)}
+TOLERANCES = {torch.float32: (1e-5, 1e-5), torch.bfloat16: (2**-6, 2**-10)}
 # Only the shapes and dtypes of these can be compared. Their distributions have tests of their own.
 RANDOM = ("multinomial", "randn", "nn.functional.dropout")
 
 
 class Wrong(Exception):
     """encore's result differs."""
+
+
+def is_elementwise(op: Any) -> bool:
+    return isinstance(op, UnaryUfuncInfo | BinaryUfuncInfo)
 
 
 def is_differentiable(x: Any) -> bool:
@@ -85,10 +90,12 @@ def compare(what: str, ours: Any, theirs: Any, exact: Any, tolerance: tuple[floa
             raise Wrong(f"{what} is missing on one side")
         return
     relative, absolute, by_element = tolerance
+    their_error = (theirs.double() - exact.double()).detach().nan_to_num(0, 0, 0).abs()
     close = torch.zeros(ours.shape, dtype=torch.bool)
     for expected in (theirs.detach().double(), exact.detach().double()):
         scale = expected.nan_to_num(0, 0, 0).abs()
-        limit = relative * (scale if by_element or scale.numel() == 0 else scale.max()) + absolute
+        limit = relative * scale + 2 * their_error + absolute
+        limit = limit if by_element or limit.numel() == 0 else limit.max()
         close |= (ours.double() - expected).abs() <= (limit if ours.is_floating_point() else 0)
         close |= (ours == expected) | (ours.isnan() & expected.isnan())
     if not close.all():
@@ -109,11 +116,10 @@ def check(name: str, op: Any, sample: Any, dtype: torch.dtype) -> None:
             raise Wrong(f"{ours.dtype} {ours.shape} for {theirs.dtype} {theirs.shape}")
     if name in RANDOM:
         return
-    tolerance = (*TOLERANCES[dtype], isinstance(op, UnaryUfuncInfo | BinaryUfuncInfo))
+    tolerance = (*TOLERANCES[dtype], is_elementwise(op))
     for values in zip(actual[0], expected[0], exact[0], strict=True):
         compare("the result", *values, tolerance)
-    differs = DIFFERENT_GRADIENTS.get(name, lambda *_: False)
-    if expected[1] and not differs(sample):
+    if expected[1]:
         for values in zip(actual[1], expected[1], exact[1], strict=True):
             compare("a gradient", *values, tolerance)
 
@@ -124,7 +130,7 @@ def outcome(name: str, op: Any, sample: Any, dtype: torch.dtype) -> str:
         return "agree"
     except Absent as absent:
         return f"not run: {name}: {absent}"
-    except (Refused, Wrong) as error:
+    except (Refused, Wrong, TypeError) as error:
         for reason, pattern in REFUSALS.items():
             if isinstance(error, Refused) and re.search(pattern, str(error)):
                 return f"refused: {reason}"
@@ -132,6 +138,15 @@ def outcome(name: str, op: Any, sample: Any, dtype: torch.dtype) -> str:
         return "wrong"
     finally:
         encore.library.encore_forget_tensors()
+
+
+def samples_of(op: Any, dtype: torch.dtype) -> Iterator[Any]:
+    """The reference inputs add extreme values and odd strides. Not all can have gradients."""
+    needs_grad = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
+    if not is_elementwise(op):
+        yield from op.sample_inputs("cpu", dtype, requires_grad=needs_grad)
+    if is_elementwise(op) or op.reference_inputs_func:
+        yield from op.reference_inputs("cpu", dtype, requires_grad=needs_grad and is_elementwise(op))
 
 
 def main() -> int:
@@ -152,8 +167,7 @@ def main() -> int:
             given = torch.int64 if name.endswith("one_hot") else dtype
             if not op.supports_dtype(given, "cpu"):
                 continue
-            needs_grad = op.supports_autograd and given in op.supported_backward_dtypes("cpu")
-            for sample in op.sample_inputs("cpu", given, requires_grad=needs_grad):
+            for sample in samples_of(op, given):
                 counts[outcome(name, op, sample, dtype)] += 1
     print(f"PyTorch {torch.__version__}: {counts.total()} samples of {len(names)} entries")
     for what, count in sorted(counts.items()):

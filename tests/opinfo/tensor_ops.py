@@ -87,8 +87,9 @@ def repeat_interleave(x: Handle, repeats: Any, dim: int | None = None, **_: Any)
     return e.call("repeat_interleave" if isinstance(repeats, int) else "repeat_each", x, repeats, dim)
 
 
-def arange(*bounds: Any, dtype: Any, device: str, end: Any = None) -> Any:
+def arange(*bounds: Any, dtype: Any = None, device: str = "cpu", end: Any = None) -> Any:
     bounds = (*bounds, *listed(end))
+    dtype = dtype or (torch.float32 if any(isinstance(x, float) for x in bounds) else torch.int64)
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     return e.arange(start, stop, step, dtype, device)
 
