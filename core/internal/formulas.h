@@ -27,7 +27,7 @@
   X(modulus_grad,    3, floats, -(a * floor_quotient(b, c)))                                       \
   X(power,           2, all,    raised(a, b))                                                      \
   X(base_grad,       3, floats, select(c == T(0), T(0), a * c * pow(b, c - T(1))))                 \
-  X(exponent_grad,   3, floats, select(b == T(0), T(0), a * pow(b, c) * log(b)))                   \
+  X(exponent_grad,   3, floats, a * exponent_slope(b, c))                                          \
   X(maximum,         2, all,    select(a < b, b, select(b == b, a, b)))                            \
   X(minimum,         2, all,    select(b < a, b, select(b == b, a, b)))                            \
   X(larger_grad,     3, floats, select(b == c, a * T(0.5), select(b < c, T(0), a)))                \
@@ -39,7 +39,7 @@
   X(less,            2, all,    select(a < b, T(1), T(0)))                                         \
   X(less_equal,      2, all,    select(a <= b, T(1), T(0)))                                        \
   X(abs,             1, all,    select(a <= T(0), minus(T(0), a), a))                              \
-  X(abs_grad,        2, floats, select(b == T(0), T(0), select(b < T(0), -a, a)))                  \
+  X(abs_grad,        2, floats, select(T(0) < b, a, select(b < T(0), -a, T(0))))                   \
   X(floor,           1, floats, floor(a))                                                          \
   X(ceil,            1, floats, -floor(-a))                                                        \
   X(round,           1, floats, rint(a))                                                           \
@@ -71,7 +71,7 @@
   X(leaky_relu,      2, floats, select(a <= T(0), a * b, a))                                       \
   X(leaky_relu_grad, 3, floats, select(b <= T(0), a * c, a))                                       \
   X(elu,             2, floats, select(a <= T(0), b * expm1(a), a))                                \
-  X(elu_grad,        3, floats, select(b <= T(0), a * c * exp(b), a))                              \
+  X(elu_grad,        3, floats, select(T(0) < b, a, a * c * exp(b)))                               \
   X(silu,            1, floats, a * logistic(a))                                                   \
   X(silu_grad,       2, floats, a * silu_slope(b))                                                 \
   X(gelu,            1, floats, a * normal_cdf(a))                                                 \
@@ -159,6 +159,13 @@ ENCORE_PORTABLE T raised(T base, T exponent) {
   } else {
     return pow(base, exponent);
   }
+}
+
+/// Zero to a power that is not negative is taken to have none.
+template <class T>
+ENCORE_PORTABLE T exponent_slope(T base, T exponent) {
+  const T slope = pow(base, exponent) * log(base);
+  return select(base == T(0), select(T(0) <= exponent, T(0), slope), slope);
 }
 
 template <class T>

@@ -47,7 +47,7 @@ pkg-config --cflags --libs encore-io encore-mpi | xargs "$CXX" outsider.cpp -o b
 strip built/toy_encoder
 bytes=$(stat --format %s built/toy_encoder)
 echo "toy_encoder, stripped: $bytes bytes"
-[[ $has_cuda == ON ]] || ((bytes < 5000000))
+[[ $has_cuda == ON ]] || ((bytes < 3000000))
 echo "--- it loads no library beyond those of C and C++"
 readelf --dynamic built/toy_encoder | grep NEEDED >needed
 if grep -vE '\[(lib(stdc\+\+|m|gcc_s|c|dl|rt|pthread)|ld-linux.*)\.so' needed; then exit 1; fi

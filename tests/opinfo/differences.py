@@ -9,7 +9,7 @@ import torch
 REFUSALS = {
     "a dimension of a tensor that has none": "does not exist in a tensor of 0 dimensions",
     "a mask larger than the tensor": "masked_fill: a mask of shape",
-    "empty operands of another rank": r"gather: indices .*0\] do not fit|concat: dimension 1 does not",
+    "empty operands of another rank": r"gather: indices .*0\] do not fit|concat: (dimension 1 does not|\[0\] and)",
     "two numbers": "at least one operand must be a tensor",
     "negative padding": "pad: cannot add -",
     "a negative epsilon": "epsilon cannot be -",
@@ -30,7 +30,11 @@ def reference_for(name: str, op: Any) -> Callable[..., Any]:
     def without_dropout(*arguments: Any, **keywords: Any) -> Any:
         return op(*arguments, **keywords | {"dropout_p": 0})
 
+    def to_int(x: Any, **_: Any) -> Any:
+        return x.long().int()  # beyond the range, C++ leaves a direct conversion undefined
+
     special: dict[str, Callable[..., Any]] = {
+        "int": to_int,
         "topk": topk,
         "sort": stably,
         "argsort": stably,

@@ -24,6 +24,7 @@ TEST_CASE("element-wise functions at their edges") {
   CHECK_VALUES(log1p(tensor({1e-10})), 1e-10);
   const Tensor x = tensor({0, 2}).set_requires_grad();
   CHECK_VALUES(grad(sum(clamp(x, 0, ones({2}))), {x})[0], 1, 0);
+  CHECK(grad(sum(pow(0, x - 1)), {x})[0].to_vector() == std::vector<float>{-INFINITY, 0});
   CHECK(linspace(-1, 0, 10).to_vector().back() == 0);
 }
 

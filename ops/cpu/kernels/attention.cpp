@@ -231,8 +231,10 @@ class Head {
       T factors[key_tile];
       const bool drops = dropout_line(tile, i, factors);
       if (drops) transform(tile.keys, ds, times, ds, factors);
-      const T mean =
-          has_one_key_tile() ? sum_of(tile.keys, times, p, ds) : expected[tile.query + i];
+      // The weights add up to 1 only within the rounding of `logsumexp`, which large scores show.
+      const T mean = has_one_key_tile()
+                         ? sum_of(tile.keys, times, p, ds) / std::max(sum_of(tile.keys, p), T(0.5))
+                         : expected[tile.query + i];
       transform(
           tile.keys, ds, [=](auto w, auto g) { return w * (g - mean); }, p, ds);
       if (drops) transform(tile.keys, p, times, p, factors);

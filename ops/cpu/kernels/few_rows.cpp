@@ -50,7 +50,10 @@ template <int64_t Rows>
 }  // namespace
 
 bool has_few_rows(const MatmulArgs& args) {
-  return args.out.dtype != DType::f64 && args.out.shape[0] == 1 && args.out.shape[1] <= most_rows &&
+  // Each result ends with a sum across a vector, which costs more than packing if rows are short.
+  constexpr int64_t depth_per_row = 12;
+  const int64_t most = std::clamp(args.a.shape[2] / depth_per_row, 2 * rows_at_once, most_rows);
+  return args.out.dtype != DType::f64 && args.out.shape[0] == 1 && args.out.shape[1] <= most &&
          args.b.strides[1] == 1 && !args.accumulate && args.out.dtype == args.b.dtype;
 }
 
