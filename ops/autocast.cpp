@@ -22,7 +22,8 @@ bool is_castable(const Tensor& x) {
   return x.defined() && is_floating(x.dtype()) && x.dtype() != DType::f64;
 }
 
-/// The casts of parameters that code with grad mode off has made under one outermost guard.
+/// The casts of parameters that code with grad mode off has made under one outermost guard. A
+/// cast is kept from its second use on, so that one forward pass holds no half copy of the model.
 class CastCache {
  public:
   Tensor get(const Tensor& parameter, DType dtype) {
@@ -30,9 +31,10 @@ class CastCache {
     const std::shared_ptr<Storage>& storage = data_of(parameter).storage;
     Entry& entry = entries_[{&data_of(parameter), dtype}];
     if (entry.source.lock() != storage || entry.version != storage->version()) {
-      entry = {};
-      entry = {storage, storage->version(), cast(parameter, dtype, true)};
+      entry = {storage, storage->version(), {}};
+      return cast(parameter, dtype, true);
     }
+    if (!entry.value.defined()) entry.value = cast(parameter, dtype, true);
     return entry.value;
   }
 

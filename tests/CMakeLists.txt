@@ -40,6 +40,8 @@ target_link_libraries(encore-tests PRIVATE encore)
 set(usual --test-suite-exclude=deep,large)
 encore_test(cpu COMMAND encore-tests ${usual})
 encore_test(cpu.baseline COMMAND encore-tests ${usual} ENVIRONMENT ENCORE_CPU=baseline)
+encore_test(cpu.bf16-pairs COMMAND encore-tests --source-file=*bf16_product*,*attention_test*,*reference_test*
+            ENVIRONMENT ENCORE_CPU_BF16=emulate)
 file(STRINGS /proc/cpuinfo has_avx512 REGEX avx512vl LIMIT_COUNT 1)
 if(has_avx512)  # else it is what `cpu` tests
   encore_test(cpu.avx2 COMMAND encore-tests ${usual} ENVIRONMENT ENCORE_CPU=avx2)

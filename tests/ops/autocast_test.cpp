@@ -162,6 +162,8 @@ TEST_CASE("MP4: cached casts follow the weight, and never cost it its gradient")
   {
     const Autocast guard(bf16);
     CHECK(infer() == 1);
+    CHECK(memory_stats(default_device()).weight_cast_bytes == 0);
+    CHECK(infer() == 1);
     CHECK(memory_stats(default_device()).weight_cast_bytes == 2);
     backward(layer(x));
     CHECK(layer.weight.grad().item() == 1);

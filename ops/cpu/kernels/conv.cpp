@@ -3,7 +3,10 @@
 // unfolding. With a width, each output column is such a convolution over time, of the input columns
 // it reads.
 
+#include <cstring>
+
 #include <encore/ops/cpu/kernels/conv.h>
+#include <encore/ops/cpu/kernels/pairs.h>
 #include <encore/ops/cpu/kernels/product.h>
 #include <encore/ops/cpu/kernels/transpose.h>
 
@@ -48,28 +51,56 @@ Strip nth_strip(const View& view, int64_t index) {
           index % view.shape[2]};
 }
 
+/// Working space for a factor: of `T`, or of bf16 where products take that as it is.
+template <class T>
+class FactorCopy {
+ public:
+  FactorCopy(DType given, int64_t count)
+      : dtype_(given == DType::bf16 && dot_for_bf16() != Dot::floats ? given : dtype_of<T>()),
+        bytes_(count * size_of(dtype_)) {}
+
+  View view() const { return {bytes_.data(), dtype_}; }
+  void fill_with_zeros(int64_t count) const {
+    std::memset(bytes_.data(), 0, count * size_of(dtype_));
+  }
+  void copy(int64_t to, const View& source, int64_t from, int64_t count) const {
+    const int64_t size = size_of(dtype_);
+    if (source.dtype != dtype_)
+      return load_line(source, from, count, 1, reinterpret_cast<T*>(bytes_.data()) + to);
+    std::memcpy(&bytes_[to * size], static_cast<const char*>(source.data) + from * size,
+                count * size);
+  }
+
+ private:
+  DType dtype_;
+  Scratch<char> bytes_;
+};
+
 /// The weight as `[out_channels, taps, width_taps, in]`, in the order that the input's runs have.
 template <class T>
 class TapsFirst {
  public:
   explicit TapsFirst(const Geometry& g)
-      : depth_(g.depth), values_(g.args.weight.shape[0] * g.depth) {
+      : depth_(g.depth), values_(g.args.weight.dtype, g.args.weight.shape[0] * g.depth) {
     const int64_t taps = g.taps * g.width_taps;
     for_ranges(g.args.weight.shape[0], g.depth, [&](int64_t begin, int64_t end) {
-      const Rows<T> filters(g.args.weight, g.depth);
+      const View values = values_.view();
+      const Rows<T> filters(g.args.weight, g.depth), turned(values, g.depth);
       for (int64_t channel = begin; channel < end; ++channel) {
         const T* from = filters.read(channel);
-        T* to = values_.data() + channel * g.depth;
-        taps == 1 ? void(std::copy_n(from, g.in, to)) : transpose(g.in, taps, from, taps, to, g.in);
+        turned.write(channel, [&](T* to) {
+          taps == 1 ? void(std::copy_n(from, g.in, to))
+                    : transpose(g.in, taps, from, taps, to, g.in);
+        });
       }
     });
   }
 
-  Matrix from(int64_t channel) const { return {values_.data() + channel * depth_, depth_}; }
+  Matrix from(int64_t channel) const { return {values_.view(), channel * depth_, depth_}; }
 
  private:
   int64_t depth_;
-  Scratch<T> values_;
+  FactorCopy<T> values_;
 };
 
 /// The input that some frames of an output strip read: in place if it is dense and meets no
@@ -78,36 +109,43 @@ template <class T>
 class Window {
  public:
   Window(const Geometry& g, const Strip& strip, int64_t first_frame, int64_t frames)
-      : g_(g), copy_(g.span(frames) * g.frame), data_(copy_.data()) {
+      : g_(g), copy_(g.args.x.dtype, g.span(frames) * g.frame), frames_(copy_.view(), 0, g.frame) {
     const View& x = g.args.x;
     const int64_t first = first_frame * g.stride - g.args.time.padding;
     const int64_t span = g.span(frames);
     if (x.strides[1] == g.in && g.width_taps == 1 && g.args.width.padding == 0 && first >= 0 &&
         first + span <= g.time) {
-      data_ = read_line(x, strip.offset(x, first, g.in), span * g.in, 1, copy_.data());
+      const int64_t start = strip.offset(x, first, g.in);
+      if (x.dtype == frames_.dtype) {
+        frames_ = Matrix(x, start, g.frame);
+      } else {
+        copy_.copy(0, x, start, span * g.in);
+      }
       return;
     }
-    std::fill_n(copy_.data(), span * g.frame, T(0));
+    copy_.fill_with_zeros(span * g.frame);
     for (int64_t tap = 0; tap < g.width_taps; ++tap) {
       const Strip source{strip.group, strip.row,
                          read_by(g.args.width, strip.column, tap, x.shape[2])};
       if (source.column < 0) continue;
       for (int64_t t = std::max<int64_t>(first, 0); t < std::min(first + span, g.time); ++t) {
-        load_line(x, source.offset(x, t, g.in), g.in, 1,
-                  &copy_[(t - first) * g.frame + tap * g.in]);
+        copy_.copy((t - first) * g.frame + tap * g.in, x, source.offset(x, t, g.in), g.in);
       }
     }
   }
 
   /// A row for each output frame, starting at this tap.
   Matrix from(int64_t tap) const {
-    return {data_ + tap * g_.args.time.dilation * g_.frame, g_.stride * g_.frame};
+    Matrix rows = frames_.from(tap * g_.args.time.dilation, 0);
+    rows.row_stride *= g_.stride;
+    return rows;
   }
 
  private:
   const Geometry& g_;
-  Scratch<T> copy_;
-  const T* data_;
+  FactorCopy<T> copy_;
+  /// A row for each input frame.
+  Matrix frames_;
 };
 
 template <class T>

@@ -14,7 +14,7 @@
 namespace encore::internal::cpu_kernels {
 namespace {
 
-/// Sums are rounded in blocks of this depth, so it must not depend on the machine.
+/// Sums are rounded in blocks of this many lanes, so it must not depend on the machine.
 constexpr int64_t depth_block = 768;
 /// The rows of `a` that are copied at once, where it is half or transposed.
 constexpr int64_t copied_rows = 8 * tile_rows, panel_rows = 8;
@@ -52,42 +52,54 @@ bool is_float(const Matrix& x) { return x.dtype == DType::f32; }
   return {buffer, stride};
 }
 
-/// Into panels of [depth, tile_columns], with zeros up to a whole vector after the last column.
-void pack(const Matrix& b, int64_t depth, int64_t columns, float* panels) {
-  const int64_t ragged = columns / Floats::width * Floats::width;
-  for (int64_t p = 0; ragged < columns && p < depth; ++p)
-    store(panels + ragged / tile_columns * tile_columns * depth + p * tile_columns +
+/// The floats, or pairs, along a sum of that depth.
+int64_t lanes_in(int64_t depth, bool in_pairs) { return in_pairs ? ceil_div(depth, 2) : depth; }
+
+/// Into panels of [lanes, tile_columns], with zeros up to a whole vector after the last column.
+void pack(const Matrix& b, bool in_pairs, int64_t depth, int64_t columns, float* panels) {
+  const int64_t ragged = columns / Floats::width * Floats::width, lanes = lanes_in(depth, in_pairs);
+  for (int64_t p = 0; ragged < columns && p < lanes; ++p)
+    store(panels + ragged / tile_columns * tile_columns * lanes + p * tile_columns +
               ragged % tile_columns,
           0);
-  const Scratch<float> wide(is_float(b) ? 0 : tile_columns * depth);
+  const Scratch<float> buffer(is_float(b) ? 0 : tile_columns * lanes);
   for (int64_t first = 0; first < columns; first += tile_columns) {
     const int64_t count = std::min(tile_columns, columns - first);
-    Matrix part = b.from(0, first);
-    if (part.column_stride == 1) {
-      widened(part, depth, count, panels + first * depth, tile_columns);
-      continue;
+    float* const panel = panels + first * lanes;
+    const Matrix part = b.from(0, first);
+    if (part.column_stride != 1) {
+      const Matrix rows = in_pairs ? paired_columns(part.transposed(), count, depth, buffer.data())
+                          : is_float(b)
+                              ? part.transposed()
+                              : widened(part.transposed(), count, depth, buffer.data(), depth);
+      transpose(count, lanes, static_cast<const float*>(rows.data), rows.row_stride, panel,
+                tile_columns);
+    } else if (in_pairs) {
+      for (int64_t p = 0; p < lanes; ++p)
+        pair_rows(part, p, depth, count, panel + p * tile_columns);
+    } else {
+      widened(part, depth, count, panel, tile_columns);
     }
-    if (!is_float(part))
-      part = widened(part.transposed(), count, depth, wide.data(), depth).transposed();
-    transpose(count, depth, static_cast<const float*>(part.data), part.column_stride,
-              panels + first * depth, tile_columns);
   }
 }
 
-/// A transposed `a`, into panels of [depth, panel_rows], each for a tile's rows.
-void pack_transposed(const Matrix& a, int64_t rows, int64_t depth, float* panels) {
+/// A transposed `a`, into panels of [lanes, panel_rows], each for a tile's rows.
+void pack_transposed(const Matrix& a, bool in_pairs, int64_t rows, int64_t depth, float* panels) {
   const View view{const_cast<void*>(a.data), a.dtype};
   std::array<float, copied_rows + panel_rows> wide{};
-  for (int64_t p = 0; p < depth; ++p) {
-    const float* line =
-        is_float(a) ? static_cast<const float*>(a.data) + p * a.column_stride : wide.data();
-    if (!is_float(a) || rows < copied_rows) {
+  const int64_t lanes = lanes_in(depth, in_pairs);
+  for (int64_t p = 0; p < lanes; ++p) {
+    const float* line = wide.data();
+    if (in_pairs) {
+      pair_rows(a.transposed(), p, depth, rows, wide.data());
+    } else if (!is_float(a) || rows < copied_rows) {
       load_line(view, p * a.column_stride, rows, 1, wide.data());
-      line = wide.data();
+    } else {
+      line = static_cast<const float*>(a.data) + p * a.column_stride;
     }
     for (int64_t i = 0; i < copied_rows / tile_rows; ++i) {
       const bool is_last = (i + 1) * tile_rows == copied_rows;
-      std::memcpy(panels + (i * depth + p) * panel_rows, line + i * tile_rows,
+      std::memcpy(panels + (i * lanes + p) * panel_rows, line + i * tile_rows,
                   sizeof(float) * (is_last ? tile_rows : panel_rows));
     }
   }
@@ -104,16 +116,20 @@ class FloatProduct {
  public:
   explicit FloatProduct(const Product<float>& product)
       : p_(product),
-        depth_(even_block(p_.k, depth_block, 1)),
-        columns_(even_block(p_.n, columns_in_cache(depth_), tile_columns)),
+        dot_(p_.a.dtype == DType::bf16 && p_.b.dtype == DType::bf16 ? dot_for_bf16() : Dot::floats),
+        in_pairs_(dot_ != Dot::floats),
+        lanes_(even_block(lanes_in(p_.k, in_pairs_), depth_block, 1)),
+        depth_(in_pairs_ ? 2 * lanes_ : lanes_),
+        columns_(even_block(p_.n, columns_in_cache(lanes_), tile_columns)),
         // Rows that are close together are as good as packed, and so is a small transposed `a`.
         packs_b_(!is_float(p_.b) || p_.b.column_stride != 1 ||
                  p_.b.row_stride > 2 * tile_columns + 16 || p_.b.row_stride == 0 ||
                  p_.n % Floats::width != 0),
-        copies_a_(!is_float(p_.a) ||
-                  (p_.a.column_stride != 1 && p_.a.column_stride * depth_ > 1 << 16)),
-        panels_(packs_b_ ? depth_ * columns_ : 0),
-        rows_(copies_a_ ? depth_ * copied_rows / tile_rows * panel_rows : 0) {}
+        copies_a_(in_pairs_ ? !lies_in_pairs(p_.a, p_.k)
+                            : !is_float(p_.a) || (p_.a.column_stride != 1 &&
+                                                  p_.a.column_stride * depth_ > 1 << 16)),
+        panels_(packs_b_ ? lanes_ * columns_ : 0),
+        rows_(copies_a_ ? lanes_ * copied_rows / tile_rows * panel_rows : 0) {}
 
   void run() {
     for (int64_t column = 0; column < p_.n; column += columns_) {
@@ -132,12 +148,13 @@ class FloatProduct {
 
  private:
   void run_block(int64_t at, int64_t depth, int64_t column, int64_t columns) {
-    if (packs_b_) pack(p_.b.from(at, column), depth, columns, panels_.data());
+    const int64_t lanes = lanes_in(depth, in_pairs_);
+    if (packs_b_) pack(p_.b.from(at, column), in_pairs_, depth, columns, panels_.data());
     const float* b =
         packs_b_ ? panels_.data() : static_cast<const float*>(p_.b.from(at, column).data);
     const bool adds = p_.adds || at > 0;
     const int64_t group = copies_a_ ? copied_rows : tile_rows;
-    ProductTile tile{.depth = depth,
+    ProductTile tile{.depth = lanes,
                      .b_stride = packs_b_ ? tile_columns : p_.b.row_stride,
                      .c_stride = p_.c_stride,
                      .alpha = p_.alpha,
@@ -145,15 +162,16 @@ class FloatProduct {
     for (int64_t first = 0; first < p_.m; first += group) {
       const int64_t rows = std::min(group, p_.m - first);
       Matrix a = p_.a.from(first, at);
-      int64_t tiles_apart = tile_rows * a.row_stride;
-      if (copies_a_ && a.column_stride == 1) {
-        a = widened(a, rows, depth, rows_.data(), depth);
-        tiles_apart = tile_rows * depth;
-      } else if (copies_a_) {
-        pack_transposed(a, rows, depth, rows_.data());
+      const bool in_panels = copies_a_ && a.column_stride != 1;
+      if (in_panels) {
+        pack_transposed(a, in_pairs_, rows, depth, rows_.data());
         a = Matrix(rows_.data(), panel_rows).transposed();
-        tiles_apart = panel_rows * depth;
+      } else if (in_pairs_) {
+        a = paired_columns(a, rows, depth, rows_.data());
+      } else if (copies_a_) {
+        a = widened(a, rows, depth, rows_.data(), depth);
       }
+      const int64_t tiles_apart = in_panels ? panel_rows * lanes : tile_rows * a.row_stride;
       tile.a_row_stride = a.row_stride;
       tile.a_column_stride = a.column_stride;
       const int64_t next_rows =
@@ -165,17 +183,20 @@ class FloatProduct {
         tile.a = static_cast<const float*>(a.data) + i / tile_rows * tiles_apart;
         for (int64_t j = 0; j < columns; j += tile_columns) {
           tile.columns = std::min(tile_columns, columns - j);
-          tile.b = b + (packs_b_ ? j * depth : j);
+          tile.b = b + (packs_b_ ? j * lanes : j);
           tile.c = p_.c + (first + i) * p_.c_stride + column + j;
           tile.start = adds ? tile.c : p_.bias != nullptr ? p_.bias + column + j : nullptr;
-          multiply_any_tile(tile, next_a.rows > 0 ? next_a : next_b_);
+          multiply_tile_by(dot_, tile, next_a.rows > 0 ? next_a : next_b_);
         }
       }
     }
   }
 
   const Product<float>& p_;
-  int64_t depth_, columns_;
+  Dot dot_;
+  bool in_pairs_;
+  /// Of a block.
+  int64_t lanes_, depth_, columns_;
   bool packs_b_, copies_a_;
   Scratch<float> panels_, rows_;
   Prefetcher next_b_;

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include <encore/ops/cpu/kernels/lanes.h>
+#include <encore/ops/cpu/kernels/pairs.h>
 
 // The innermost loop of a product: a tile of the result that fills the registers.
 
@@ -45,7 +46,7 @@ struct ProductTile {
   int64_t start_stride;
 };
 
-template <int64_t Rows, int64_t Vectors>
+template <Dot How, int64_t Rows, int64_t Vectors>
 [[gnu::flatten, gnu::noinline]] void multiply_tile(const ProductTile& tile, Prefetcher& ahead) {
   using Packet = Floats::Packet;
   // A row that the tile lacks repeats its last, and is not stored.
@@ -78,7 +79,7 @@ template <int64_t Rows, int64_t Vectors>
         const Packet value = packets::pset1<Packet>(a[i][a_at]);
 #pragma GCC unroll 4
         for (int64_t j = 0; j < Vectors; ++j)
-          sums[i][j] = packets::pmadd(value, line[j], sums[i][j]);
+          sums[i][j] = add_products<How>(value, line[j], sums[i][j]);
       }
       a_at += a_step;
       b_at += b_step;
@@ -103,14 +104,24 @@ template <int64_t Rows, int64_t Vectors>
   }
 }
 
-template <int64_t Vectors = tile_vectors>
+template <Dot How, int64_t Vectors = tile_vectors>
 void multiply_any_tile(const ProductTile& tile, Prefetcher& ahead) {
   if constexpr (Vectors > 1) {
     if (tile.columns <= (Vectors - 1) * Floats::width)
-      return multiply_any_tile<Vectors - 1>(tile, ahead);
+      return multiply_any_tile<How, Vectors - 1>(tile, ahead);
   }
-  tile.rows <= 3 ? multiply_tile<3, Vectors>(tile, ahead)
-                 : multiply_tile<tile_rows, Vectors>(tile, ahead);
+  if constexpr (How != Dot::portable_pairs) {
+    if (tile.rows <= 3) return multiply_tile<How, 3, Vectors>(tile, ahead);
+  }
+  multiply_tile<How, tile_rows, Vectors>(tile, ahead);
+}
+
+inline void multiply_tile_by(Dot how, const ProductTile& tile, Prefetcher& ahead) {
+  if (how == Dot::floats) return multiply_any_tile<Dot::floats>(tile, ahead);
+#ifdef __AVX512F__
+  if (how == Dot::pairs) return multiply_any_tile<Dot::pairs>(tile, ahead);
+#endif
+  multiply_any_tile<Dot::portable_pairs>(tile, ahead);
 }
 
 }  // namespace encore::internal::cpu_kernels
