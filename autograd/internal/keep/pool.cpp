@@ -10,7 +10,9 @@ namespace encore::internal {
 namespace {
 
 /// Each drop pays for pricing this many values, and for one more for each so many of its bytes.
-constexpr int64_t prices_per_drop = 12, bytes_per_price = 16 << 10;
+/// What bytes add is at most the last figure over the count of held values: a dry run has no
+/// kernels whose time would hide the work, and would take quadratic time.
+constexpr int64_t prices_per_drop = 12, bytes_per_price = 16 << 10, most_pairs = 1 << 16;
 /// A price looks no further back than this many recipes.
 constexpr size_t longest_look = 64;
 
@@ -249,7 +251,8 @@ std::shared_ptr<Value> Pool::choose_by_price(std::optional<double> highest_price
     rank_all();
     chosen = take_first(INFINITY);
   }
-  if (chosen) allowance_ += chosen->bytes / bytes_per_price;
+  if (chosen)
+    allowance_ += std::min(chosen->bytes / bytes_per_price, most_pairs / std::ssize(held_));
   return chosen;
 }
 
