@@ -18,6 +18,14 @@ namespace encore::cli {
 
 enum Status { success = 0, bad_input = 1, bad_usage = 2, out_of_memory = 3, interrupted = 130 };
 
+struct LoraFlags {
+  /// Zero for no LoRA.
+  int64_t rank = 0;
+  std::optional<double> alpha;
+  double dropout = 0;
+  std::vector<std::string> targets;
+};
+
 struct CommonFlags {
   std::string device = "auto";
   std::optional<int64_t> memory_limit;
@@ -28,6 +36,7 @@ struct CommonFlags {
   std::vector<std::string> overrides, freeze;
   /// A folder, or `host`. Empty for no offloading.
   std::string offload;
+  LoraFlags lora;
 };
 
 /// Picks the device, and applies the flags that concern it, the threads and the seed. It must live
@@ -82,6 +91,23 @@ struct PredictFlags {
 };
 Status predict(const CommonFlags& common, const PredictFlags& flags);
 
+struct EmbedFlags {
+  std::string model, table, out;
+  std::vector<std::string> texts, columns;
+  std::optional<std::string> prompt, prompt_name;
+  std::optional<int64_t> max_length;
+  int64_t batch = 32;
+};
+Status embed(const CommonFlags& common, const EmbedFlags& flags);
+
+struct TokenizeFlags {
+  std::string model, table;
+  std::vector<std::string> texts, columns;
+  std::optional<std::string> pair;
+  std::optional<int64_t> max_length;
+};
+Status tokenize(const CommonFlags& common, const TokenizeFlags& flags);
+
 struct GenerateFlags {
   std::string model, table;
   std::vector<std::string> texts, columns;
@@ -95,12 +121,27 @@ struct TrainFlags {
   std::vector<std::string> columns;
   std::optional<int64_t> steps, epochs, max_length, decay_until;
   int64_t batch = 8, micro_batch = 0, warmup = 0, eval_every = 0, save_every = 500;
-  double lr = 5e-5, weight_decay = 0.01, clip = 1;
+  std::optional<double> lr;
+  double weight_decay = 0.01, clip = 1;
   /// Zero for the default.
   double head_lr = 0;
-  bool new_head = false, resume = false, dry_run = false, shard_optimizer = false;
+  bool new_head = false, resume = false, dry_run = false, shard_optimizer = false,
+       keep_best = false;
 };
 Status train(const CommonFlags& common, const TrainFlags& flags);
+
+struct EvaluateFlags {
+  std::string model, table;
+  std::vector<std::string> columns;
+  std::optional<int64_t> max_length;
+  int64_t batch = 8;
+};
+Status evaluate(const CommonFlags& common, const EvaluateFlags& flags);
+
+struct MergeFlags {
+  std::string adapter, out;
+};
+Status merge(const CommonFlags& common, const MergeFlags& flags);
 
 struct DumpFlags {
   std::string folder, out, policy = "none";

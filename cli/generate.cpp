@@ -4,11 +4,13 @@
 #include <encore/autograd/tape_stats.h>
 #include <encore/cli/commands.h>
 #include <encore/cli/json.h>
+#include <encore/cli/model.h>
 #include <encore/cli/output.h>
 #include <encore/cli/rows.h>
 #include <encore/core/memory.h>
-#include <encore/nn/io/hub/hub.h>
+#include <encore/nn/io/internal/model_files.h>
 #include <encore/nn/io/tables/internal/row_warnings.h>
+#include <encore/nn/io/tables/internal/table_text.h>
 #include <encore/nn/io/tasks/text_generator.h>
 #include <encore/ops/autocast.h>
 
@@ -27,10 +29,13 @@ io::TextGenerator open_generator(const CommonFlags& common, const GenerateFlags&
                                    {"min_new_tokens=", flags.min_new_tokens}}) {
     if (value) settings.push_back(message(key, *value));
   }
-  const std::filesystem::path folder = io::resolve_model(flags.model);
-  nn::GenerationOptions options = nn::read_generation_options(folder, settings);
-  options.seed = common.seed;
-  return io::TextGenerator(folder, {.device = device, .overrides = config}, options);
+  const auto open = [&](const std::filesystem::path& folder, const nn::LoadOptions& load) {
+    nn::GenerationOptions options = nn::read_generation_options(
+        io::detail::ModelFiles(folder).with(io::detail::file_groups::generation), settings);
+    options.seed = common.seed;
+    return io::TextGenerator(folder, {.device = load.device, .overrides = config}, options);
+  };
+  return open(find_model(flags.model, common, open), {.device = device});
 }
 
 Json as_json(const io::GeneratedText& result) {
@@ -65,29 +70,24 @@ void run_batch(const io::TextGenerator& generator, std::span<const io::Encoding>
 
 Status generate(const CommonFlags& common, const GenerateFlags& flags) {
   const SetUp set_up(common);
-  const io::Column text{.names = {"text", "sentence"}, .required = true, .is_prose = true};
   const std::vector<io::TableRow> rows =
-      flags.table.empty() ? rows_of_arguments(flags.texts)
-                          : io::read_table(flags.table, {text}, column_names(flags.columns));
+      rows_of_pairs(flags.texts, {}, flags.table, flags.columns, {io::detail::text_column()});
   const io::TextGenerator generator = open_generator(common, flags, set_up.device());
   if (!flags.table.empty())
     io::detail::warn_of_no_break_spaces(flags.table, rows, 1, generator.tokenizer());
   const Autocast precision(common.autocast);
   std::vector<io::Encoding> prompts;
-  Status status = success;
-  for (const io::TableRow& row : rows) {
-    try {
-      prompts.push_back(
-          generator.tokenizer().encode(*row.cells[0], {.max_length = flags.max_length}));
-    } catch (const Error& error) {
-      // One bad row does not cost the others their results.
-      print_message("error", message(place_of(flags.table, row.line), ": ", error.what()));
-      status = bad_input;
-    }
-    if (std::ssize(prompts) < flags.batch && &row != &rows.back()) continue;
-    run_batch(generator, prompts, common.json);
-    prompts.clear();
-  }
+  const Status status = for_each_row(
+      rows, flags.table,
+      [&](const io::TableRow& row) {
+        return generator.tokenizer().encode(*row.cells[0], {.max_length = flags.max_length});
+      },
+      [&](const io::TableRow&, io::Encoding prompt) {
+        prompts.push_back(std::move(prompt));
+        if (std::ssize(prompts) == flags.batch)
+          run_batch(generator, std::exchange(prompts, {}), common.json);
+      });
+  run_batch(generator, prompts, common.json);
   return status;
 }
 

@@ -1,31 +1,20 @@
 #include <encore/cli/commands.h>
 #include <encore/cli/json.h>
+#include <encore/cli/model.h>
 #include <encore/cli/output.h>
 #include <encore/cli/rows.h>
-#include <encore/nn/io/hub/hub.h>
+#include <encore/nn/io/internal/model_files.h>
 #include <encore/nn/io/tables/internal/row_warnings.h>
+#include <encore/nn/io/tables/internal/table_text.h>
+#include <encore/nn/io/tasks/clip_classifier.h>
 #include <encore/nn/io/tasks/predictor.h>
+#include <encore/nn/models/internal/families.h>
 #include <encore/ops/autocast.h>
 
 namespace encore::cli {
 namespace {
 
 using nn::Head;
-
-/// The cells are the text and its pair.
-std::vector<io::TableRow> rows_to_predict(const PredictFlags& flags, Head head) {
-  std::vector<io::TableRow> rows = rows_of_arguments(flags.texts);
-  for (io::TableRow& row : rows) row.cells.push_back(flags.pair);
-  if (flags.table.empty()) return rows;
-  io::Column text{.names = {"text", "sentence"}, .required = true, .is_prose = true};
-  io::Column pair{.names = {"text_pair"}, .is_prose = true};
-  if (head == Head::question_answering) {
-    text.names = {"text", "question"};
-    pair.names.emplace_back("context");
-    pair.required = true;
-  }
-  return io::read_table(flags.table, {text, pair}, column_names(flags.columns));
-}
 
 Json entities_as_json(const std::vector<io::Entity>& entities) {
   Json items = Json::array();
@@ -65,7 +54,10 @@ Json as_json(const io::Prediction& result, Head head, const std::vector<std::str
   }
   Json scores = Json::object();
   for (size_t i = 0; i < labels.size(); ++i) scores[labels[i]] = result.scores[i];
-  return {{"label", result.label}, {"score", result.score}, {"scores", scores}};
+  return {{"label", result.label},
+          {"score", result.score},
+          {"scores", scores},
+          {"logits", result.logits}};
 }
 
 std::string as_text(const io::Prediction& result, Head head) {
@@ -94,8 +86,8 @@ class Batcher {
   Batcher(const io::Predictor& predictor, bool json)
       : predictor_(predictor), labels_(predictor.model().config().labels()), json_(json) {}
 
-  void add(const io::TableRow& row) {
-    inputs_.push_back(predictor_.prepare(row.cells[0].value_or(""), row.cells[1]));
+  void add(const io::TableRow& row, io::Predictor::Input input) {
+    inputs_.push_back(std::move(input));
     lines_.push_back(row.line);
     if (inputs_.back().rows[0].dropped > 0) truncated_.push_back(row.line);
   }
@@ -127,46 +119,93 @@ class Batcher {
   std::vector<int64_t> lines_, truncated_;
 };
 
+io::Predictor open_predictor(const std::filesystem::path& folder, const nn::LoadOptions& load,
+                             const PredictFlags& flags) {
+  return io::Predictor(folder, load,
+                       {.max_length = flags.max_length,
+                        .batch = flags.batch,
+                        .candidates = flags.candidates,
+                        .longest_answer = flags.longest_answer,
+                        .tag_whole_words = flags.whole_words,
+                        .warn = false});
+}
+
+Status predict_texts(const io::Predictor& predictor, const PredictFlags& flags, bool json) {
+  const bool answers = predictor.model().head() == Head::question_answering;
+  if (answers && flags.table.empty() && !flags.pair)
+    fail(flags.model, " answers questions about a context: give one with --pair, or use --data");
+  const std::vector<io::TableRow> rows =
+      rows_of_pairs(flags.texts, flags.pair, flags.table, flags.columns,
+                    answers ? io::detail::question_columns()
+                            : std::vector{io::detail::text_column(), io::detail::pair_column()});
+  if (!flags.table.empty())
+    io::detail::warn_of_no_break_spaces(flags.table, rows, 2, predictor.tokenizer());
+  Batcher batch(predictor, json);
+  const Status status = for_each_row(
+      rows, flags.table,
+      [&](const io::TableRow& row) {
+        return predictor.prepare(row.cells[0].value_or(""), row.cells[1]);
+      },
+      [&](const io::TableRow& row, io::Predictor::Input input) {
+        batch.add(row, std::move(input));
+        if (batch.size() == flags.batch) batch.flush();
+      });
+  batch.flush();
+  warn_of_truncation(flags.table, batch.truncated_lines(), predictor.max_length());
+  return status;
+}
+
+/// The command's texts are then the paths of clips.
+Status predict_clips(const io::ClipClassifier& classifier, const PredictFlags& flags, bool json) {
+  if (flags.pair || flags.max_length)
+    fail(flags.model, " classifies whole clips, so it takes no --pair or --max-length");
+  std::vector<io::SpeechRow> rows;
+  for (const std::string& file : flags.texts) rows.push_back({file});
+  if (!flags.table.empty())
+    rows = io::read_speech_manifest(flags.table, column_names(flags.columns));
+  const std::vector<std::string> labels = classifier.model().config().labels();
+  std::vector<std::vector<float>> clips;
+  std::vector<std::string> paths;
+  const auto flush = [&] {
+    const std::vector<io::Prediction> results = classifier(std::exchange(clips, {}));
+    for (size_t i = 0; i < results.size(); ++i) {
+      Json line = as_json(results[i], Head::classification, labels);
+      line["path"] = paths[i];
+      json ? print_json(line)
+           : print_line(printable(paths[i]) + "\t" + as_text(results[i], Head::classification));
+    }
+    paths.clear();
+  };
+  const Status status = for_each_row(
+      rows, flags.table, [&](const io::SpeechRow& row) { return classifier.read(row.file()); },
+      [&](const io::SpeechRow& row, std::vector<float> clip) {
+        clips.push_back(std::move(clip));
+        paths.push_back(row.path);
+        if (std::ssize(clips) == flags.batch) flush();
+      });
+  flush();
+  return status;
+}
+
+bool classifies_clips(const std::filesystem::path& folder) {
+  const nn::Config config = io::detail::ModelFiles(folder).config();
+  return !internal::reads_text(config) && internal::named_head(config) == Head::classification;
+}
+
 }  // namespace
 
 Status predict(const CommonFlags& common, const PredictFlags& flags) {
   const SetUp set_up(common);
-  const io::Predictor predictor(io::resolve_model(flags.model),
-                                {.device = set_up.device(), .overrides = common.overrides},
-                                {.max_length = flags.max_length,
-                                 .batch = flags.batch,
-                                 .candidates = flags.candidates,
-                                 .longest_answer = flags.longest_answer,
-                                 .tag_whole_words = flags.whole_words,
-                                 .warn = false});
-  const Head head = predictor.model().head();
-  if (head == Head::question_answering && flags.table.empty() && !flags.pair) {
-    fail(flags.model, " answers questions about a context: give one with --pair, or use --data");
-  }
+  const auto try_out = [&](const std::filesystem::path& folder, const nn::LoadOptions& load) {
+    classifies_clips(folder) ? void(io::ClipClassifier(folder, load))
+                             : void(open_predictor(folder, load, flags));
+  };
+  const std::filesystem::path folder = find_model(flags.model, common, try_out);
+  const nn::LoadOptions load{.device = set_up.device(), .overrides = common.overrides};
   const Autocast precision(common.autocast);
-  const std::vector<io::TableRow> rows = rows_to_predict(flags, head);
-  if (!flags.table.empty())
-    io::detail::warn_of_no_break_spaces(flags.table, rows, 2, predictor.tokenizer());
-  Batcher batch(predictor, common.json);
-  Status status = success;
-  for (const io::TableRow& row : rows) {
-    try {
-      batch.add(row);
-    } catch (const Error& error) {
-      // One bad row does not cost the others their results.
-      print_message("error", message(place_of(flags.table, row.line), ": ", error.what()));
-      status = bad_input;
-    }
-    if (batch.size() == flags.batch) batch.flush();
-  }
-  batch.flush();
-  if (const std::vector<int64_t>& lines = batch.truncated_lines(); !lines.empty()) {
-    warn(message(place_of(flags.table, lines[0]),
-                 lines.size() > 1 ? message(" and ", lines.size() - 1, " more were") : " was",
-                 " truncated to ", predictor.max_length(),
-                 " tokens; --max-length sets that limit"));
-  }
-  return status;
+  if (classifies_clips(folder))
+    return predict_clips(io::ClipClassifier(folder, load), flags, common.json);
+  return predict_texts(open_predictor(folder, load, flags), flags, common.json);
 }
 
 }  // namespace encore::cli

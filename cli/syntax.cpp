@@ -5,6 +5,7 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <memory>
 
 #include <CLI/CLI.hpp>
 #include <encore/autograd/policy.h>
@@ -52,7 +53,9 @@ CLI::Option* add_count(CLI::App& app, const std::string& name, T& value, const s
   return app.add_option(name, value, help)->transform(whole_number(least, most))->type_name("N");
 }
 
-void add_number(CLI::App& app, const std::string& name, double& value, const std::string& help) {
+template <class Number>
+CLI::Option* add_number(CLI::App& app, const std::string& name, Number& value,
+                        const std::string& help) {
   const auto parse = [](const std::string& text) {
     double number = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
@@ -61,8 +64,9 @@ void add_number(CLI::App& app, const std::string& name, double& value, const std
       fail("'", text, "' is not a number of at least 0, such as 0.1 or 5e-5");
     return number;
   };
-  app.add_option_function<std::string>(
-         name, [&value, parse](const std::string& text) { value = parse(text); }, help)
+  return app
+      .add_option_function<std::string>(
+          name, [&value, parse](const std::string& text) { value = parse(text); }, help)
       ->check(accepted_by(parse))
       ->type_name("X");
 }
@@ -110,6 +114,11 @@ CLI::App& add_command(CLI::App& app, CommonFlags& flags, const std::string& name
   return command;
 }
 
+void add_overrides(CLI::App& command, CommonFlags& flags) {
+  add_repeatable(command, "--set", flags.overrides, "KEY=VALUE", "Override a config value")
+      ->check(accepted_by(check_assignment));
+}
+
 void add_model_flags(CLI::App& command, CommonFlags& flags) {
   const auto choose = [&](const std::string& name) {
     if (name != "off") flags.autocast = name == "bf16" ? DType::bf16 : DType::f16;
@@ -118,14 +127,28 @@ void add_model_flags(CLI::App& command, CommonFlags& flags) {
       ->check(CLI::IsMember({"off", "bf16", "fp16"}));
   command.add_flag("--tf32", flags.tf32, "On a GPU, let f32 products round their factors to TF32");
   command.add_flag("--nvtx", flags.nvtx, "On a GPU, give each op an NVTX range, for Nsight");
-  add_repeatable(command, "--set", flags.overrides, "KEY=VALUE", "Override a config value")
-      ->check(accepted_by(check_assignment));
+  add_overrides(command, flags);
 }
 
 void add_freeze(CLI::App& command, CommonFlags& flags) {
   add_repeatable(
       command, "--freeze", flags.freeze, "NAME",
       "Also freeze the weights with these dotted parts in their names; none clears the default");
+}
+
+void add_lora(CLI::App& command, LoraFlags& flags) {
+  CLI::Option* rank =
+      add_count(command, "--lora", flags.rank,
+                "Freeze the weights, and train updates of this rank and the head", 1 << 16)
+          ->type_name("RANK");
+  add_number(command, "--lora-alpha", flags.alpha,
+             "Scale the updates by this over the rank; default: twice the rank")
+      ->needs(rank);
+  add_number(command, "--lora-dropout", flags.dropout, "Of the updates' inputs; default: 0")
+      ->needs(rank);
+  add_repeatable(command, "--lora-target", flags.targets, "NAME,...",
+                 "Adapt the linear layers with these dotted parts in their names; default: all")
+      ->needs(rank);
 }
 
 void add_policy(CLI::App& command, std::string& policy) {
@@ -173,8 +196,26 @@ CLI::Option* add_inputs(CLI::App& command, const std::string& name, const std::s
       ->type_name("TABLE");
 }
 
+void add_truncation(CLI::App& command, std::optional<int64_t>& max_length) {
+  add_count(command, "--max-length", max_length,
+            "Truncate texts to this many tokens; default: the model's", INT32_MAX);
+}
+
+/// The table that `train` or `evaluate` reads, with what the model should give for each row.
+void add_examples(CLI::App& command, std::string& table, std::vector<std::string>& columns,
+                  std::optional<int64_t>& max_length) {
+  command.add_option("--data", table, "A CSV, TSV or JSON Lines table, or CoNLL's columns")
+      ->required()
+      ->type_name("TABLE");
+  add_columns(command, columns, "path, text, text_pair, label, target, tokens or ner_tags");
+  add_count(command, "--max-length", max_length,
+            "Truncate texts to this many tokens; leave out clips of more samples or frames",
+            INT64_MAX);
+}
+
 void add_model(CLI::App& command, std::string& model) {
-  command.add_option("model", model, "A model folder, a .nemo file or a hub name")->required();
+  command.add_option("model", model, "A model or adapter folder, a .nemo file or a hub name")
+      ->required();
 }
 
 CLI::App& add_study(CLI::App& app, CommonFlags& common, StudyFlags& flags) {
@@ -230,6 +271,7 @@ CLI::App& add_study(CLI::App& app, CommonFlags& common, StudyFlags& flags) {
   add_offload(command, common);
   add_model_flags(command, common);
   add_freeze(command, common);
+  add_lora(command, common.lora);
   return command;
 }
 
@@ -248,11 +290,12 @@ CLI::App& add_transcribe(CLI::App& app, CommonFlags& common, TranscribeFlags& fl
 }
 
 CLI::App& add_predict(CLI::App& app, CommonFlags& common, PredictFlags& flags) {
-  CLI::App& command =
-      add_command(app, common, "predict", "Classify or tag text, answer questions or fill masks",
-                  "my-classifier \"A fine film.\"");
+  CLI::App& command = add_command(app, common, "predict",
+                                  "Classify text or speech, tag, answer questions or fill masks",
+                                  "my-classifier \"A fine film.\"");
   add_model(command, flags.model);
-  CLI::Option* data = add_inputs(command, "text", "Texts, or questions", flags.texts, flags.table);
+  CLI::Option* data = add_inputs(command, "text", "Texts, questions, or clips to classify",
+                                 flags.texts, flags.table);
   command.add_option("--pair", flags.pair, "The second text, or the context, for every text")
       ->excludes(data);
   add_columns(command, flags.columns, "text or text_pair")->needs(data);
@@ -264,6 +307,43 @@ CLI::App& add_predict(CLI::App& app, CommonFlags& common, PredictFlags& flags) {
             INT32_MAX);
   command.add_flag("--whole-words", flags.whole_words, "Give each word the tag of its first token");
   add_model_flags(command, common);
+  return command;
+}
+
+CLI::App& add_embed(CLI::App& app, CommonFlags& common, EmbedFlags& flags) {
+  CLI::App& command =
+      add_command(app, common, "embed", "Turn texts into vectors",
+                  "sentence-transformers/all-MiniLM-L6-v2 --data texts.csv --out vectors.npy");
+  add_model(command, flags.model);
+  CLI::Option* data = add_inputs(command, "text", "Texts", flags.texts, flags.table);
+  add_columns(command, flags.columns, "text")->needs(data);
+  const auto check_npy = [](const std::string& file) {
+    if (!file.ends_with(".npy"))
+      fail("'", file, "' does not end in .npy, which is what is written");
+  };
+  command.add_option("--out", flags.out, "Write one matrix for NumPy, and print no vectors")
+      ->check(accepted_by(check_npy))
+      ->type_name("F.npy");
+  CLI::Option* prompt = command.add_option("--prompt", flags.prompt, "Put this before each text");
+  command
+      .add_option("--prompt-name", flags.prompt_name,
+                  "Or one of the model's prompts, such as query")
+      ->excludes(prompt)
+      ->type_name("NAME");
+  add_count(command, "--batch", flags.batch, "Rows to run at once; default: 32", 1 << 20);
+  add_truncation(command, flags.max_length);
+  add_model_flags(command, common);
+  return command;
+}
+
+CLI::App& add_tokenize(CLI::App& app, CommonFlags& common, TokenizeFlags& flags) {
+  CLI::App& command = add_command(app, common, "tokenize", "Show the tokens that a model sees",
+                                  "google-bert/bert-base-uncased \"A fine film.\"");
+  add_model(command, flags.model);
+  CLI::Option* data = add_inputs(command, "text", "Texts", flags.texts, flags.table);
+  command.add_option("--pair", flags.pair, "The second text, for every text")->excludes(data);
+  add_columns(command, flags.columns, "text or text_pair")->needs(data);
+  add_truncation(command, flags.max_length);
   return command;
 }
 
@@ -291,21 +371,22 @@ CLI::App& add_train(CLI::App& app, CommonFlags& common, TrainFlags& flags) {
       add_command(app, common, "train", "Fine-tune a model, on one process or under mpirun",
                   "facebook/wav2vec2-base-960h --data clips.csv --out tuned --epochs 3");
   add_model(command, flags.model);
-  command.add_option("--data", flags.data, "A CSV, TSV or JSON Lines table")
-      ->required()
-      ->type_name("TABLE");
-  command.add_option("--out", flags.out, "The model folder to make")->type_name("DIR");
+  add_examples(command, flags.data, flags.columns, flags.max_length);
+  command.add_option("--out", flags.out, "The model or adapter folder to make")->type_name("DIR");
   CLI::Option* eval =
       command.add_option("--eval", flags.eval, "A table to evaluate on, at the end")
           ->type_name("TABLE");
-  add_columns(command, flags.columns, "path, text, text_pair, label or target");
+  command
+      .add_flag("--keep-best", flags.keep_best,
+                "Keep the best evaluated weights in best/ under --out")
+      ->needs(eval);
   CLI::Option* steps =
       add_count(command, "--steps", flags.steps, "In all, also after --resume", INT32_MAX);
   add_count(command, "--epochs", flags.epochs, "Default: 1", INT32_MAX)->excludes(steps);
   add_count(command, "--batch", flags.batch, "Rows in a step, over all replicas; default: 8",
             1 << 20);
   add_count(command, "--micro-batch", flags.micro_batch, "The most rows to run at once", 1 << 20);
-  add_number(command, "--lr", flags.lr, "AdamW's learning rate; default: 5e-5");
+  add_number(command, "--lr", flags.lr, "AdamW's learning rate; default: 5e-5, or with LoRA 5e-4");
   add_number(command, "--head-lr", flags.head_lr,
              "The same for a new head; default: --lr, or for speech 100 times that, up to 0.01");
   add_count(command, "--warmup", flags.warmup, "Steps over which the rate rises; default: 0",
@@ -315,9 +396,6 @@ CLI::App& add_train(CLI::App& app, CommonFlags& common, TrainFlags& flags) {
   add_number(command, "--weight-decay", flags.weight_decay,
              "Not for biases and norms; default: 0.01");
   add_number(command, "--clip", flags.clip, "The largest gradient norm, or 0 for none; default: 1");
-  add_count(command, "--max-length", flags.max_length,
-            "Truncate texts to this many tokens; leave out clips of more samples or frames",
-            INT64_MAX);
   command.add_flag("--new-head", flags.new_head,
                    "Make a new head, for the data's letters or labels");
   add_count(command, "--eval-every", flags.eval_every, "Also evaluate after this many steps",
@@ -339,6 +417,27 @@ CLI::App& add_train(CLI::App& app, CommonFlags& common, TrainFlags& flags) {
   add_offload(command, common);
   add_model_flags(command, common);
   add_freeze(command, common);
+  add_lora(command, common.lora);
+  return command;
+}
+
+CLI::App& add_evaluate(CLI::App& app, CommonFlags& common, EvaluateFlags& flags) {
+  CLI::App& command = add_command(app, common, "evaluate", "Score a trained model on labelled rows",
+                                  "tuned --data held-out.csv");
+  add_model(command, flags.model);
+  add_examples(command, flags.table, flags.columns, flags.max_length);
+  add_count(command, "--batch", flags.batch, "Rows to run at once; default: 8", 1 << 20);
+  add_model_flags(command, common);
+  return command;
+}
+
+CLI::App& add_merge(CLI::App& app, CommonFlags& common, MergeFlags& flags) {
+  CLI::App& command =
+      add_command(app, common, "merge", "Write a LoRA adapter and its base as one model",
+                  "my-adapter --out merged");
+  command.add_option("adapter", flags.adapter, "An adapter's folder or hub name")->required();
+  command.add_option("--out", flags.out, "The model folder to make")->required()->type_name("DIR");
+  add_overrides(command, common);
   return command;
 }
 
@@ -377,6 +476,20 @@ void parse_verbatim(CLI::App& app, int argc, char** argv) {
   app.parse(reversed);
 }
 
+/// A command's part of the syntax, and how to run it once that has filled in its flags.
+struct Command {
+  const CLI::App* syntax;
+  std::function<Status()> run;
+};
+
+template <class Flags>
+Command command_of(CLI::App& app, CommonFlags& common,
+                   CLI::App& (*add)(CLI::App&, CommonFlags&, Flags&),
+                   Status (*run)(const CommonFlags&, const Flags&), Flags start = {}) {
+  const auto flags = std::make_shared<Flags>(std::move(start));
+  return {&add(app, common, *flags), [&common, flags, run] { return run(common, *flags); }};
+}
+
 }  // namespace
 
 Status run(int argc, char** argv) {
@@ -388,20 +501,22 @@ Status run(int argc, char** argv) {
       "own --help.");
   app.require_subcommand(0, 1);
   CommonFlags common;
-  StudyFlags study_flags;
-  TranscribeFlags transcribe_flags;
-  PredictFlags predict_flags;
-  GenerateFlags generate_flags;
-  TrainFlags train_flags;
-  DumpFlags dump_flags;
-  const CLI::App& study_command = add_study(app, common, study_flags);
-  const CLI::App& transcribe_command = add_transcribe(app, common, transcribe_flags);
-  const CLI::App& predict_command = add_predict(app, common, predict_flags);
-  const CLI::App& generate_command = add_generate(app, common, generate_flags);
-  const CLI::App& train_command = add_train(app, common, train_flags);
-  const CLI::App& dump_command = add_dump(app, common, dump_flags);
-  const CLI::App& selftest_command = add_command(
-      app, common, "selftest", "Check every kernel against a plain reference", "--device cuda");
+  StudyFlags typed;
+  typed.arguments.assign(argv + 1, argv + std::max(argc, 1));
+  const std::vector<Command> commands{
+      command_of(app, common, add_study, study, typed),
+      command_of(app, common, add_transcribe, transcribe),
+      command_of(app, common, add_predict, predict),
+      command_of(app, common, add_embed, embed),
+      command_of(app, common, add_tokenize, tokenize),
+      command_of(app, common, add_generate, generate),
+      command_of(app, common, add_train, train),
+      command_of(app, common, add_evaluate, evaluate),
+      command_of(app, common, add_merge, merge),
+      command_of(app, common, add_dump, dump),
+      {&add_command(app, common, "selftest", "Check every kernel against a plain reference",
+                    "--device cuda"),
+       [&] { return selftest(common); }}};
   try {
     parse_verbatim(app, std::max(argc, 1), argv);
   } catch (const CLI::ParseError& error) {
@@ -409,17 +524,15 @@ Status run(int argc, char** argv) {
     print_message("error", message(error.what(), "; see --help"));
     return bad_usage;
   }
-  study_flags.arguments.assign(argv + 1, argv + std::max(argc, 1));
-  if (study_command.parsed()) return study(common, study_flags);
-  if (transcribe_command.parsed()) return transcribe(common, transcribe_flags);
-  if (predict_command.parsed()) return predict(common, predict_flags);
-  if (generate_command.parsed()) return generate(common, generate_flags);
-  if (train_command.parsed()) return train(common, train_flags);
-  if (dump_command.parsed()) return dump(common, dump_flags);
-  if (selftest_command.parsed()) return selftest(common);
-  print_message("error",
-                "a command is required: study, transcribe, predict, generate, train, dump or "
-                "selftest; see --help");
+  std::string names;
+  for (const Command& command : commands) {
+    if (command.syntax->parsed()) return command.run();
+    names += message(names.empty()                  ? ""
+                     : &command == &commands.back() ? " or "
+                                                    : ", ",
+                     command.syntax->get_name());
+  }
+  print_message("error", "a command is required: " + names + "; see --help");
   return bad_usage;
 }
 

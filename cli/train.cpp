@@ -4,10 +4,11 @@
 
 #include <encore/cli/commands.h>
 #include <encore/cli/json.h>
+#include <encore/cli/model.h>
 #include <encore/cli/output.h>
 #include <encore/cli/policy.h>
 #include <encore/cli/rows.h>
-#include <encore/nn/io/hub/hub.h>
+#include <encore/cli/scores.h>
 #include <encore/nn/io/tasks/fine_tuning.h>
 #include <encore/nn/mpi/world.h>
 
@@ -20,7 +21,8 @@ class StepPrinter {
   StepPrinter(const CommonFlags& common, const io::FineTuning& job, const TrainFlags& flags)
       : json_(common.json), offload_(common.offload), job_(job), flags_(flags) {}
 
-  void print(const nn::StepReport& report, const std::optional<io::FineTuningScore>& score) {
+  void print(const nn::StepReport& report, const std::optional<io::FineTuningScore>& score,
+             bool is_best) {
     const std::string step = message("step ", report.step, "/", report.steps);
     const std::string loss = message(
         flags_.dry_run ? "" : "  loss " + fixed(report.loss, 4), "  peak ",
@@ -30,9 +32,10 @@ class StepPrinter {
       tell_of_wear(report);
     if (report.recovered != nn::Recovery::none) warn_of_recovery(report);
     if (json_) {
-      print_json(as_json(report, score));
+      print_json(as_json(report, score, is_best));
     } else if (score || !can_show_status() || report.step == report.steps) {
-      print_line(step + loss + (score ? in_words(*score) : ""));
+      print_line(step + loss + (score ? "  evaluation: " + in_words(*score) : "") +
+                 (is_best ? " (the best so far)" : ""));
     }
     ++steps_seen_;
     if (can_show_status() && report.step < report.steps)
@@ -51,8 +54,8 @@ class StepPrinter {
                           " in this run; writing wears an SSD"));
   }
 
-  Json as_json(const nn::StepReport& report,
-               const std::optional<io::FineTuningScore>& score) const {
+  Json as_json(const nn::StepReport& report, const std::optional<io::FineTuningScore>& score,
+               bool is_best) const {
     const bool is_recovered = report.recovered != nn::Recovery::none;
     Json line{{"step", report.step},
               {"loss", report.loss},
@@ -62,17 +65,9 @@ class StepPrinter {
               {"lr", report.learning_rate}};
     if (!offload_.empty()) add_transfers(line, report.offload);
     if (score) line["eval_loss"] = score->loss;
-    if (score && score->word_error_rate) line["wer"] = *score->word_error_rate;
-    if (score && score->accuracy) line["accuracy"] = *score->accuracy;
+    if (score) add_metrics(line, *score);
+    if (score && flags_.keep_best) line["best"] = is_best;
     return line;
-  }
-
-  static std::string in_words(const io::FineTuningScore& score) {
-    std::string text = "  evaluation: loss " + fixed(score.loss, 4);
-    if (score.word_error_rate)
-      text += ", word error rate " + fixed(100 * *score.word_error_rate, 1) + "%";
-    if (score.accuracy) text += ", accuracy " + fixed(100 * *score.accuracy, 1) + "%";
-    return text;
   }
 
   void warn_of_recovery(const nn::StepReport& report) const {
@@ -109,16 +104,21 @@ class StepPrinter {
   bool has_told_ = false;
 };
 
+/// LoRA's updates start at zero and are few, so they need larger steps than a model's own weights.
+double rate_of(const TrainFlags& flags, const nn::Model& model) {
+  return flags.lr.value_or(nn::has_lora(model) ? 5e-4 : 5e-5);
+}
+
 nn::TrainerOptions options_from(const CommonFlags& common, const TrainFlags& flags,
                                 const io::FineTuning& job, Policy policy) {
-  nn::SaveOptions save = job.saving_to(flags.out);
+  nn::SaveOptions save = job.saving_to(flags.out, flags.keep_best);
   save.every = flags.dry_run ? 0 : flags.save_every;
   save.resume = flags.resume;
   return {.steps = flags.steps,
           .epochs = flags.epochs,
           .batch = flags.batch,
           .micro_batch = flags.micro_batch,
-          .adamw = {.lr = flags.lr, .weight_decay = flags.weight_decay},
+          .adamw = {.lr = rate_of(flags, job.model()), .weight_decay = flags.weight_decay},
           .schedule = flags.decay_until ? nn::schedule::linear(flags.warmup, *flags.decay_until)
                                         : nn::schedule::constant(flags.warmup),
           .clip = flags.clip,
@@ -135,11 +135,11 @@ nn::TrainerOptions options_from(const CommonFlags& common, const TrainFlags& fla
 /// every frame the same output, and takes hundreds of steps to recover.
 nn::ParameterGroups groups_of(const nn::Model& model, const nn::LoadReport& report,
                               const TrainFlags& flags) {
-  double factor =
-      model.head() == nn::Head::ctc && flags.lr > 0 ? std::clamp(0.01 / flags.lr, 1.0, 100.0) : 1;
-  if (flags.head_lr > 0 && flags.lr == 0)
+  const double lr = rate_of(flags, model);
+  double factor = model.head() == nn::Head::ctc && lr > 0 ? std::clamp(0.01 / lr, 1.0, 100.0) : 1;
+  if (flags.head_lr > 0 && lr == 0)
     fail("--head-lr needs an --lr above 0; to train only the head, --freeze the rest");
-  if (flags.head_lr > 0) factor = flags.head_lr / flags.lr;
+  if (flags.head_lr > 0) factor = flags.head_lr / lr;
   nn::ParameterGroups groups{{{}, factor}, {{}, factor, 0}};
   for (const nn::NamedTensor& entry : model.named_parameters()) {
     if (std::ranges::count(report.missing, entry.name) > 0 &&
@@ -168,9 +168,12 @@ Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator
     try {
       const MemoryLimit room = flags.dry_run ? set_up->room_for_a_model()
                                              : MemoryLimit(load.device, common.memory_limit);
-      job.emplace(io::resolve_model(flags.model),
+      std::error_code ignored;
+      const bool is_on_hub = !std::filesystem::exists(flags.model, ignored);
+      job.emplace(find_encoder(flags.model, common, flags.dry_run),
                   io::FineTuningOptions{flags.data, flags.eval, column_names(flags.columns),
-                                        flags.max_length, load});
+                                        flags.max_length, load, lora_options(common),
+                                        is_on_hub ? flags.model : ""});
     } catch (const OutOfMemory& error) {
       const std::string cause = error.what();
       throw OutOfMemory(
@@ -178,6 +181,8 @@ Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator
                   common.offload.empty() ? "use --offload DIR, or " : "", "allow more memory"));
     }
     for (const std::string& parts : nn::usually_frozen(job->model())) job->model().freeze(parts);
+    if (nn::has_lora(job->model()) && std::ranges::count(common.freeze, "none") > 0)
+      fail("--freeze none would train the weights that LoRA leaves frozen: leave one of them out");
     nn::freeze_by_stored_names(job->model(), common.freeze, report);
     options = options_from(common, flags, *job, policy);
     optimizer.emplace(groups_of(job->model(), report, flags), options.adamw);
@@ -186,13 +191,18 @@ Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator
   std::optional<nn::Trainer> trainer;
   StepPrinter printer(common, *job, flags);
   options.replicas = &replicas;
+  bool has_saved = false;
   options.on_step = [&](const nn::StepReport& report) {
     const bool is_due = report.step == report.steps ||
                         (flags.eval_every > 0 && report.step % flags.eval_every == 0);
     std::optional<io::FineTuningScore> score;
     if (!flags.eval.empty() && is_due) score = job->evaluate(*trainer);
     if (flags.dry_run) score.reset();
-    if (replicas.rank() == 0) printer.print(report, score);
+    // With only `best/` in it, the folder could be neither resumed nor started afresh.
+    if (score && flags.keep_best && !std::exchange(has_saved, true)) trainer->save();
+    if (replicas.rank() > 0) return;
+    printer.print(report, score,
+                  score && flags.keep_best && job->keep_if_best(*score, report.step, flags.out));
   };
   trainer.emplace(job->model(), *optimizer, options);
   const int64_t resumed_at = trainer->step();

@@ -1,8 +1,9 @@
 #include <encore/cli/commands.h>
 #include <encore/cli/json.h>
+#include <encore/cli/model.h>
 #include <encore/cli/output.h>
 #include <encore/cli/rows.h>
-#include <encore/nn/io/hub/hub.h>
+#include <encore/nn/io/load.h>
 #include <encore/nn/io/tables/manifest.h>
 #include <encore/nn/io/tasks/transcriber.h>
 #include <encore/nn/io/text/word_errors.h>
@@ -86,7 +87,11 @@ class Batcher {
 Status transcribe(const CommonFlags& common, const TranscribeFlags& flags) {
   const SetUp set_up(common);
   const std::vector<io::SpeechRow> rows = rows_to_transcribe(flags);
-  const io::Transcriber transcriber(io::resolve_model(flags.model),
+  const auto try_out = [](const std::filesystem::path& folder, nn::LoadOptions options) {
+    options.head = nn::Head::ctc;
+    io::load_model(folder, options);
+  };
+  const io::Transcriber transcriber(find_model(flags.model, common, try_out),
                                     {.device = set_up.device(), .overrides = common.overrides});
   Batcher batch(transcriber, common.json, flags);
   const Autocast precision(common.autocast);
@@ -98,10 +103,7 @@ Status transcribe(const CommonFlags& common, const TranscribeFlags& flags) {
       throw;
     } catch (const Error& error) {
       // One bad clip does not cost the others their results.
-      const std::string place =
-          flags.manifest.empty() ? "" : place_of(flags.manifest, row.line) + ": ";
-      print_message("error", place + error.what());
-      status = bad_input;
+      status = report_row(flags.manifest, row.line, error);
     }
     if (batch.size() == flags.batch) batch.flush();
   }

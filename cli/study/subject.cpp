@@ -2,12 +2,13 @@
 #include <cmath>
 #include <filesystem>
 
+#include <encore/cli/model.h>
 #include <encore/cli/study/subject.h>
 #include <encore/core/offload.h>
 #include <encore/core/random.h>
 #include <encore/nn/generate/generator.h>
-#include <encore/nn/io/hub/hub.h>
 #include <encore/nn/io/load.h>
+#include <encore/nn/models/adapter.h>
 #include <encore/nn/models/builtin.h>
 #include <encore/nn/weights/internal/weight_files.h>
 #include <encore/ops/arithmetic.h>
@@ -21,14 +22,15 @@ namespace {
 namespace fs = std::filesystem;
 
 std::unique_ptr<nn::Model> open_model(const std::string& name, const nn::LoadOptions& options,
-                                      const SetUp& set_up) {
+                                      const CommonFlags& common, const SetUp& set_up) {
   const MemoryLimit room = set_up.room_for_a_model();
   std::error_code ignored;
   if (const auto config = nn::builtin_config(name); config && !fs::exists(name, ignored)) {
     return nn::make_model(*config, options);
   }
-  const fs::path folder = io::resolve_model(name);
-  if (fs::is_directory(folder, ignored) && !internal::has_weights(folder)) {
+  const fs::path folder = find_encoder(name, common, options.device == meta());
+  if (fs::is_directory(folder, ignored) && !internal::has_weights(folder) &&
+      !nn::is_adapter(folder)) {
     return nn::make_model(nn::Config::read(folder / "config.json"), options);
   }
   return io::load_model(folder, options);
@@ -51,7 +53,11 @@ Subject::Subject(const CommonFlags& common, const StudyFlags& flags, const SetUp
                          .overrides = common.overrides,
                          .allow_new_head = is_training(),
                          .report = &report_},
-                        set_up)) {
+                        common, set_up)) {
+  if (std::optional<nn::LoraOptions> lora = lora_options(common)) {
+    lora->trained_whole = nn::head_modules(*model_, report_);
+    nn::add_lora(*model_, *lora);
+  }
   for (const std::string& parts : nn::usually_frozen(*model_)) model_->freeze(parts);
   nn::freeze_by_stored_names(*model_, common.freeze, report_);
   model_->train(is_training());
@@ -63,6 +69,10 @@ Subject::Subject(const CommonFlags& common, const StudyFlags& flags, const SetUp
 
 Subject::Subject(const Subject& real, std::unique_ptr<nn::Model> model)
     : common_(real.common_), flags_(real.flags_), model_(std::move(model)) {
+  const std::map<std::string, nn::Linear*> layers = nn::linear_layers(*model_);
+  for (const auto& [name, layer] : nn::linear_layers(*real.model_)) {
+    if (layer->lora) layers.at(name)->add_lora(layer->lora->settings);
+  }
   const Tensors originals = real.model_->parameters();
   auto original = originals.begin();
   for (const Tensor& parameter : model_->parameters())

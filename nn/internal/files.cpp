@@ -82,6 +82,12 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
+void make_folder(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) fail("cannot make the folder ", folder.string(), ": ", error.message());
+}
+
 void write_file(const fs::path& path, const std::function<void(std::ostream&)>& write) {
   std::error_code error;
   if (fs::exists(path, error) && !fs::is_regular_file(path, error)) {

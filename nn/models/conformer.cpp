@@ -9,6 +9,7 @@
 #include <encore/nn/models/internal/checks.h>
 #include <encore/nn/models/internal/layer_stack.h>
 #include <encore/nn/models/internal/speech_heads.h>
+#include <encore/nn/models/internal/standard_layers.h>
 #include <encore/nn/models/internal/subsampling.h>
 #include <encore/nn/norm.h>
 #include <encore/ops/activation.h>
@@ -49,16 +50,16 @@ Tensor relative_positions(int64_t time, int64_t width, DType dtype, Device devic
   });
 }
 
-struct FeedForward : Module {
+struct FeedForward : Hookable {
   FeedForward(Module* parent, std::string name, const Settings& s)
-      : Module(parent, std::move(name)),
+      : Hookable(parent, std::move(name)),
         up(this, "linear1", s.width, s.inner_width, s.linear),
         dropout(this, "dropout", s.activation_dropout),
         down(this, "linear2", s.inner_width, s.width, s.linear),
         activation(s.activation) {}
 
   Tensor operator()(const Tensor& x) const {
-    return down(activate_and_drop(activation, up(x), dropout.probability()));
+    return hooked(x, down(activate_and_drop(activation, up(x), dropout.probability())));
   }
 
   Linear up;
@@ -67,9 +68,9 @@ struct FeedForward : Module {
   Activation activation;
 };
 
-struct RelativeAttention : Module {
+struct RelativeAttention : Hookable {
   RelativeAttention(Module* parent, std::string name, const Settings& s)
-      : Module(parent, std::move(name)),
+      : Hookable(parent, std::move(name)),
         content_bias(this, "bias_u", {s.heads, s.width / s.heads}, s.init),
         position_bias(this, "bias_v", {s.heads, s.width / s.heads}, s.init),
         q_proj(this, "q_proj", s.width, s.width, s.linear),
@@ -89,7 +90,7 @@ struct RelativeAttention : Module {
                                    .dropout = dropout.probability(),
                                    .position_k = position_proj(frames.positions),
                                    .q_for_positions = q + flatten(position_bias)};
-    return o_proj(attend(content_q, k, v, options, frames.weights));
+    return hooked(x, o_proj(attend(content_q, k, v, options, frames.weights)));
   }
 
   Parameter content_bias, position_bias;
@@ -97,9 +98,9 @@ struct RelativeAttention : Module {
   Dropout dropout;
 };
 
-struct Convolution : Module {
+struct Convolution : Hookable {
   Convolution(Module* parent, std::string name, const Settings& s)
-      : Module(parent, std::move(name)),
+      : Hookable(parent, std::move(name)),
         expand(this, "pointwise_conv1", s.width, 2 * s.width, 1, {.bias = s.conv_bias}),
         depthwise(this, "depthwise_conv", s.width, s.width, s.conv_taps,
                   {.padding = s.conv_taps / 2, .groups = s.width, .bias = s.conv_bias}),
@@ -110,9 +111,10 @@ struct Convolution : Module {
   }
 
   Tensor operator()(Tensor x, const Lengths& lengths) const {
+    const Tensor input = kept_for_hooks(*this, x);
     x = depthwise(mask_by_length(glu(expand(x)), lengths));
     x = batch_norm ? (*batch_norm)(x, lengths) : (*layer_norm)(x);
-    return project(activation(x));
+    return hooked(input, project(activation(x)));
   }
 
   Conv1d expand, depthwise, project;
@@ -121,9 +123,9 @@ struct Convolution : Module {
   Activation activation;
 };
 
-struct Block : Module {
+struct Block : Hookable {
   Block(Module* parent, std::string name, const Settings& s)
-      : Module(parent, std::move(name)),
+      : Hookable(parent, std::move(name)),
         feed_forward1(this, "feed_forward1", s),
         feed_forward2(this, "feed_forward2", s),
         attention(this, "self_attn", s),
@@ -136,10 +138,11 @@ struct Block : Module {
         dropout(this, "dropout", s.residual_dropout) {}
 
   Tensor operator()(Tensor x, const Frames& frames) const {
+    const Tensor input = kept_for_hooks(*this, x);
     x = dropout.add(0.5 * feed_forward1(norm1(x)), x);
     x = dropout.add(attention(attention_norm(x), frames), x);
     x = dropout.add(conv(conv_norm(x), frames.lengths), x);
-    return final_norm(dropout.add(0.5 * feed_forward2(norm2(x)), x));
+    return hooked(input, final_norm(dropout.add(0.5 * feed_forward2(norm2(x)), x)));
   }
 
   FeedForward feed_forward1, feed_forward2;

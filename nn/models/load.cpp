@@ -1,133 +1,23 @@
 #include <algorithm>
 #include <ostream>
+#include <set>
 
 #include <encore/core/internal/size_overflow.h>
 #include <encore/core/memory.h>
+#include <encore/core/random.h>
 #include <encore/nn/internal/files.h>
-#include <encore/nn/internal/json.h>
-#include <encore/nn/models/conformer.h>
-#include <encore/nn/models/deberta.h>
-#include <encore/nn/models/internal/t5_settings.h>
+#include <encore/nn/lora.h>
+#include <encore/nn/models/internal/adapter_folder.h>
+#include <encore/nn/models/internal/families.h>
 #include <encore/nn/models/load.h>
-#include <encore/nn/models/sew_d.h>
-#include <encore/nn/models/t5.h>
-#include <encore/nn/models/wav2vec2.h>
 #include <encore/nn/weights/internal/model_folder.h>
+#include <encore/nn/weights/internal/safetensors_writer.h>
 #include <encore/nn/weights/internal/weight_source.h>
 
 namespace encore::nn {
 namespace {
 
-/// A head of a family, and the names that `architectures` may give it.
-struct Variant {
-  Head head;
-  std::vector<std::string> architectures;
-  std::unique_ptr<Model> (*make)(const Config&);
-};
-
-struct Family {
-  std::string_view model_type;
-  /// The encoder's name under a head. Empty if no head is ever new.
-  std::string prefix;
-  /// The first is the bare encoder.
-  std::vector<Variant> variants;
-  std::vector<std::string> usually_frozen;
-  /// What published files often lack, and is harmless to initialise.
-  std::vector<std::string_view> optional_tensors;
-  /// What published files often hold for nothing, and is not worth a warning.
-  std::vector<std::string_view> idle_tensors{};
-  /// Where only the weights can say what the model is: tidies them, and amends the config.
-  Config (*fit_to_weights)(const Config&, internal::StoredTensors&) = nullptr;
-};
-
-template <class M>
-std::unique_ptr<Model> make(const Config& config) {
-  return std::make_unique<M>(config);
-}
-
-Family deberta(std::string_view model_type, const std::string& stem) {
-  return {model_type,
-          "deberta",
-          {{Head::none, {stem + "Model"}, make<DebertaModel>},
-           {Head::classification,
-            {stem + "ForSequenceClassification"},
-            make<DebertaForSequenceClassification>},
-           {Head::token_classification,
-            {stem + "ForTokenClassification"},
-            make<DebertaForTokenClassification>},
-           {Head::question_answering,
-            {stem + "ForQuestionAnswering"},
-            make<DebertaForQuestionAnswering>},
-           {Head::masked_lm, {stem + "ForMaskedLM"}, make<DebertaForMaskedLM>}},
-          {},
-          {},
-          {"position_ids", "position_embeddings"}};
-}
-
-std::vector<Family> families() {
-  return {deberta("deberta", "Deberta"),
-          deberta("deberta-v2", "DebertaV2"),
-          {"sew-d",
-           "sew_d",
-           {{Head::none, {"SEWDModel"}, make<SewDModel>},
-            {Head::ctc, {"SEWDForCTC"}, make<SewDForCTC>},
-            {Head::classification,
-             {"SEWDForSequenceClassification"},
-             make<SewDForSequenceClassification>}},
-           {"feature_extractor"},
-           {"masked_spec_embed"}},
-          {"wav2vec2",
-           "wav2vec2",
-           {{Head::none, {"Wav2Vec2Model", "Wav2Vec2ForPreTraining"}, make<Wav2Vec2Model>},
-            {Head::ctc, {"Wav2Vec2ForCTC"}, make<Wav2Vec2ForCTC>},
-            {Head::classification,
-             {"Wav2Vec2ForSequenceClassification"},
-             make<Wav2Vec2ForSequenceClassification>}},
-           {"feature_extractor"},
-           {"masked_spec_embed"}},
-          {"parakeet_ctc",
-           "encoder",
-           {{Head::none, {}, make<ConformerEncoder>},
-            {Head::ctc, {"ParakeetForCTC"}, make<ConformerForCTC>}},
-           {},
-           {"num_batches_tracked"}},
-          {"parakeet_encoder",
-           "encoder",
-           {{Head::none, {"ParakeetEncoder"}, make<ConformerEncoder>}},
-           {},
-           {"num_batches_tracked"}},
-          {"t5",
-           "",
-           {{Head::none, {"T5EncoderModel"}, make<T5EncoderModel>},
-            {Head::generation,
-             {"T5ForConditionalGeneration", "T5WithLMHeadModel"},
-             make<T5ForConditionalGeneration>}},
-           {},
-           {},
-           {"EncDecAttention.relative_attention_bias"},
-           internal::fit_t5_to_weights}};
-}
-
-Family family_of(const Config& config) {
-  std::string known;
-  for (const Family& family : families()) {
-    if (family.model_type == config.text("model_type", "")) return family;
-    known += message(known.empty() ? "" : ", ", family.model_type);
-  }
-  config.reject("model_type", "the types that encore implements are " + known);
-}
-
-Variant variant_of(const Config& config, std::optional<Head> head) {
-  const Family family = family_of(config);
-  const std::vector<std::string> named = config.texts("architectures");
-  if (!head && named.empty()) return family.variants[0];
-  for (const Variant& variant : family.variants) {
-    if (head ? variant.head == *head : std::ranges::count(variant.architectures, named[0]) > 0)
-      return variant;
-  }
-  if (head) config.reject("model_type", "that family does not have the head that was asked for");
-  config.reject("architectures", "encore does not implement that head; choose another, or none");
-}
+using namespace internal;
 
 /// On `meta()`, where without a limit only sizes that no memory could hold fail.
 std::unique_ptr<Model> make_outline(const Config& config, const LoadOptions& options,
@@ -144,6 +34,62 @@ std::unique_ptr<Model> make_outline(const Config& config, const LoadOptions& opt
   }
 }
 
+/// Puts an adapter's whole tensors in the place of the base's, and returns their names.
+std::set<std::string> overlay(StoredTensors& stored, const WeightSource& source,
+                              const Family& family) {
+  std::set<std::string> names;
+  const std::string prefix = family.prefix + ".";
+  for (const auto& [name, tensor] : source.adapter->whole_tensors()) {
+    const std::string other = name.starts_with(prefix) ? name.substr(prefix.size()) : prefix + name;
+    const std::string own = source.stored_name ? source.stored_name(name) : name;
+    stored.erase(other);
+    stored.insert_or_assign(own, tensor);
+    names.insert(own);
+  }
+  return names;
+}
+
+/// Only what the adapter brought, and what is new, is left trainable.
+void adapt(Model& model, const WeightSource& source, const std::set<std::string>& whole,
+           const LoadReport& report, bool has_new_head) {
+  const Family family = family_of(model.config());
+  const std::vector<std::string> heads = head_modules(model, report);
+  for (const NamedTensor& entry : model.named_parameters()) {
+    const auto stored = report.stored_names.find(entry.name);
+    const auto holds_it = [&](const std::string& head) {
+      return entry.name.starts_with(head + ".");
+    };
+    entry.tensor.set_requires_grad(stored != report.stored_names.end()
+                                       ? whole.contains(stored->second)
+                                       : std::ranges::any_of(heads, holds_it));
+  }
+  // Under another head than the adapter's, the updates of its own have no use.
+  const Head own_head = named_head(model.config());
+  source.adapter->attach(model, family.prefix, [&](const std::string& layer) {
+    return has_dotted_parts(layer, "pooler") ||
+           (model.head() != own_head && family.in_head(own_head, layer));
+  });
+  for (const auto& [name, layer] : linear_layers(model)) {
+    if (has_new_head && family.in_head(model.head(), name)) layer->lora.reset();
+  }
+}
+
+/// Each LoRA update is added to its layer's weight as that is written.
+void save_merged_weights(const Model& model, const std::filesystem::path& file) {
+  TensorSources sources;
+  for (const auto& [name, tensor] : distinct_tensors(model))
+    sources.emplace(name, source_of(tensor));
+  for (const auto& [name, layer] : linear_layers(model)) {
+    if (!layer->lora) continue;
+    sources.erase(name + ".lora_A.weight");
+    sources.erase(name + ".lora_B.weight");
+    sources.at(name + ".weight").write = [adapted = layer](std::ostream& stream) {
+      source_of(merged_weight(*adapted)).write(stream);
+    };
+  }
+  write_safetensors(file, sources);
+}
+
 }  // namespace
 
 std::unique_ptr<Model> make_model(const Config& config, const LoadOptions& options) {
@@ -158,26 +104,37 @@ std::unique_ptr<Model> make_model(const Config& config, const LoadOptions& optio
 }
 
 std::unique_ptr<Model> load_model(const std::filesystem::path& folder, const LoadOptions& options) {
-  internal::check_model_folder(folder);
-  return internal::load_model_from(
-      Config::read(folder / "config.json"),
-      {folder.string(), [&] { return internal::open_weights(folder); }}, options);
+  check_model_folder(folder);
+  if (!is_adapter_folder(folder)) return load_folder(folder, options);
+  const AdapterFolder adapter(folder);
+  const std::optional<std::filesystem::path> base = adapter.local_base();
+  if (!base) {
+    fail(folder.string(), " adapts ", printable(adapter.base_name()),
+         ", which is not a local path: ", "use io::load_model, which finds models on the hub");
+  }
+  return load_folder(model_at(*base), options, &adapter);
 }
 
 void save_model(const Model& model, const std::filesystem::path& folder) {
-  internal::Json config = internal::parse_json(model.config().to_json(), "the config");
-  const Variant variant = variant_of(model.config(), model.head());
-  if (!variant.architectures.empty()) config["architectures"] = {variant.architectures[0]};
-  // transformers loads the weights as this type, whatever the file holds.
-  const DType dtype = model.parameters().at(0).dtype();
-  config.erase("torch_dtype");
-  config["dtype"] = dtype == DType::bf16 ? "bfloat16" : message("float", 8 * size_of(dtype));
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) fail("cannot make the folder ", folder.string(), ": ", error.message());
-  save_weights(model, folder / "model.safetensors");
-  internal::write_file(folder / "config.json",
-                       [&](std::ostream& stream) { stream << config.dump(2) << "\n"; });
+  family_of(model.config());  // before anything is written
+  make_folder(folder);
+  save_merged_weights(model, folder / "model.safetensors");
+  write_config(model, folder / "config.json");
+}
+
+std::vector<std::string> head_modules(const Model& model, const LoadReport& report) {
+  if (model.head() == Head::masked_lm) return {};
+  const Family family = family_of(model.config());
+  std::set<std::string> names;
+  for (const NamedTensor& entry : model.named_parameters()) {
+    const size_t dot = entry.name.find('.');
+    if (family.in_head(model.head(), entry.name) && dot != std::string::npos)
+      names.insert(entry.name.substr(0, dot));
+  }
+  for (const std::string& name : report.missing) {
+    if (family.is_pooler(name)) names.insert(family.prefix + ".pooler");
+  }
+  return {names.begin(), names.end()};
 }
 
 std::vector<std::string> usually_frozen(const Model& model) {
@@ -188,20 +145,39 @@ std::vector<std::string> usually_frozen(const Model& model) {
 
 namespace encore::internal {
 
+std::unique_ptr<nn::Model> outline_of(const nn::Config& config, const nn::LoadOptions& options,
+                                      const std::string& source) {
+  const MemoryLimit unlimited(meta(), std::nullopt);
+  Generator unused;
+  const UseGenerator use(unused);
+  return nn::make_outline(config, options, source);
+}
+
+std::unique_ptr<nn::Model> load_folder(const std::filesystem::path& folder,
+                                       const nn::LoadOptions& options,
+                                       const AdapterFolder* adapter) {
+  if (is_adapter_folder(folder))
+    fail(folder.string(), " is an adapter, so it cannot be another's base: merge it first");
+  WeightSource source{folder.string(), [&] { return open_weights(folder); }, {}, adapter};
+  if (options.device == meta() && !has_weights(folder)) source.open = nullptr;
+  return load_model_from(nn::Config::read(folder / "config.json"), source, options);
+}
+
 std::unique_ptr<nn::Model> load_model_from(const nn::Config& config, const WeightSource& source,
                                            const nn::LoadOptions& options) {
   using namespace nn;
-  std::unique_ptr<Model> model = make_outline(config, options, source.name);
+  std::unique_ptr<Model> model =
+      make_outline(source.adapter != nullptr ? source.adapter->model_config(config) : config,
+                   options, source.name);
   const Family family = family_of(model->config());
-  StoredTensors stored = source.open();
-  if (family.fit_to_weights != nullptr) {
-    model = make_model(family.fit_to_weights(model->config(), stored),
+  StoredTensors stored = source.open ? source.open() : StoredTensors();
+  if (family.fit_to_weights != nullptr && source.open) {
+    model = make_model(family.fit_to_weights(model->config(), model->head(), stored),
                        {.head = model->head(), .device = meta()});
   }
-  const auto in_head = [&](const std::string& name) {
-    return model->head() != Head::none && !family.prefix.empty() &&
-           !name.starts_with(family.prefix + ".");
-  };
+  const std::set<std::string> adapted =
+      source.adapter != nullptr ? overlay(stored, source, family) : std::set<std::string>();
+  const auto in_head = [&](const std::string& name) { return family.in_head(model->head(), name); };
   for (const NamedTensor& entry : options.new_head ? model->state() : std::vector<NamedTensor>()) {
     if (in_head(entry.name))
       stored.erase(source.stored_name ? source.stored_name(entry.name) : entry.name);
@@ -211,19 +187,24 @@ std::unique_ptr<nn::Model> load_model_from(const nn::Config& config, const Weigh
   };
   const auto is_idle = [&](const std::string& name) { return is_among(name, family.idle_tensors); };
   const auto may_be_missing = [&](const std::string& name) {
-    if (in_head(name) && !options.allow_new_head && !options.new_head) {
-      fail(source.name, " has no trained head for this task: it lacks ", name,
+    if (!source.open) return true;
+    const bool is_for_head = in_head(name) || family.is_pooler(name);
+    if (is_for_head && !options.allow_new_head && !options.new_head) {
+      fail(source.adapter != nullptr ? source.adapter->folder().string() : source.name,
+           " has no trained head for this task: it lacks ", name,
            "; use a model that was fine-tuned for it, or train one");
     }
-    return in_head(name) || is_among(name, family.optional_tensors);
+    return is_for_head || is_among(name, family.optional_tensors);
   };
-  const LoadReport report =
+  LoadReport report =
       load_weights_from(*model, {source.name, [&] { return stored; }, source.stored_name},
                         {family.prefix, may_be_missing, options.device, is_idle});
+  if (!source.open) report.missing.clear();
   if (const auto fresh = std::ranges::find_if(report.missing, in_head);
       fresh != report.missing.end() && !options.new_head) {
     warn(message(source.name, " lacks ", *fresh, ", so the head is new: train it before use"));
   }
+  if (source.adapter != nullptr) adapt(*model, source, adapted, report, options.new_head);
   if (options.report != nullptr) *options.report = report;
   model->eval();
   return model;

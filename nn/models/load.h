@@ -27,7 +27,12 @@ struct LoadOptions {
 };
 
 /// Loads a Hugging Face model folder, in eval mode, with every parameter trainable and in f32.
-/// The config's `model_type` picks the family. For a hub name, see `io::resolve_model`.
+/// The config's `model_type` picks the family. For a hub name, see `io::resolve_model`. On
+/// `meta()`, the folder needs no weights.
+///
+/// A LoRA adapter's folder gives its base model with the adapter attached, and only the adapter's
+/// parameters trainable. Here the base must be a local path; `io::load_model` also looks on the
+/// hub.
 std::unique_ptr<Model> load_model(const std::filesystem::path& folder,
                                   const LoadOptions& options = {});
 
@@ -35,9 +40,13 @@ std::unique_ptr<Model> load_model(const std::filesystem::path& folder,
 std::unique_ptr<Model> make_model(const Config& config, const LoadOptions& options = {});
 
 /// Writes `config.json` and `model.safetensors` into a folder, which it makes if need be. Both
-/// `load_model` and transformers read them. To replace a whole folder at once, see
-/// `replace_folder`.
+/// `load_model` and transformers read them. LoRA's updates are written as part of their layers'
+/// weights. To replace a whole folder at once, see `replace_folder`.
 void save_model(const Model& model, const std::filesystem::path& folder);
+
+/// The modules that LoRA should train whole, for `LoraOptions::trained_whole`: the head, unless it
+/// is one over the vocabulary, and BERT's pooler if `report` says that the weights lacked it.
+std::vector<std::string> head_modules(const Model& model, const LoadReport& report = {});
 
 /// What fine-tuning leaves frozen by custom, for `Module::freeze`: Wav2Vec2's feature encoder.
 std::vector<std::string> usually_frozen(const Model& model);

@@ -69,6 +69,8 @@ struct ModelOutput {
   Tensors decoder_hidden_states, decoder_attentions, cross_attentions;
   /// The rows whose targets cannot fit their frames. They add nothing to the loss.
   std::vector<int64_t> infeasible_rows;
+  /// Of a bare BERT that has its pooler: [batch, width], from each row's first token.
+  Tensor pooler_output{};
 };
 
 /// A published architecture, with PyTorch's names for its weights.

@@ -120,7 +120,7 @@ struct T5ForConditionalGeneration::Parts : EncoderParts {
     return settings.scales_outputs ? x * (1 / std::sqrt(static_cast<double>(settings.width))) : x;
   }
   const Tensor& head_weight() const { return head ? head->weight : shared.weight; }
-  Tensor logits(const Tensor& x) const { return linear(scaled(x), head_weight()); }
+  Tensor logits(const Tensor& x) const { return head ? (*head)(x) : linear(x, shared.weight); }
 
   Stack<DecoderBlock> decoder;
   std::optional<Linear> head;
@@ -150,8 +150,8 @@ ModelOutput T5ForConditionalGeneration::operator()(const ModelInput& input) cons
   Tensor x = parts_->decoder(parts_->shared(teacher.inputs), sources, input, decoded);
   x = parts_->scaled(x);
   output.decoder_hidden_states = std::move(decoded.hidden_states);
-  if (input.output_logits) {
-    output.logits = linear(std::exchange(x, {}), parts_->head_weight());
+  if (input.output_logits || (parts_->head && !parts_->head->is_plain())) {
+    output.logits = parts_->logits(std::exchange(x, {}));
     output.loss = cross_entropy(output.logits, teacher.labels);
   } else {
     output.loss = linear_cross_entropy(x, parts_->head_weight(), {}, teacher.labels);
@@ -187,7 +187,7 @@ Decoder T5ForConditionalGeneration::start_decoding(const Tensor& inputs, const L
     const Tensor bias = slice(biases, 1, -1 - step.position);
     Tensor x = parts.shared(step.last_tokens);
     for (int64_t i = 0; i < blocks.size(); ++i) x = blocks[i].step(x, cache, i, bias);
-    return parts.logits(parts.decoder.norm(x));
+    return parts.logits(parts.scaled(parts.decoder.norm(x)));
   };
 }
 

@@ -56,17 +56,18 @@ struct FeatureProjection : Module {
   Dropout dropout;
 };
 
-struct FeedForward : Module {
+struct FeedForward : Hookable {
   FeedForward(Module* parent, std::string name, const Settings& s)
-      : Module(parent, std::move(name)),
+      : Hookable(parent, std::move(name)),
         up(this, "intermediate_dense", s.width, s.inner_width, s.linear),
         dropout(this, "intermediate_dropout", s.activation_dropout),
         down(this, "output_dense", s.inner_width, s.width, s.linear),
         activation(s.activation) {}
 
   Tensor operator()(Tensor x) const {
+    const Tensor input = kept_for_hooks(*this, x);
     x = activate_and_drop(activation, up(x), dropout.probability());
-    return down(x);
+    return hooked(input, down(x));
   }
 
   Linear up;
@@ -75,9 +76,9 @@ struct FeedForward : Module {
   Activation activation;
 };
 
-struct EncoderLayer : Module {
+struct EncoderLayer : Hookable {
   EncoderLayer(Module* parent, std::string name, const Settings& s)
-      : Module(parent, std::move(name)),
+      : Hookable(parent, std::move(name)),
         attention(this, "attention", s.width, s.heads, {s.attention_dropout, s.linear}),
         dropout(this, "dropout", s.dropout),
         attention_norm(this, "layer_norm", s.width, s.epsilon),
@@ -86,12 +87,13 @@ struct EncoderLayer : Module {
         norm_first(s.norm_first) {}
 
   Tensor operator()(Tensor x, const AttendTo& frames) const {
+    const Tensor input = kept_for_hooks(*this, x);
     if (norm_first) {
       x = dropout.add(attention(attention_norm(x), frames), x);
-      return dropout.add(feed_forward(final_norm(x)), x);
+      return hooked(input, dropout.add(feed_forward(final_norm(x)), x));
     }
     x = attention_norm(dropout.add(attention(x, frames), x));
-    return final_norm(dropout.add(feed_forward(x), x));
+    return hooked(input, final_norm(dropout.add(feed_forward(x), x)));
   }
 
   MultiheadAttention attention;

@@ -46,6 +46,8 @@ void check_options(const TrainerOptions& options) {
   if (!options.schedule) fail("Trainer: the schedule is empty: use schedule::constant()");
   if (options.save.folder.empty() && (options.save.every > 0 || options.save.resume))
     fail("Trainer: saving and resuming need save.folder");
+  if (options.save.read_weights && !options.save.write_files)
+    fail("Trainer: save.read_weights needs save.write_files, to write what it reads");
 }
 
 void check_task(const AnyTask& task) {
@@ -255,7 +257,7 @@ void Trainer::Run::start_from_first_replica() {
   if (resumed_) {
     together(replicas_, [&] {
       adopt_optimizer_steps(progress_, *optimizer_, names_);
-      if (!options_.dry_run) read_tensors(save.folder, model_, *optimizer_, names_, replicas_);
+      if (!options_.dry_run) read_tensors(save, model_, *optimizer_, names_, replicas_);
       if (scaler_ && progress_.scaler.scale > 0) scaler_->set_state(progress_.scaler);
     });
     saved_step_ = progress_.step;

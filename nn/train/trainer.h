@@ -96,6 +96,9 @@ struct SaveOptions {
   /// `model.safetensors`, which `load_weights` must be able to read, the trainer does not. Only the
   /// first replica calls it.
   std::function<void(const std::filesystem::path& staged)> write_files{};
+  /// For a run that saves less than the whole model, such as a LoRA adapter. With it, `write_files`
+  /// must save all that training changes, and resuming calls this to read that back.
+  std::function<void(const std::filesystem::path& folder)> read_weights{};
 };
 
 struct TrainerOptions {

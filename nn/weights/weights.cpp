@@ -150,15 +150,7 @@ void load_one(const Match& match, const StoredTensors& stored, std::optional<Dev
 }  // namespace
 
 void save_weights(const Module& module, const std::filesystem::path& file) {
-  TensorMap tensors;
-  std::set<const void*> seen;
-  for (const NamedTensor& entry : module.state()) {
-    if (seen.insert(&internal::data_of(entry.tensor)).second &&
-        !tensors.emplace(entry.name, entry.tensor).second) {
-      fail("cannot save: two tensors are named '", entry.name, "'");
-    }
-  }
-  save_safetensors(file, tensors);
+  save_safetensors(file, internal::distinct_tensors(module));
 }
 
 LoadReport load_weights(Module& module, const std::filesystem::path& path,
@@ -189,6 +181,18 @@ void freeze_by_stored_names(Module& module, const std::vector<std::string>& name
 }  // namespace encore::nn
 
 namespace encore::internal {
+
+TensorMap distinct_tensors(const nn::Module& module) {
+  TensorMap tensors;
+  std::set<const void*> seen;
+  for (const nn::NamedTensor& entry : module.state()) {
+    if (seen.insert(&data_of(entry.tensor)).second &&
+        !tensors.emplace(entry.name, entry.tensor).second) {
+      fail("cannot save: two tensors are named '", entry.name, "'");
+    }
+  }
+  return tensors;
+}
 
 nn::LoadReport load_weights_from(nn::Module& module, const WeightSource& source,
                                  const nn::LoadWeightsOptions& options) {

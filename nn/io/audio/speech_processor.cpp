@@ -4,6 +4,7 @@
 #include <encore/nn/io/audio/audio.h>
 #include <encore/nn/io/audio/internal/speech_files.h>
 #include <encore/nn/io/audio/speech_processor.h>
+#include <encore/nn/io/internal/model_files.h>
 #include <encore/nn/io/internal/settings.h>
 #include <encore/nn/io/nemo/internal/nemo_file.h>
 
@@ -39,11 +40,13 @@ LogMel parakeet_log_mel(const Settings& settings, int64_t sample_rate) {
 }  // namespace
 
 SpeechProcessor::SpeechProcessor(const std::filesystem::path& folder_or_nemo) {
-  if (detail::is_nemo(folder_or_nemo)) {
-    *this = SpeechProcessor(detail::NemoFile(folder_or_nemo));
+  const std::filesystem::path path =
+      detail::ModelFiles(folder_or_nemo).with(detail::file_groups::processor);
+  if (detail::is_nemo(path)) {
+    *this = SpeechProcessor(detail::NemoFile(path));
     return;
   }
-  const Settings settings = extractor_settings(folder_or_nemo);
+  const Settings settings = extractor_settings(path);
   const auto require = [&](const char* key, const Json& supported) {
     const Json value = settings.get(key, supported);
     if (value == supported) return;
@@ -60,7 +63,7 @@ SpeechProcessor::SpeechProcessor(const std::filesystem::path& folder_or_nemo) {
   sample_rate_ = static_cast<int64_t>(rate);
 
   const std::string kind = settings.get("feature_extractor_type", std::string());
-  if (kind == "ParakeetFeatureExtractor" || (kind.empty() && detail::is_parakeet(folder_or_nemo))) {
+  if (kind == "ParakeetFeatureExtractor" || (kind.empty() && detail::is_parakeet(path))) {
     log_mel_ = parakeet_log_mel(settings, sample_rate_);
     return;
   }

@@ -1,13 +1,15 @@
 #include <algorithm>
-#include <array>
 #include <set>
 
 #include <encore/core/error.h>
 #include <encore/nn/internal/bad_downloads.h>
+#include <encore/nn/internal/files.h>
 #include <encore/nn/io/hub/hub.h>
+#include <encore/nn/io/hub/internal/base_model.h>
 #include <encore/nn/io/hub/internal/hub_cache.h>
 #include <encore/nn/io/hub/internal/hub_client.h>
 #include <encore/nn/io/internal/environment.h>
+#include <encore/nn/io/internal/model_files.h>
 #include <encore/nn/weights/internal/model_folder.h>
 #include <encore/nn/weights/internal/weight_files.h>
 
@@ -20,27 +22,16 @@ using detail::HubClient;
 using detail::RemoteFile;
 
 constexpr const char* config_file = "config.json";
-constexpr std::array optional_files = {"preprocessor_config.json",
-                                       "processor_config.json",
-                                       "generation_config.json",
-                                       "tokenizer_config.json",
-                                       "special_tokens_map.json",
-                                       "added_tokens.json",
-                                       "tokenizer.json",
-                                       "tokenizer.model",
-                                       "vocab.json",
-                                       "vocab.txt",
-                                       "merges.txt",
-                                       "spiece.model",
-                                       "spm.model",
-                                       "sentencepiece.bpe.model"};
+using detail::is_plain_name;
+using internal::adapter_config_file;
 
-/// Such a name means the same in a URL as on disk, and stays inside its folder.
-bool is_plain_name(std::string_view name) {
-  constexpr std::string_view allowed =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
-  return !name.empty() && name.find_first_not_of(allowed) == std::string_view::npos &&
-         !name.starts_with('.') && name.find("..") == std::string_view::npos;
+std::vector<const char*> optional_files() {
+  namespace groups = detail::file_groups;
+  std::vector<const char*> names;
+  for (const auto group : std::initializer_list<std::span<const char* const>>{
+           groups::processor, groups::generation, groups::tokenizer, groups::sentence})
+    names.insert(names.end(), group.begin(), group.end());
+  return names;
 }
 
 std::set<std::string> shard_names(const fs::path& snapshot, const char* index_file) {
@@ -60,11 +51,13 @@ bool is_absent(const RemoteFile& file) {
 
 /// Python fetches only the optional files that its caller needs, so a snapshot that it made may
 /// say nothing of the others.
-bool has_model_folder(const HubCache& cache, const std::string& commit) {
+bool has_model_folder(const HubCache& cache, const std::string& commit, bool with_weights) {
   const auto has = [&](const std::string& file) { return cache.has(commit, file); };
-  if (!has(config_file)) return false;
   const auto known = [&](const char* file) { return cache.knows(commit, file); };
-  if (cache.unfinished(commit) && !std::ranges::all_of(optional_files, known)) return false;
+  if (cache.unfinished(commit) && !std::ranges::all_of(optional_files(), known)) return false;
+  if (has(adapter_config_file) && std::ranges::any_of(internal::adapter_weight_names, has))
+    return true;
+  if (!has(config_file) || !with_weights) return has(config_file);
   for (const auto& [whole, index] : internal::weight_names) {
     if (has(whole)) return true;
     if (has(index)) return std::ranges::all_of(shard_names(cache.snapshot(commit), index), has);
@@ -72,20 +65,28 @@ bool has_model_folder(const HubCache& cache, const std::string& commit) {
   return false;
 }
 
-bool is_usable(const std::string& model, const HubCache& cache, const std::string& commit) {
+bool is_usable(const std::string& model, const HubCache& cache, const std::string& commit,
+               bool with_weights) {
   return !commit.empty() &&
-         (has_model_folder(cache, commit) || cache.has(commit, archive_name(model)));
+         (has_model_folder(cache, commit, with_weights) || cache.has(commit, archive_name(model)));
 }
 
-/// The model in a usable snapshot that could not be checked against the hub.
+/// The model in a usable snapshot.
+fs::path model_in(const std::string& model, const HubCache& cache, const std::string& commit) {
+  const bool is_archive =
+      cache.has(commit, archive_name(model)) && !has_model_folder(cache, commit, true);
+  return is_archive ? cache.snapshot(commit) / archive_name(model) : cache.snapshot(commit);
+}
+
+/// The same where the snapshot could not be checked against the hub.
 fs::path cached_model(const std::string& model, const HubCache& cache, const std::string& commit) {
-  if (!has_model_folder(cache, commit)) return cache.snapshot(commit) / archive_name(model);
+  if (!cache.has(commit, config_file)) return model_in(model, cache, commit);
   if (!cache.knows(commit, "preprocessor_config.json") &&
       !cache.knows(commit, "tokenizer_config.json")) {
     warn(message("the cache has no processor or tokenizer settings for ", model,
                  ", so defaults apply; ", "run once online to fetch them"));
   }
-  return cache.snapshot(commit);
+  return model_in(model, cache, commit);
 }
 
 [[noreturn]] void fail_to_reach(const std::string& model, const HubClient& hub,
@@ -101,7 +102,7 @@ fs::path cached_model(const std::string& model, const HubCache& cache, const std
   }
   if (code == "EntryNotFound") {
     fail(model, " on the hub has no ", config_file, " or ", archive_name(model),
-         ": pick a model saved by transformers or NeMo");
+         ": pick a model saved by transformers, PEFT or NeMo");
   }
   fail(model, " is neither a local path nor a model on ", hub.endpoint(), " (", answer.describe(),
        "): check the spelling; a private model needs a valid HF_TOKEN");
@@ -110,21 +111,32 @@ fs::path cached_model(const std::string& model, const HubCache& cache, const std
 /// Fills in the snapshot of one commit, asking only for what the cache does not know.
 class SnapshotFetch {
  public:
-  /// `first` is the model's configuration, or its archive if it has none.
+  /// `first` is the model's configuration or, if it has none, its archive or its adapter's.
   SnapshotFetch(const std::string& model, const HubCache& cache, HubClient& hub, RemoteFile first)
       : model_(model), cache_(cache), hub_(hub), first_(std::move(first)) {}
 
   /// Returns the model's folder or archive.
-  fs::path run() {
-    const bool is_folder = first_.name == config_file;
+  fs::path run(const ResolveOptions& options) {
+    const bool is_folder = first_.name != archive_name(model_);
+    const fs::path snapshot = cache_.snapshot(first_.commit);
     fetch(first_.name);
     if (is_folder) {
-      for (const char* name : optional_files) fetch(name);
-      fetch_weights();  // last, so a snapshot that has them has the rest
+      for (const char* name : optional_files()) fetch(name);
+      for (const std::string& name : detail::sentence_files(snapshot)) fetch(name);
+      // Last, so a snapshot that has them has the rest.
+      if (first_.name == adapter_config_file) {
+        fetch_adapter();
+      } else if (options.weights) {
+        if (options.check && !has_model_folder(cache_, first_.commit, true))
+          options.check(snapshot);
+        fetch_weights();
+      }
     }
     if (changed_) cache_.set_unfinished(first_.commit, false);
-    cache_.set_main_commit(first_.commit);
-    const fs::path snapshot = cache_.snapshot(first_.commit);
+    // A commit without its weights must not hide an older one that has them.
+    if (is_usable(model_, cache_, first_.commit, true) ||
+        !is_usable(model_, cache_, cache_.main_commit(), true))
+      cache_.set_main_commit(first_.commit);
     return is_folder ? snapshot : snapshot / first_.name;
   }
 
@@ -149,6 +161,14 @@ class SnapshotFetch {
     return true;
   }
 
+  void fetch_adapter() {
+    internal::AdapterFolder(cache_.snapshot(first_.commit)).base_name();  // for their checks
+    fetch(internal::adapted_config_file);
+    if (std::ranges::none_of(internal::adapter_weight_names,
+                             [&](auto name) { return fetch(name); }))
+      fail(model_, " has no ", internal::adapter_weight_names[0], ": tell its owner");
+  }
+
   void fetch_weights() {
     for (const auto& [whole, index] : internal::weight_names) {
       if (fetch(whole)) return;
@@ -158,6 +178,7 @@ class SnapshotFetch {
       }
       return;
     }
+    if (fetch(adapter_config_file)) return fetch_adapter();
     fail(model_, " has no model.safetensors or pytorch_model.bin: load it with transformers, ",
          "call save_pretrained, and give that folder");
   }
@@ -169,17 +190,22 @@ class SnapshotFetch {
   bool changed_ = false;
 };
 
-/// The answer about the configuration, unless the model lacks one and may have an archive.
+/// The answer about the configuration, unless the model lacks one and may be an archive or an
+/// adapter.
 RemoteFile look_up_first(const std::string& model, HubClient& hub, const std::string& cached) {
   RemoteFile config = hub.look_up("main", config_file, cached);
   if (!is_absent(config)) return config;
-  RemoteFile archive = hub.look_up("main", archive_name(model), cached);
-  return is_absent(archive) ? config : archive;
+  for (const std::string& name : {archive_name(model), std::string(adapter_config_file)}) {
+    if (RemoteFile other = hub.look_up("main", name, cached); !is_absent(other)) return other;
+  }
+  return config;
 }
 
-fs::path fetch_model(const std::string& model, const HubCache& cache) {
+fs::path fetch_model(const std::string& model, const HubCache& cache, const ResolveOptions& options,
+                     detail::Refresh refresh) {
   const std::string cached = cache.main_commit();
-  const bool usable = is_usable(model, cache, cached);
+  const bool usable = is_usable(model, cache, cached, options.weights);
+  if (usable && refresh == detail::Refresh::no) return model_in(model, cache, cached);
   if (detail::environment_flag("HF_HUB_OFFLINE") ||
       detail::environment_flag("TRANSFORMERS_OFFLINE")) {
     if (usable) return cached_model(model, cache, cached);
@@ -192,12 +218,30 @@ fs::path fetch_model(const std::string& model, const HubCache& cache) {
   const bool answered = first.found() || (usable && first.commit == cached);
   try {
     if (!answered) fail_to_reach(model, hub, first);
-    return SnapshotFetch(model, cache, hub, first).run();
+    return SnapshotFetch(model, cache, hub, first).run(options);
   } catch (const std::runtime_error& error) {
-    if (!usable || !is_usable(model, cache, cached)) throw;
+    if (!usable || !is_usable(model, cache, cached, options.weights)) throw;
     warn(message("using the cached copy of ", model, ", which could not be updated: ",
                  answered ? error.what() : first.response.describe()));
     return cached_model(model, cache, cached);
+  }
+}
+
+fs::path find_model(const std::string& path_or_name, const ResolveOptions& options,
+                    detail::Refresh refresh) {
+  std::error_code ignored;
+  internal::check_link(path_or_name);
+  if (fs::exists(path_or_name, ignored)) return internal::model_at(path_or_name);
+  if (!is_hub_name(path_or_name)) {
+    fail('"', path_or_name, "\" is neither a local path nor the name of a hub model: give a model ",
+         "folder, or a name such as facebook/wav2vec2-base-960h");
+  }
+  const HubCache cache(path_or_name);
+  try {
+    return fetch_model(path_or_name, cache, options, refresh);
+  } catch (const fs::filesystem_error& error) {
+    fail("cannot keep ", path_or_name, " in the cache: ", error.path1().string(), ": ",
+         error.code().message(), "; free some space, or set HF_HOME to a writable folder");
   }
 }
 
@@ -213,21 +257,44 @@ bool is_hub_name(std::string_view text) {
          (slash == std::string_view::npos || is_part(text.substr(slash + 1)));
 }
 
-fs::path resolve_model(const std::string& path_or_name) {
-  std::error_code ignored;
-  internal::check_link(path_or_name);
-  if (fs::exists(path_or_name, ignored)) return internal::model_at(path_or_name);
-  if (!is_hub_name(path_or_name)) {
-    fail('"', path_or_name, "\" is neither a local path nor the name of a hub model: give a model ",
-         "folder, or a name such as facebook/wav2vec2-base-960h");
+fs::path resolve_model(const std::string& path_or_name) { return resolve_model(path_or_name, {}); }
+
+fs::path resolve_model(const std::string& path_or_name, const ResolveOptions& options) {
+  fs::path path = find_model(path_or_name, options, detail::Refresh::yes);
+  if (!internal::is_adapter_folder(path)) return path;
+  const internal::AdapterFolder adapter(path);
+  ResolveOptions for_base{.weights = options.weights};
+  if (options.check) for_base.check = [&](const fs::path&) { options.check(path); };
+  detail::base_of(adapter, for_base, detail::Refresh::yes);
+  return path;
+}
+
+bool detail::is_plain_name(std::string_view name) {
+  constexpr std::string_view allowed =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
+  return !name.empty() && name.find_first_not_of(allowed) == std::string_view::npos &&
+         !name.starts_with('.') && name.find("..") == std::string_view::npos;
+}
+
+fs::path detail::base_of(const internal::AdapterFolder& adapter, const ResolveOptions& options,
+                         Refresh refresh) {
+  const std::string name = adapter.base_name();
+  const std::string subject =
+      message(adapter.folder().string(), " adapts ", internal::printable(name));
+  constexpr const char* remedy = "set base_model_name_or_path in its adapter_config.json to ";
+  const std::optional<fs::path> local = adapter.local_base();
+  if (!local && !is_hub_name(name))
+    fail(subject, ", which is not there: ", remedy, "where it is now");
+  fs::path base = local ? internal::model_at(*local) : find_model(name, options, refresh);
+  if (internal::is_adapter_folder(base))
+    fail(subject, ", which is an adapter too: merge that first");
+  const std::string revision = adapter.base_revision();
+  if (!local && !revision.empty() && revision != "main" &&
+      !base.filename().string().starts_with(revision)) {
+    fail(subject, " at revision ", internal::printable(revision), ", but only the main branch is ",
+         "fetched: download that revision, and ", remedy, "its folder");
   }
-  const HubCache cache(path_or_name);
-  try {
-    return fetch_model(path_or_name, cache);
-  } catch (const fs::filesystem_error& error) {
-    fail("cannot keep ", path_or_name, " in the cache: ", error.path1().string(), ": ",
-         error.code().message(), "; free some space, or set HF_HOME to a writable folder");
-  }
+  return base;
 }
 
 }  // namespace encore::io

@@ -1,7 +1,7 @@
 #include <encore/core/error.h>
 #include <encore/nn/io/internal/text.h>
+#include <encore/nn/io/tables/internal/table_text.h>
 #include <encore/nn/io/tables/manifest.h>
-#include <encore/nn/io/tables/table.h>
 
 namespace encore::io {
 namespace {
@@ -24,18 +24,22 @@ fs::path SpeechRow::file() const { return folder ? find_clip(*folder, path) : fs
 
 std::vector<SpeechRow> read_speech_manifest(const fs::path& manifest,
                                             const std::map<std::string, std::string>& columns) {
+  return detail::clip_rows(detail::TableText(manifest), detail::transcript_column(), columns);
+}
+
+std::vector<SpeechRow> detail::clip_rows(const TableText& manifest, const Column& wanted,
+                                         const std::map<std::string, std::string>& columns) {
   const Column path{{"path", "audio", "audio_filepath", "file", "file_name", "filename",
                      "audio_path", "wav_filename"},
                     true};
-  const Column text{{"text", "sentence", "transcript", "transcription"}, false};
-  const auto folder = std::make_shared<const fs::path>(manifest.parent_path());
-  std::vector<TableRow> listed = read_table(manifest, {path, text, {{"offset"}}}, columns);
+  const auto folder = std::make_shared<const fs::path>(manifest.path.parent_path());
+  std::vector<TableRow> listed = manifest.rows({path, wanted, {{"offset"}}}, columns);
   std::vector<SpeechRow> rows;
   rows.reserve(listed.size());
   for (TableRow& row : listed) {
     auto cells = std::move(row.cells);
     if (cells[2].value_or("").find_first_not_of("0.,") != std::string::npos) {
-      fail(manifest.string(), ", line ", row.line,
+      fail(manifest.path.string(), ", line ", row.line,
            " has an offset, but only whole files are read: ",
            "cut each segment into a file of its own, or if the files are the segments, remove it");
     }

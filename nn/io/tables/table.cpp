@@ -8,6 +8,7 @@
 #include <encore/nn/io/tables/internal/records.h>
 #include <encore/nn/io/tables/internal/row_warnings.h>
 #include <encore/nn/io/tables/internal/table_file.h>
+#include <encore/nn/io/tables/internal/table_text.h>
 #include <encore/nn/io/tables/table.h>
 
 namespace encore::io {
@@ -118,23 +119,22 @@ class TableReader {
         keys = std::move(row_keys);
         positions = locate_all(keys, line);
       }
-      rows.push_back(make_row(positions, line, [&](size_t at, bool) -> std::optional<std::string> {
-        const Json& value = object[keys[at]];
-        if (value.is_structured()) {
-          fail(place(line), ": \"", keys[at], "\" must be a string, not an ", value.type_name(),
-               "; flatten the rows, or pick another key with `columns`");
-        }
-        if (value.is_null()) return std::nullopt;
-        return value.is_string() ? value.get<std::string>() : value.dump();
-      }));
+      rows.push_back(make_row(
+          positions, line, [&](size_t at, const Column& column) -> std::optional<std::string> {
+            const Json& value = object[keys[at]];
+            if (value.is_structured() && !column.may_be_list) {
+              fail(place(line), ": \"", keys[at], "\" must be a string, not an ", value.type_name(),
+                   "; flatten the rows, or pick another key with `columns`");
+            }
+            if (value.is_null()) return std::nullopt;
+            return value.is_string() ? value.get<std::string>() : value.dump();
+          }));
     }
     return rows;
   }
 
   /// The first of `delimiters` is taken unless another finds more of the columns.
   std::vector<TableRow> read_delimited(std::string_view text, std::string_view delimiters) const {
-    if (text.starts_with("sep=") && text.find('\n') == 5)
-      delimiters = text.substr(4, 1);  // Excel's
     detail::Records records = find_header(text, delimiters);
     if (!records.next()) return {};
     records.settle_quoting();
@@ -153,9 +153,9 @@ class TableReader {
       };
       if (width(fields) > header_width) wrong_width("quote any field that holds the separator");
       if (fields.size() < header_width) short_lines.push_back(records.line());
-      rows.push_back(make_row(positions, records.line(), [&](size_t at, bool is_prose) {
+      rows.push_back(make_row(positions, records.line(), [&](size_t at, const Column& column) {
         if (at >= fields.size()) wrong_width("complete the row or remove it");
-        return std::string(is_prose ? fields[at] : detail::strip(fields[at]));
+        return std::string(column.is_prose ? fields[at] : detail::strip(fields[at]));
       }));
     }
     if (rows.size() > 1 && is_summary(fields)) {
@@ -165,6 +165,21 @@ class TableReader {
     detail::warn_of_lines(source_, short_lines,
                           "the row has fewer fields than the header; check that it is a whole row");
     return rows;
+  }
+
+  bool header_names_any(std::string_view text, std::string_view delimiters) const {
+    detail::Records records = find_header(text, delimiters);
+    return records.next() && columns_named(records.fields()) > 0;
+  }
+
+  bool first_row_names_any(std::string_view text) const {
+    text = detail::strip(text);
+    const std::string_view line = take_line(text);
+    if (!Json::accept(line)) return false;
+    const Json object = internal::parse_json(line, source_);
+    Names keys;
+    for (const auto& item : object.items()) keys.push_back(item.key());
+    return columns_named(keys) > 0;
   }
 
  private:
@@ -179,6 +194,8 @@ class TableReader {
 
   /// Starts at the line, and takes the delimiter, that name the most columns.
   detail::Records find_header(std::string_view text, std::string_view delimiters) const {
+    if (text.starts_with("sep=") && text.find('\n') == 5)
+      delimiters = text.substr(4, 1);  // Excel's
     detail::Records best(text, delimiters[0], source_);
     int64_t most = 0;
     bool may_be_title = false;  // as `Text` is, just above `id,text`
@@ -217,7 +234,7 @@ class TableReader {
     TableRow row{.cells = std::vector<std::optional<std::string>>(columns_.size()), .line = line};
     for (size_t i = 0; i < columns_.size(); ++i) {
       const bool is_prose = columns_[i].is_prose;
-      if (positions[i]) row.cells[i] = cell_at(*positions[i], is_prose);
+      if (positions[i]) row.cells[i] = cell_at(*positions[i], columns_[i]);
       if (columns_[i].required && (!row.cells[i] || (row.cells[i]->empty() && !is_prose))) {
         fail(place(line), ": the ", own_names_[i], " is empty; fill it in or remove the row");
       }
@@ -231,24 +248,50 @@ class TableReader {
   Names own_names_;
 };
 
+std::string extension_of(const detail::TableText& table) {
+  return detail::fold_case(table.path.extension().string());
+}
+
+char first_letter(const detail::TableText& table) {
+  const size_t start = table.text.find_first_not_of(" \t\n");
+  return start == std::string::npos ? ' ' : table.text[start];
+}
+
+bool is_json_lines(const detail::TableText& table) {
+  return first_letter(table) == '{' || extension_of(table) == ".jsonl";
+}
+
+std::string_view delimiters_of(const detail::TableText& table) {
+  return extension_of(table) == ".tsv" ? "\t,;|" : ",\t;|";
+}
+
 }  // namespace
+
+detail::TableText::TableText(std::filesystem::path file)
+    : path(std::move(file)), text(path.empty() ? "" : read_text_file(path)) {}
+
+bool detail::TableText::has_column(const Names& names) const {
+  const TableReader reader(path, {{names}}, {});
+  return is_json_lines(*this) ? reader.first_row_names_any(text)
+                              : reader.header_names_any(text, delimiters_of(*this));
+}
+
+std::vector<TableRow> detail::TableText::rows(
+    std::vector<Column> wanted, const std::map<std::string, std::string>& columns) const {
+  const TableReader reader(path, std::move(wanted), columns);
+  if (first_letter(*this) == '[' && extension_of(*this).starts_with(".json")) {
+    fail(path.string(), " holds a JSON array: write one object a line, as `jq -c '.[]'` does");
+  }
+  std::vector<TableRow> all = is_json_lines(*this)
+                                  ? reader.read_json_lines(text)
+                                  : reader.read_delimited(text, delimiters_of(*this));
+  if (all.empty()) fail(path.string(), " has no rows: add one for each example");
+  return all;
+}
 
 std::vector<TableRow> read_table(const std::filesystem::path& path, std::vector<Column> wanted,
                                  const std::map<std::string, std::string>& columns) {
-  const TableReader reader(path, std::move(wanted), columns);
-  const std::string text = detail::read_text_file(path);
-  const std::string extension = detail::fold_case(path.extension().string());
-  const size_t start = text.find_first_not_of(" \t\n");
-  const char first = start == std::string::npos ? ' ' : text[start];
-  if (first == '[' && extension.starts_with(".json")) {
-    fail(path.string(), " holds a JSON array: write one object a line, as `jq -c '.[]'` does");
-  }
-  std::vector<TableRow> rows =
-      first == '{' || extension == ".jsonl"
-          ? reader.read_json_lines(text)
-          : reader.read_delimited(text, extension == ".tsv" ? "\t,;|" : ",\t;|");
-  if (rows.empty()) fail(path.string(), " has no rows: add one for each example");
-  return rows;
+  return detail::TableText(path).rows(std::move(wanted), columns);
 }
 
 }  // namespace encore::io

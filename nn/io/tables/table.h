@@ -17,6 +17,8 @@ struct Column {
   bool required = false;
   /// Text for a model. It may be empty even if required, and keeps the white space inside quotes.
   bool is_prose = false;
+  /// Whether a JSON row may have a list or an object here, which the cell then holds as JSON.
+  bool may_be_list = false;
 };
 
 struct TableRow {

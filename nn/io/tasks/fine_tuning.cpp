@@ -1,10 +1,15 @@
 #include <algorithm>
+#include <cmath>
+#include <ostream>
 #include <utility>
 
 #include <encore/nn/internal/digest.h>
-#include <encore/nn/io/nemo/internal/nemo_file.h>
+#include <encore/nn/internal/files.h>
+#include <encore/nn/internal/json.h>
 #include <encore/nn/io/tasks/fine_tuning.h>
-#include <encore/nn/io/tasks/internal/tuning/task.h>
+#include <encore/nn/io/tasks/internal/tuning/scoring.h>
+#include <encore/nn/models/adapter.h>
+#include <encore/nn/train/folder.h>
 
 namespace encore::io {
 namespace {
@@ -12,21 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 using detail::Example;
 
-std::unique_ptr<detail::TuningTask> task_for(const fs::path& source,
-                                             const FineTuningOptions& options) {
-  if (detail::is_nemo(source)) return detail::transcription_task(source, options);
-  const std::string type = nn::Config::read(source / "config.json").text("model_type", "");
-  if (type == "t5") return detail::rewriting_task(source, options);
-  if (type.starts_with("deberta")) return detail::labelling_task(source, options);
-  return detail::transcription_task(source, options);
-}
-
-nn::Dataset<Example> dataset_of(const detail::TuningTask& task, const std::vector<Example>& rows) {
-  nn::Dataset<Example> data{std::ssize(rows),
-                            [&task, &rows](int64_t index) { return task.loaded(rows[index]); }};
-  for (const Example& row : rows) data.lengths.push_back(row.length);
-  return data;
-}
+constexpr const char* best_file = "encore_best.json";
 
 /// Of what the rows ask of the model, so that a resumed run notices other data.
 std::string digest_of(const std::vector<Example>& rows) {
@@ -39,6 +30,42 @@ std::string digest_of(const std::vector<Example>& rows) {
   return digest.text();
 }
 
+/// So that a resumed run notices another.
+std::string description_of_lora(const nn::Module& model) {
+  internal::Digest digest;
+  std::string first;
+  int64_t count = 0;
+  for (const auto& [name, layer] : nn::linear_layers(model)) {
+    if (!layer->lora) continue;
+    const nn::LowRankSettings& s = layer->lora->settings;
+    if (count++ == 0) first = message("rank ", s.rank, " and alpha ", s.alpha);
+    digest.add(message(name, " ", s.rank, " ", layer->lora->scale(), " ", s.dropout));
+  }
+  return count == 0 ? "off" : message(first, " on ", count, " layers (", digest.text(), ")");
+}
+
+/// An adapter is trained further as it is.
+void check_lora_is_the_same(const nn::Module& model, const nn::LoraOptions& wanted,
+                            const fs::path& source) {
+  for (const auto& [name, layer] : nn::linear_layers(model)) {
+    if (!layer->lora) continue;
+    const nn::LowRankSettings& own = layer->lora->settings;
+    if (own.rank == wanted.rank && own.alpha == wanted.alpha.value_or(own.alpha) &&
+        wanted.targets.empty() && (wanted.dropout == 0 || wanted.dropout == own.dropout)) {
+      continue;
+    }
+    fail(source.string(), " is an adapter of rank ", own.rank, " and alpha ", own.alpha,
+         ", and is trained further as it is: leave out LoRA's settings, or merge it first");
+  }
+}
+
+std::string base_name_of(const detail::ModelFiles& source, const std::string& given) {
+  const internal::AdapterFolder* adapter = source.adapter();
+  if (adapter != nullptr && !adapter->local_base()) return adapter->base_name();
+  if (adapter == nullptr && !given.empty()) return given;
+  return fs::absolute(source.base()).lexically_normal();
+}
+
 }  // namespace
 
 BadRows::BadRows(std::vector<std::string> problems)
@@ -48,42 +75,96 @@ BadRows::BadRows(std::vector<std::string> problems)
       problems_(std::make_shared<const std::vector<std::string>>(std::move(problems))) {}
 
 FineTuning::FineTuning(const fs::path& folder_or_nemo, const FineTuningOptions& options)
-    : source_(folder_or_nemo), task_(task_for(folder_or_nemo, options)) {}
+    : eval_table_(options.eval) {
+  nn::LoadReport own_report;
+  FineTuningOptions reported = options;
+  if (reported.load.report == nullptr) reported.load.report = &own_report;
+  const detail::TuningRequest request(folder_or_nemo, reported, /*trains=*/true);
+  sources_ = {request.source.path(), request.source.base()};
+  task_ = detail::task_for(request);
+  if (!options.lora && !nn::has_lora(model())) return;
+
+  std::vector<std::string> whole = nn::head_modules(model(), *reported.load.report);
+  if (!nn::has_lora(model())) {
+    nn::LoraOptions lora = *options.lora;
+    lora.trained_whole.insert(lora.trained_whole.end(), whole.begin(), whole.end());
+    nn::add_lora(model(), lora);
+    whole = lora.trained_whole;
+  } else {
+    if (options.lora) check_lora_is_the_same(model(), *options.lora, folder_or_nemo);
+    for (const nn::NamedTensor& entry : model().named_parameters()) {
+      const auto holds_it = [&](const std::string& head) {
+        return entry.name.starts_with(head + ".");
+      };
+      if (std::ranges::any_of(whole, holds_it)) entry.tensor.set_requires_grad();
+    }
+  }
+  adapter_ = {base_name_of(request.source, options.base_name),
+              internal::modules_trained_whole(model(), whole)};
+}
 FineTuning::~FineTuning() = default;
 
 nn::Model& FineTuning::model() const { return *task_->model; }
 
-nn::SaveOptions FineTuning::saving_to(const fs::path& folder) const {
-  if (std::error_code ignored; fs::equivalent(folder, source_, ignored)) {
-    fail(folder.string(), " is the source model, which is never overwritten: save to another ",
-         "folder, and to resume a run, name the model that it began with");
+void FineTuning::write_model(const fs::path& folder) const {
+  adapter_ ? nn::save_adapter(model(), folder, *adapter_) : nn::save_model(model(), folder);
+  detail::write_files(task_->files, folder);
+}
+
+nn::SaveOptions FineTuning::saving_to(const fs::path& folder, bool keeps_best) const {
+  for (const fs::path& source : sources_) {
+    if (std::error_code ignored; fs::equivalent(folder, source, ignored) ||
+                                 (keeps_best && fs::equivalent(folder / "best", source, ignored))) {
+      fail(folder.string(), " is the source model, which is never overwritten: save to another ",
+           "folder, and to resume a run, name the model that it began with");
+    }
   }
-  const detail::TuningTask& task = *task_;
-  const auto write = [&task](const fs::path& staged) {
-    nn::save_model(*task.model, staged);
-    detail::write_files(task.files, staged);
-  };
-  return {.folder = folder,
-          .settings = {{"digest of the data", digest_of(task.rows)}},
-          .write_files = write};
+  nn::SaveOptions save{.folder = folder,
+                       .settings = {{"digest of the data", digest_of(task_->rows)},
+                                    {"LoRA", description_of_lora(model())}},
+                       .write_files = [this](const fs::path& staged) { write_model(staged); }};
+  if (keeps_best) save.settings["digest of the evaluation data"] = digest_of(task_->eval_rows);
+  if (adapter_) {
+    internal::modules_trained_whole(model(), adapter_->trained_whole);  // to fail before training
+    save.read_weights = [this](const fs::path& saved) { nn::load_adapter(model(), saved); };
+  }
+  return save;
 }
 
 bool FineTuning::fit(nn::Trainer& trainer) const {
-  return trainer.fit(dataset_of(*task_, task_->rows),
-                     [&](const std::vector<Example>& rows) { return task_->loss(rows, false); });
+  return trainer.fit(task_->dataset_of(task_->rows),
+                     [&](const std::vector<Example>& rows) { return task_->loss(rows, nullptr); });
 }
 
 FineTuningScore FineTuning::evaluate(nn::Trainer& trainer) const {
   if (task_->eval_rows.empty()) fail("FineTuning: there is no table to evaluate on");
-  nn::Evaluation result =
-      trainer.evaluate(dataset_of(*task_, task_->eval_rows),
-                       [&](const std::vector<Example>& rows) { return task_->loss(rows, true); });
-  nn::Tallies& tallies = result.tallies;
-  FineTuningScore score{result.loss};
-  if (tallies.contains("words"))
-    score.word_error_rate = tallies["word errors"] / std::max(tallies["words"], 1.0);
-  if (tallies.contains("answers")) score.accuracy = tallies["right answers"] / tallies["answers"];
-  return score;
+  return detail::score_rows(*task_, task_->eval_rows, eval_table_,
+                            [&](const nn::Dataset<Example>& data, const detail::LossOfRows& loss) {
+                              return trainer.evaluate(data, loss);
+                            });
+}
+
+bool FineTuning::keep_if_best(const FineTuningScore& score, int64_t step,
+                              const fs::path& run) const {
+  const auto worth = [](const Metrics& metrics, double loss) {
+    return std::pair(detail::main_metric(metrics).second, std::isnan(loss) ? -HUGE_VAL : -loss);
+  };
+  if (score.metrics.empty() || std::isnan(score.loss)) return false;
+  const fs::path folder = run / "best";
+  const std::string name = detail::main_metric(score.metrics).first;
+  if (internal::is_there(folder / best_file)) {
+    const nn::Config kept = nn::Config::read(folder / best_file);
+    if (worth(score.metrics, score.loss) <=
+        worth({{name, kept.number(name, NAN)}}, kept.number("eval_loss", NAN)))
+      return false;
+  }
+  internal::Json record = score.metrics;
+  record.update({{"step", step}, {"eval_loss", score.loss}, {"chosen_by", name}});
+  nn::replace_folder(folder, [&](const fs::path& staged) {
+    write_model(staged);
+    detail::write_files({{best_file, record.dump(2) + "\n"}}, staged);
+  });
+  return true;
 }
 
 int64_t FineTuning::line_of(int64_t row) const { return task_->rows.at(row).line; }

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include <encore/autograd/grad_mode.h>
+#include <encore/nn/io/load.h>
 #include <encore/nn/io/tasks/internal/readouts.h>
 #include <encore/nn/io/tasks/predictor.h>
 #include <encore/nn/io/text/internal/row_length.h>
@@ -18,11 +19,11 @@ constexpr int64_t usual_window = 384, usual_overlap = 128;
 
 std::unique_ptr<nn::Model> load_text_model(const std::filesystem::path& folder,
                                            const nn::LoadOptions& options) {
-  std::unique_ptr<nn::Model> model = nn::load_model(folder, options);
+  std::unique_ptr<nn::Model> model = io::load_model(folder, options);
   const Head head = model->head();
   if (head == Head::none || head == Head::ctc || head == Head::generation) {
     fail(folder.string(), " has no head that classifies, tags, answers or fills masks: ",
-         head == Head::none  ? "fine-tune it with `encore train`"
+         head == Head::none  ? "use `encore embed`, or fine-tune it with `encore train`"
          : head == Head::ctc ? "use `encore transcribe`"
                              : "use `encore generate`");
   }

@@ -48,6 +48,8 @@ struct Prediction {
   int64_t begin = 0, end = 0;
   /// A masked model: for each mask, the best first.
   std::vector<std::vector<Candidate>> candidates;
+  /// Classification: the model's own numbers, from which `scores` come.
+  std::vector<double> logits{};
 };
 
 struct PredictOptions {

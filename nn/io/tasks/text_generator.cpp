@@ -1,5 +1,6 @@
 #include <utility>
 
+#include <encore/nn/io/internal/model_files.h>
 #include <encore/nn/io/tasks/text_generator.h>
 
 namespace encore::io {
@@ -7,11 +8,12 @@ namespace {
 
 std::unique_ptr<nn::Model> load_generator(const std::filesystem::path& folder,
                                           nn::LoadOptions options) {
-  const nn::Config config = nn::Config::read(folder / "config.json");
+  const detail::ModelFiles files(folder);
+  const nn::Config config = files.config();
   if (config.text("model_type", "") != "t5")
     config.reject("model_type", "generating text needs an encoder-decoder, such as a T5");
   options.head = nn::Head::generation;
-  return nn::load_model(folder, options);
+  return files.load(options);
 }
 
 }  // namespace
@@ -21,7 +23,9 @@ TextGenerator::TextGenerator(const std::filesystem::path& folder, nn::LoadOption
     : model_(load_generator(folder, std::move(load))),
       tokenizer_(folder),
       generator_(nn::as_encoder_decoder(*model_),
-                 options ? *options : nn::read_generation_options(folder)) {}
+                 options ? *options
+                         : nn::read_generation_options(
+                               detail::ModelFiles(folder).with(detail::file_groups::generation))) {}
 
 std::vector<std::vector<GeneratedText>> TextGenerator::operator()(
     const std::vector<std::string>& prompts) const {

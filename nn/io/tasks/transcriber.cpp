@@ -5,6 +5,7 @@
 #include <encore/autograd/grad_mode.h>
 #include <encore/nn/io/audio/audio.h>
 #include <encore/nn/io/audio/internal/clips.h>
+#include <encore/nn/io/load.h>
 #include <encore/nn/io/nemo/internal/nemo_file.h>
 #include <encore/nn/io/tasks/transcriber.h>
 
@@ -34,7 +35,7 @@ Transcriber::Transcriber(const std::filesystem::path& folder_or_nemo, nn::LoadOp
 Transcriber::Transcriber(const std::filesystem::path& folder,
                          const std::unique_ptr<detail::NemoFile>& nemo,
                          const nn::LoadOptions& options)
-    : model_(nemo ? nemo->model(options) : nn::load_model(folder, options)),
+    : model_(nemo ? nemo->model(options) : io::load_model(folder, options)),
       processor_(nemo ? SpeechProcessor(*nemo) : SpeechProcessor(folder)),
       vocabulary_(nemo ? CtcVocabulary(*nemo) : CtcVocabulary(folder)) {}
 

@@ -1,3 +1,4 @@
+#include <encore/nn/io/internal/model_files.h>
 #include <encore/nn/io/internal/settings.h>
 #include <encore/nn/io/nemo/internal/nemo_file.h>
 #include <encore/nn/io/text/ctc_vocabulary.h>
@@ -15,7 +16,8 @@ std::shared_ptr<const detail::CtcDecoder> read_decoder(const std::filesystem::pa
 }  // namespace
 
 CtcVocabulary::CtcVocabulary(const std::filesystem::path& folder_or_nemo)
-    : decoder_(read_decoder(folder_or_nemo)) {}
+    : decoder_(
+          read_decoder(detail::ModelFiles(folder_or_nemo).with(detail::file_groups::tokenizer))) {}
 
 CtcVocabulary::CtcVocabulary(const detail::NemoFile& file) : decoder_(file.decoder()) {}
 

@@ -196,6 +196,8 @@ int64_t Tokenizer::size() const { return parts_->vocabulary.size(); }
 
 const SpecialIds& Tokenizer::special_ids() const { return parts_->special_ids; }
 
+const std::string& Tokenizer::continuation_prefix() const { return parts_->continuation_prefix; }
+
 std::optional<int64_t> Tokenizer::model_max_length() const { return parts_->model_max_length; }
 
 const std::vector<std::filesystem::path>& Tokenizer::files() const { return parts_->files; }

@@ -56,12 +56,13 @@ struct SpecialIds {
   std::optional<int64_t> pad, unknown, bos, eos, cls, sep, mask;
 };
 
-/// Text to token ids and back, as transformers' `AutoTokenizer` does it for DeBERTa and T5. Copies
+/// Text to token ids and back, as transformers' `AutoTokenizer` does it for encore's models. Copies
 /// share their tables, and several threads may use one at once. Text must be UTF-8.
 class Tokenizer {
  public:
-  /// Reads `tokenizer.json`, or else `spm.model`, `spiece.model`, or `vocab.json` with
-  /// `merges.txt`. For a hub name, see `resolve_model`.
+  /// Reads `tokenizer.json`, or else `vocab.txt`, a SentencePiece model, or `vocab.json` with
+  /// `merges.txt`. An adapter without them has its base model's. For a hub name, see
+  /// `resolve_model`.
   explicit Tokenizer(const std::filesystem::path& folder);
 
   Encoding encode(std::string_view text, const EncodeOptions& options = {}) const;
@@ -93,6 +94,8 @@ class Tokenizer {
   /// One more than the largest id.
   int64_t size() const;
   const SpecialIds& special_ids() const;
+  /// WordPiece's `##`, on the tokens that do not start a word. Empty for the other kinds.
+  const std::string& continuation_prefix() const;
   /// The longest row that the tokenizer's files say the model takes. `encode` does not apply it.
   std::optional<int64_t> model_max_length() const;
   /// The tokenizer's files in its folder. Copied to another, they give the same tokenizer there.

@@ -2,6 +2,7 @@
 #include <map>
 #include <optional>
 
+#include <encore/nn/io/internal/model_files.h>
 #include <encore/nn/io/internal/text.h>
 #include <encore/nn/io/text/internal/wav2vec2_tokens.h>
 #include <encore/nn/io/text/tokenizer.h>
@@ -51,13 +52,15 @@ struct TranscriptEncoder::Tables {
 
 TranscriptEncoder::TranscriptEncoder(const std::filesystem::path& folder) {
   auto tables = std::make_shared<Tables>();
-  if (detail::has_parakeet_tokenizer(folder)) {
+  const std::filesystem::path place =
+      detail::ModelFiles(folder).with(detail::file_groups::tokenizer);
+  if (detail::has_parakeet_tokenizer(place)) {
     const Tokenizer& tokenizer = tables->subwords.emplace(folder);
     for (int64_t id = 0; id < tokenizer.size(); ++id) {
       if (id != tokenizer.special_ids().pad) tables->add(tokenizer.token(id).value_or(""), id);
     }
   } else {
-    const detail::Wav2Vec2Tokens file(folder);
+    const detail::Wav2Vec2Tokens file(place);
     for (const auto& [id, token] : file.tokens) {
       if (token != file.blank) tables->add(token, id);
     }

@@ -18,5 +18,7 @@ struct WordErrors {
 /// The word edit distance of two UTF-8 texts, split on white space. Letter case and the way that
 /// accents are composed are ignored; punctuation is not.
 WordErrors count_word_errors(std::string_view reference, std::string_view hypothesis);
+/// The same for characters, which `words` then counts. The space between two words is one.
+WordErrors count_character_errors(std::string_view reference, std::string_view hypothesis);
 
 }  // namespace encore::io

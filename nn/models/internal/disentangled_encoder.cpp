@@ -29,10 +29,10 @@ struct Context {
   Tensors* weights = nullptr;
 };
 
-class SelfAttention : public Module {
+class SelfAttention : public Hookable {
  public:
   SelfAttention(Module* parent, std::string name, const Settings& s)
-      : Module(parent, std::move(name)),
+      : Hookable(parent, std::move(name)),
         heads_(s.heads),
         scale_(s.score_scale),
         q_bias_(bias_of_first_version(s, "q_bias")),
@@ -72,9 +72,10 @@ class SelfAttention : public Module {
       if (position_key_) options.position_k = (*position_key_)(positions);
       if (position_query_) options.position_q = (*position_query_)(positions);
     }
-    if (joined_ && context.weights == nullptr) return interleaved_attention(qkv[0], options);
+    if (joined_ && context.weights == nullptr)
+      return hooked(x, interleaved_attention(qkv[0], options));
     if (joined_) qkv = taken_apart(qkv[0]);
-    return attend(qkv[0], qkv[1], qkv[2], options, context.weights);
+    return hooked(x, attend(qkv[0], qkv[1], qkv[2], options, context.weights));
   }
 
  private:
@@ -88,7 +89,9 @@ class SelfAttention : public Module {
     const Shape by_head{heads_, x.size(2) / heads_};
     const Tensor none = expand(scalar(0, q_bias_.dtype(), q_bias_.device()), by_head);
     const Tensor biases = concat({reshape(q_bias_, by_head), none, reshape(v_bias_, by_head)}, 1);
-    return linear(x, joined_->weight, flatten(biases));
+    if (joined_->is_plain()) return linear(x, joined_->weight, flatten(biases));
+    const Tensor projected = (*joined_)(x);
+    return projected + flatten(biases).to(projected.dtype());
   }
 
   Tensors taken_apart(const Tensor& all) const {
@@ -106,17 +109,18 @@ class SelfAttention : public Module {
 };
 
 /// The end of a block: a projection, the residual sum and a norm.
-struct Output : Module {
+struct Output : Hookable {
   Output(Module* parent, std::string name, const Settings& s, int64_t in)
-      : Module(parent, std::move(name)),
+      : Hookable(parent, std::move(name)),
         dense(this, "dense", in, s.width, s.linear),
         norm(this, "LayerNorm", s.width, s.epsilon),
         dropout(this, "dropout", s.dropout) {}
 
   Tensor operator()(Tensor x, const Tensor& residual) const {
+    const Tensor input = kept_for_hooks(*this, x);
     x = dense(x);
     x = dropout.add(x, residual);
-    return norm(x);
+    return hooked(input, norm(x));
   }
 
   Linear dense;
@@ -132,9 +136,9 @@ ConvLayerOptions conv_options(const Settings& s) {
 
 }  // namespace
 
-struct DisentangledEncoder::Layer : Module {
+struct DisentangledEncoder::Layer : Hookable {
   Layer(Module* parent, std::string name, const Settings& s)
-      : Module(parent, std::move(name)),
+      : Hookable(parent, std::move(name)),
         attention(this, "attention.self", s),
         attention_output(this, "attention.output", s, s.width),
         up(this, "intermediate.dense", s.width, s.inner_width, s.linear),
@@ -142,9 +146,10 @@ struct DisentangledEncoder::Layer : Module {
         activation(s.activation) {}
 
   Tensor operator()(Tensor x, const Context& context) const {
+    const Tensor input = kept_for_hooks(*this, x);
     x = attention_output(attention(x, context), x);
     Tensor inner = activation(up(x));
-    return output(std::move(inner), x);
+    return hooked(input, output(std::move(inner), x));
   }
 
   SelfAttention attention;

@@ -10,6 +10,7 @@
 #include <encore/nn/internal/layers.h>
 #include <encore/nn/linear.h>
 #include <encore/nn/models/internal/layer_stack.h>
+#include <encore/nn/models/internal/standard_layers.h>
 #include <encore/nn/models/internal/t5_settings.h>
 #include <encore/nn/norm.h>
 #include <encore/ops/arithmetic.h>
@@ -37,16 +38,17 @@ inline std::optional<DType> wide_range() {
 }
 
 /// What every part of a block shares: a norm before it, and a residual sum after.
-struct Sublayer : Module {
+struct Sublayer : Hookable {
   Sublayer(Module* parent, std::string name, const T5Settings& s)
-      : Module(parent, std::move(name)),
+      : Hookable(parent, std::move(name)),
         norm(this, "layer_norm", s.width, s.epsilon),
         dropout(this, "dropout", s.dropout) {}
 
   Tensor normed(const Tensor& x) const { return autocast(norm(x)); }
+  /// The part's result.
   Tensor added(const Tensor& branch, const Tensor& x) const {
     const Autocast range(wide_range());
-    return dropout.add(branch, x);
+    return hooked(x, dropout.add(branch, x));
   }
 
   RmsNorm norm;
@@ -119,24 +121,25 @@ struct FeedForward : Sublayer {
   Activation activation;
 };
 
-struct EncoderBlock : Module {
+struct EncoderBlock : Hookable {
   EncoderBlock(Module* parent, std::string name, const T5Settings& s)
-      : Module(parent, std::move(name)),
+      : Hookable(parent, std::move(name)),
         own(this, "layer.0", "SelfAttention", s),
         feed_forward(this, "layer.1", s) {}
 
   Tensor operator()(Tensor x, const Attention::Source& tokens) const {
+    const Tensor input = kept_for_hooks(*this, x);
     x = own(x, tokens);
-    return feed_forward(x);
+    return hooked(input, feed_forward(x));
   }
 
   Attention own;
   FeedForward feed_forward;
 };
 
-struct DecoderBlock : Module {
+struct DecoderBlock : Hookable {
   DecoderBlock(Module* parent, std::string name, const T5Settings& s)
-      : Module(parent, std::move(name)),
+      : Hookable(parent, std::move(name)),
         own(this, "layer.0", "SelfAttention", s),
         cross(this, "layer.1", "EncDecAttention", s),
         feed_forward(this, "layer.2", s) {}
@@ -146,19 +149,21 @@ struct DecoderBlock : Module {
   };
 
   Tensor operator()(Tensor x, const Sources& sources) const {
+    const Tensor input = kept_for_hooks(*this, x);
     x = own(x, sources.own);
     x = cross(x, sources.cross);
-    return feed_forward(x);
+    return hooked(input, feed_forward(x));
   }
 
   /// The same for each row's newest token: [rows, width].
   Tensor step(Tensor x, KeyValueCache& cache, int64_t layer, const Tensor& bias) const {
+    const Tensor input = kept_for_hooks(*this, x);
     const Tensor h = own.normed(x);
     const Tensor history =
         cache.attend_to_self(layer, own.q(h), own.k(h), own.v(h), {.scale = 1, .bias = bias});
     x = own.added(own.o(history), x);
     const Tensor source = cache.attend_to_memory(layer, cross.q(cross.normed(x)), {.scale = 1});
-    return feed_forward(cross.added(cross.o(source), x));
+    return hooked(input, feed_forward(cross.added(cross.o(source), x)));
   }
 
   Attention own, cross;

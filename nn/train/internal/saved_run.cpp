@@ -77,7 +77,8 @@ void save_run(const nn::SaveOptions& options, const Progress& progress, const nn
   }
   nn::replace_folder(options.folder, [&](const fs::path& staged) {
     if (options.write_files) options.write_files(staged);
-    if (!fs::exists(staged / weights_file)) nn::save_weights(model, staged / weights_file);
+    if (!options.read_weights && !fs::exists(staged / weights_file))
+      nn::save_weights(model, staged / weights_file);
     write_safetensors(staged / moments_file, moments);
     write_file(staged / run_file, [&](std::ostream& stream) { stream << text << "\n"; });
   });
@@ -137,9 +138,14 @@ void adopt_optimizer_steps(const Progress& progress, nn::Optimizer& optimizer,
   optimizer.set_state(states);
 }
 
-void read_tensors(const fs::path& folder, nn::Module& model, const nn::Optimizer& optimizer,
+void read_tensors(const nn::SaveOptions& options, nn::Module& model, const nn::Optimizer& optimizer,
                   const std::vector<std::string>& names, nn::Communicator& replicas) {
-  if (replicas.rank() == 0) nn::load_weights(model, folder / weights_file);
+  const fs::path& folder = options.folder;
+  if (replicas.rank() == 0 && options.read_weights) {
+    options.read_weights(folder);
+  } else if (replicas.rank() == 0) {
+    nn::load_weights(model, folder / weights_file);
+  }
   read_moments(folder / moments_file, optimizer, names, replicas);
 }
 

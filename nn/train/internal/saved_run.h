@@ -40,9 +40,8 @@ Progress read_progress(const std::filesystem::path& folder);
 void adopt_optimizer_steps(const Progress& progress, nn::Optimizer& optimizer,
                            const std::vector<std::string>& names);
 /// Reads the weights on the first replica, and on every one the moments that it has room for.
-void read_tensors(const std::filesystem::path& folder, nn::Module& model,
-                  const nn::Optimizer& optimizer, const std::vector<std::string>& names,
-                  nn::Communicator& replicas);
+void read_tensors(const nn::SaveOptions& options, nn::Module& model, const nn::Optimizer& optimizer,
+                  const std::vector<std::string>& names, nn::Communicator& replicas);
 
 /// An error that shows the first value that differs.
 void check_same_settings(const std::filesystem::path& folder,

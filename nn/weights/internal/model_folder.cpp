@@ -12,7 +12,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool has_config(const fs::path& folder) { return is_there(folder / "config.json"); }
+bool has_config(const fs::path& folder) {
+  return is_there(folder / "config.json") || is_adapter_folder(folder);
+}
 
 bool is_archive(const fs::path& path) {
   std::error_code ignored;
@@ -30,6 +32,7 @@ std::vector<fs::path> models_in(const fs::path& folder) {
 fs::path folder_of(const fs::path& file) {
   fs::path folder = file.has_parent_path() ? file.parent_path() : ".";
   if (file.filename() == "config.json") return folder;
+  if (is_adapter_folder(folder) && file.filename().string().starts_with("adapter_")) return folder;
   if (!has_config(folder) || !is_weight_file(file)) return file;
   const std::vector<fs::path> loaded = weight_files(folder);
   if (file.extension() == ".json" || std::ranges::count(loaded, folder / file.filename()) > 0)
@@ -62,6 +65,7 @@ fs::path model_at(const fs::path& path) {
 void check_model_folder(const fs::path& folder) {
   if (std::error_code ignored; !fs::is_directory(folder, ignored))
     fail(folder.string(), " is not a folder: give the model's folder, which holds config.json");
+  if (is_adapter_folder(folder)) return;
   if (has_config(folder)) return check_download(folder / "config.json");
   std::vector<fs::path> inside = models_in(folder / "snapshots");
   if (inside.empty()) inside = models_in(folder);

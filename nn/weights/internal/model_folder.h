@@ -9,7 +9,8 @@ namespace encore::internal {
 /// the only archive in a clone. Any other path is returned as it is, or fails `check_model_folder`.
 std::filesystem::path model_at(const std::filesystem::path& path);
 
-/// Fails unless it is a folder with a `config.json`, and names the models that are inside it.
+/// Fails unless it is an adapter or a folder with a `config.json`, and names the models that are
+/// inside it.
 void check_model_folder(const std::filesystem::path& folder);
 
 }  // namespace encore::internal

@@ -127,6 +127,10 @@ bool has_weights(const fs::path& folder) {
   return std::ranges::any_of(visible_files(folder), is_weight_file);
 }
 
+bool is_adapter_folder(const fs::path& folder) {
+  return is_there(folder / adapter_config_file) && !has_weights(folder);
+}
+
 std::set<std::string> shard_names(const fs::path& index, bool (*is_plain)(std::string_view)) {
   check_download(index);
   const Json json = read_json_object(index);

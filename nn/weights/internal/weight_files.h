@@ -39,6 +39,10 @@ inline constexpr std::array<WeightNames, 2> weight_names{{
     {"pytorch_model.bin", "pytorch_model.bin.index.json"},
 }};
 
+/// The same for a PEFT adapter, and the file that marks its folder.
+inline constexpr std::array adapter_weight_names{"adapter_model.safetensors", "adapter_model.bin"};
+inline constexpr const char* adapter_config_file = "adapter_config.json";
+
 /// The tensors of a weights file, or of a model folder's weights, whole or in shards. A file's
 /// content tells safetensors from a PyTorch checkpoint.
 StoredTensors open_weights(const std::filesystem::path& path);
@@ -53,6 +57,8 @@ std::vector<std::filesystem::path> weight_files(const std::filesystem::path& fol
 /// Whether the name is that of weights in any format, readable here or not.
 bool is_weight_file(const std::filesystem::path& path);
 bool has_weights(const std::filesystem::path& folder);
+/// As `nn::is_adapter`.
+bool is_adapter_folder(const std::filesystem::path& folder);
 
 /// True of a broken link too, which should be reported and not passed over.
 bool is_there(const std::filesystem::path& path);

@@ -1,18 +1,15 @@
 #pragma once
 
-#include <map>
 #include <string>
 #include <vector>
 
 #include <encore/nn/io/audio/log_mel.h>
+#include <encore/nn/io/internal/model_files.h>
 #include <encore/nn/io/internal/settings.h>
 #include <encore/nn/io/text/internal/sentencepiece.h>
 
 /// Writes a speech model's processor and tokenizer files as transformers reads them.
 namespace encore::io::detail {
-
-/// Contents by name.
-using Files = std::map<std::string, std::string>;
 
 /// The ids are the blank, three special tokens and the word delimiter, and then the letters.
 Files wav2vec2_letter_files(const std::vector<std::string>& letters);

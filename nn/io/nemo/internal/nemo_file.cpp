@@ -50,14 +50,16 @@ LogMel NemoFile::log_mel() const {
   return config_.log_mel(stored("window"), stored("fb"));
 }
 
-std::unique_ptr<nn::Model> NemoFile::model(const nn::LoadOptions& options) const {
+std::unique_ptr<nn::Model> NemoFile::model(const nn::LoadOptions& options,
+                                           const internal::AdapterFolder* adapter) const {
   const auto open = [&] {
     internal::StoredTensors weights = archive_.weights();
     std::erase_if(weights,
                   [](const auto& entry) { return entry.first.starts_with("preprocessor."); });
     return weights;
   };
-  return internal::load_model_from(config_.model(), {archive_.name(), open, nemo_name}, options);
+  return internal::load_model_from(config_.model(), {archive_.name(), open, nemo_name, adapter},
+                                   options);
 }
 
 std::shared_ptr<const CtcDecoder> NemoFile::decoder() const {

@@ -9,6 +9,10 @@
 #include <encore/nn/io/text/internal/ctc_decoders.h>
 #include <encore/nn/models/load.h>
 
+namespace encore::internal {
+class AdapterFolder;
+}
+
 namespace encore::io::detail {
 
 /// Whether a path is to be read as a `.nemo` file. It need not exist.
@@ -20,7 +24,8 @@ class NemoFile {
   explicit NemoFile(const std::filesystem::path& path);
 
   LogMel log_mel() const;
-  std::unique_ptr<nn::Model> model(const nn::LoadOptions& options) const;
+  std::unique_ptr<nn::Model> model(const nn::LoadOptions& options,
+                                   const internal::AdapterFolder* adapter = nullptr) const;
   std::shared_ptr<const CtcDecoder> decoder() const;
 
   nn::Config model_config() const { return config_.model(); }

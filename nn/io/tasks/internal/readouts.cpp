@@ -38,16 +38,21 @@ std::vector<Tagged> tag(std::u32string_view text, const Encoding& row, const Log
     const auto [from, word, begin, end] = row.sources[at];
     if (from < 0) continue;
     const bool is_unknown = row.ids[at] == tokenizer.special_ids().unknown;
+    const std::string token = is_unknown ? to_utf8(text.substr(begin, end - begin))
+                                         : tokenizer.token(row.ids[at]).value_or("");
+    // transformers' two rules: a WordPiece token that has its prefix is longer than its text.
     const bool continues_word =
         whole_words && !is_unknown && !tagged.empty() &&
-        (begin < tagged.back().end || (!is_space(text[begin - 1]) && !is_space(text[begin])));
+        (!tokenizer.continuation_prefix().empty()
+             ? std::ssize(to_codes(token)) != end - begin
+             : begin < tagged.back().end || (begin > 0 && begin < std::ssize(text) &&
+                                             !is_space(text[begin - 1]) && !is_space(text[begin])));
     if (!continues_word) {
       const auto scores = softmax(std::span(logits).subspan(at * labels.size(), labels.size()));
       const size_t best = best_of(scores);
       tagged.push_back({labels[best], scores[best], {}, begin, end});
     }
-    tagged.back().tokens.push_back(is_unknown ? to_utf8(text.substr(begin, end - begin))
-                                              : tokenizer.token(row.ids[at]).value_or(""));
+    tagged.back().tokens.push_back(token);
     tagged.back().end = end;
   }
   return tagged;
@@ -121,7 +126,10 @@ Prediction read_class(const Logits& logits, std::span<const std::string> labels,
     }
   }
   const size_t best = best_of(scores);
-  return {.label = labels[best], .scores = scores, .score = scores[best]};
+  return {.label = labels[best],
+          .scores = scores,
+          .score = scores[best],
+          .logits = {logits.begin(), logits.end()}};
 }
 
 Prediction read_entities(const Predictor::Input& input, std::span<const Logits> logits,

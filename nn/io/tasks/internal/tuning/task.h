@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include <encore/nn/io/audio/internal/speech_files.h>
+#include <encore/nn/io/internal/model_files.h>
+#include <encore/nn/io/tables/internal/table_text.h>
 #include <encore/nn/io/tasks/fine_tuning.h>
 #include <encore/nn/io/text/tokenizer.h>
 
@@ -24,7 +25,12 @@ struct Example {
   std::string wanted{};
   std::vector<int64_t> target{};
   float number = 0;
+  /// Its place among its table's examples, once it is loaded.
+  int64_t index = 0;
 };
+
+/// For each row, what the model made of it, in whatever numbers the task's metrics need.
+using Outcomes = std::vector<std::vector<double>>;
 
 /// One kind of `FineTuning`.
 class TuningTask {
@@ -32,8 +38,12 @@ class TuningTask {
   virtual ~TuningTask() = default;
 
   virtual Example loaded(const Example& row) const { return row; }
-  /// With `scores`, it also tallies `words` and `word errors`, or `answers` and `right answers`.
-  virtual nn::Loss loss(const std::vector<Example>& some, bool scores) const = 0;
+  /// Unless `outcomes` is null, it also adds one there for each row.
+  virtual nn::Loss loss(const std::vector<Example>& some, Outcomes* outcomes) const = 0;
+  /// The rows are in their table's order.
+  virtual Metrics metrics(const std::vector<Example>& some, const Outcomes& outcomes) const = 0;
+
+  nn::Dataset<Example> dataset_of(const std::vector<Example>& some) const;
 
   std::unique_ptr<nn::Model> model;
   /// The processor and the tokenizer.
@@ -41,12 +51,31 @@ class TuningTask {
   std::vector<Example> rows, eval_rows;
 };
 
-std::unique_ptr<TuningTask> transcription_task(const std::filesystem::path& source,
-                                               const FineTuningOptions& options);
-std::unique_ptr<TuningTask> labelling_task(const std::filesystem::path& source,
-                                           const FineTuningOptions& options);
-std::unique_ptr<TuningTask> rewriting_task(const std::filesystem::path& source,
-                                           const FineTuningOptions& options);
+/// What a task is made from.
+struct TuningRequest {
+  TuningRequest(const std::filesystem::path& model, FineTuningOptions given, bool trains);
+
+  /// The load options for a head. It is new if that was asked for, or if the model has none and is
+  /// to be trained.
+  nn::LoadOptions load_with(nn::Head head) const;
+
+  ModelFiles source;
+  FineTuningOptions options;
+  /// With the overrides.
+  nn::Config config;
+  TableText data, eval;
+  /// False if `data` is only evaluated on.
+  bool is_for_training;
+};
+
+/// By the model's family and head, and the table's columns.
+std::unique_ptr<TuningTask> task_for(const TuningRequest& request);
+
+std::unique_ptr<TuningTask> transcription_task(const TuningRequest& request);
+std::unique_ptr<TuningTask> clip_labelling_task(const TuningRequest& request);
+std::unique_ptr<TuningTask> labelling_task(const TuningRequest& request);
+std::unique_ptr<TuningTask> tagging_task(const TuningRequest& request);
+std::unique_ptr<TuningTask> rewriting_task(const TuningRequest& request);
 
 /// Gathers what is wrong with rows, so that all of it is reported at once.
 class Problems {
@@ -57,12 +86,5 @@ class Problems {
  private:
   std::vector<std::string> problems_;
 };
-
-/// Those of the named files that the folder has.
-Files read_files(const std::filesystem::path& folder, const std::vector<std::string>& names);
-void write_files(const Files& files, const std::filesystem::path& folder);
-
-/// Whether a model folder's weights have a tensor of that name.
-bool has_tensor(const std::filesystem::path& folder, const std::string& name);
 
 }  // namespace encore::io::detail

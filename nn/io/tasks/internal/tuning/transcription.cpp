@@ -1,16 +1,14 @@
 #include <algorithm>
-#include <cstdlib>
+#include <array>
 #include <optional>
 #include <set>
+#include <utility>
 
-#include <encore/core/parallel.h>
-#include <encore/nn/io/audio/audio.h>
 #include <encore/nn/io/audio/internal/clips.h>
 #include <encore/nn/io/internal/text.h>
 #include <encore/nn/io/nemo/internal/nemo_file.h>
 #include <encore/nn/io/tables/internal/row_warnings.h>
-#include <encore/nn/io/tables/manifest.h>
-#include <encore/nn/io/tasks/internal/tuning/task.h>
+#include <encore/nn/io/tasks/internal/tuning/speech_task.h>
 #include <encore/nn/io/text/ctc_vocabulary.h>
 #include <encore/nn/io/text/transcript_encoder.h>
 #include <encore/nn/io/text/word_errors.h>
@@ -19,39 +17,6 @@ namespace encore::io::detail {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// The files as they will be saved, so that training reads them just as a later user will.
-class TrialFolder {
- public:
-  explicit TrialFolder(const Files& files) {
-    std::string name = fs::temp_directory_path() / "encore-XXXXXX";
-    if (::mkdtemp(name.data()) == nullptr) fail("cannot make ", name, ": set TMPDIR to a folder");
-    path_ = name;
-    write_files(files, path_);
-  }
-  ~TrialFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-  TrialFolder(const TrialFolder&) = delete;
-  TrialFolder& operator=(const TrialFolder&) = delete;
-
-  const fs::path& path() const { return path_; }
-
- private:
-  fs::path path_;
-};
-
-std::vector<SpeechRow> read_transcribed(const fs::path& manifest,
-                                        const FineTuningOptions& options) {
-  if (manifest.empty()) return {};
-  std::vector<SpeechRow> rows = read_speech_manifest(manifest, options.columns);
-  if (std::ranges::none_of(rows, [](const SpeechRow& row) { return row.text.has_value(); })) {
-    fail(manifest.string(), " has no transcripts: add a column named text, sentence or ",
-         R"(transcript, or pick one with `columns["text"] = "NAME"`)");
-  }
-  return rows;
-}
 
 std::vector<std::string> letters_in(const std::vector<SpeechRow>& rows) {
   std::set<std::string> letters;
@@ -96,78 +61,83 @@ class MissingLetters {
   int64_t known_ = 0, unknown_ = 0;
 };
 
-class Transcription final : public TuningTask {
+class Transcription final : public SpeechTask {
  public:
-  Transcription(const fs::path& source, const FineTuningOptions& options) : options_(options) {
-    const std::vector<SpeechRow> training = read_transcribed(options.data, options);
-    const std::vector<SpeechRow> held_out = read_transcribed(options.eval, options);
-    load(source, training);
+  explicit Transcription(const TuningRequest& request)
+      : SpeechTask(request, transcript_column(),
+                   "transcripts: add a column named text, sentence or transcript") {
+    load(request);
     const TrialFolder folder(files);
-    processor_.emplace(folder.path());
     vocabulary_.emplace(folder.path());
-    encoder_.emplace(folder.path());
-    rows = checked(training, options.data);
-    eval_rows = checked(held_out, options.eval);
-    problems_.throw_if_any();
-    if (rows.empty()) fail(options.data.string(), ": every clip is too long; raise `max_length`");
+    const TranscriptEncoder encoder(folder.path());
+    MissingLetters missing;
+    std::vector<int64_t> silent, crowded;
+    const auto encode = [&](Example& row) {
+      const EncodedTranscript encoded = encoder(row.wanted);
+      row.target = encoded.ids;
+      missing.note(encoded, row.line);
+      if (encoded.ids.empty()) silent.push_back(row.line);
+      if (!ctc_infeasible_rows({encoded.ids}, {model->frames(processor->length_of(row.length))})
+               .empty())
+        crowded.push_back(row.line);
+    };
+    check_rows(request, encode, [&](const TableText& manifest) {
+      std::exchange(missing, {})
+          .report(manifest.path, request.is_for_training && &manifest == &request.data);
+      warn_of_lines(manifest.path, std::exchange(silent, {}),
+                    "the transcript is empty, so the clip is taken for silence");
+      warn_of_lines(
+          manifest.path, std::exchange(crowded, {}),
+          "the transcript is too long for its clip's frames, so it adds nothing to the loss");
+    });
   }
 
-  Example loaded(const Example& row) const override {
-    Example full = row;
-    full.samples = processor_->read(row.clip);
-    return full;
-  }
-
-  nn::Loss loss(const std::vector<Example>& some, bool scores) const override {
-    std::vector<std::span<const float>> clips;
-    clips.reserve(some.size());
-    for (const Example& row : some) clips.emplace_back(row.samples);
-    nn::ModelInput input = batch_of_clips(clips, *processor_, model->device());
+  nn::Loss loss(const std::vector<Example>& some, Outcomes* outcomes) const override {
+    nn::ModelInput input = batch_of(some);
     for (const Example& row : some) input.targets.push_back(row.target);
     const nn::ModelOutput output = (*model)(input);
-    nn::Loss result(output);
-    const Targets best = scores ? best_ids(output) : Targets();
+    const Targets best = outcomes != nullptr ? best_ids(output) : Targets();
     for (size_t i = 0; i < best.size(); ++i) {
-      const WordErrors errors = count_word_errors(some[i].wanted, vocabulary_->decode(best[i]));
-      result.tallies["words"] += static_cast<double>(errors.words);
-      result.tallies["word errors"] += static_cast<double>(errors.errors);
+      const std::string heard = vocabulary_->decode(best[i]);
+      const WordErrors words = count_word_errors(some[i].wanted, heard);
+      const WordErrors letters = count_character_errors(some[i].wanted, heard);
+      const std::array counts{words.errors, words.words, letters.errors, letters.words};
+      outcomes->emplace_back(counts.begin(), counts.end());
     }
-    return result;
+    return output;
+  }
+
+  Metrics metrics(const std::vector<Example>& /*some*/, const Outcomes& outcomes) const override {
+    WordErrors words, letters;
+    for (const std::vector<double>& outcome : outcomes) {
+      const std::vector<int64_t> counts(outcome.begin(), outcome.end());
+      words += {counts[0], counts[1]};
+      letters += {counts[2], counts[3]};
+    }
+    return {{"wer", words.rate()}, {"cer", letters.rate()}};
   }
 
  private:
-  void load(const fs::path& source, const std::vector<SpeechRow>& training) {
-    std::optional<NemoFile> nemo;
-    if (is_nemo(source)) nemo.emplace(source);
-    const nn::Config config =
-        nemo ? nemo->model_config() : nn::Config::read(source / "config.json");
+  void load(const TuningRequest& request) {
+    const nn::Config& config = request.config;
     const bool parakeet = config.text("model_type", "").starts_with("parakeet");
-    nn::LoadOptions load = options_.load;
-    load.head = nn::Head::ctc;
-    load.new_head |= !nemo && !has_tensor(source, parakeet ? "ctc_head.weight" : "lm_head.weight");
+    nn::LoadOptions load = request.load_with(nn::Head::ctc);
     if (config.text("ctc_loss_reduction", "") == "none")
       load.overrides.insert(load.overrides.begin(), "ctc_loss_reduction=mean");
     load.overrides.emplace_back("ctc_zero_infinity=true");  // such rows are reported beforehand
 
-    files = nemo ? nemo->as_files() : processor_files(source, config, parakeet);
+    const fs::path& vocabulary = request.source.with(file_groups::tokenizer);
+    files = is_nemo(vocabulary) ? NemoFile(vocabulary).as_files() : processor_files(request);
     if (load.new_head) {
-      make_vocabulary(letters_in(training), parakeet, load.overrides);
-    } else if (!nemo) {
-      keep_vocabulary(source, parakeet);
+      make_vocabulary(request.data.path, parakeet, load.overrides);
+    } else if (!is_nemo(vocabulary)) {
+      keep_vocabulary(vocabulary, parakeet);
     }
-    model = nemo ? nemo->model(load) : nn::load_model(source, load);
-    if (config.text("encoder_config.subsampling", "") == "striding" ||
-        config.text("encoder_config.conv_norm", "") == "layer_norm") {
+    model = request.source.load(load);
+    if (request.is_for_training && (config.text("encoder_config.subsampling", "") == "striding" ||
+                                    config.text("encoder_config.conv_norm", "") == "layer_norm")) {
       warn("transformers lacks this Conformer's layout, so only encore will load the saved folder");
     }
-  }
-
-  static Files processor_files(const fs::path& source, const nn::Config& config, bool parakeet) {
-    const SpeechProcessor check(source);
-    Files found = read_files(source, {"preprocessor_config.json", "processor_config.json"});
-    if (!found.empty()) return found;
-    return parakeet ? parakeet_processor_files(LogMel())
-                    : wav2vec2_processor_files(config.text("feat_extract_norm", "") == "layer");
   }
 
   void keep_vocabulary(const fs::path& source, bool parakeet) {
@@ -183,9 +153,10 @@ class Transcription final : public TuningTask {
     files.try_emplace("tokenizer_config.json", wav2vec2_letter_files({})["tokenizer_config.json"]);
   }
 
-  void make_vocabulary(std::vector<std::string> letters, bool parakeet,
+  void make_vocabulary(const fs::path& manifest, bool parakeet,
                        std::vector<std::string>& overrides) {
-    if (letters.empty()) fail(options_.data.string(), ": every transcript is empty; fill them in");
+    std::vector<std::string> letters = letters_in(listed);
+    if (letters.empty()) fail(manifest.string(), ": every transcript is empty; fill them in");
     if (parakeet) letters.insert(letters.begin(), " ");
     for (auto& file : parakeet ? parakeet_letter_files(letters) : wav2vec2_letter_files(letters))
       files[file.first] = std::move(file.second);
@@ -194,70 +165,13 @@ class Transcription final : public TuningTask {
     overrides.push_back(message("pad_token_id=", parakeet ? count : 0));
   }
 
-  /// Decodes the whole clip, since a header does not show that a file is cut short.
-  int64_t count_samples(const fs::path& clip) const {
-    AudioReader reader(clip, processor_->sample_rate(), AudioReader::Incomplete::fail);
-    int64_t count = 0;
-    while (const int64_t more = std::ssize(reader.read(1 << 20))) count += more;
-    check_long_enough(clip, count, *processor_, *model);
-    return count;
-  }
-
-  std::vector<Example> checked(const std::vector<SpeechRow>& listed, const fs::path& manifest) {
-    std::vector<int64_t> samples(listed.size());
-    std::vector<std::string> faults(listed.size());
-    parallel_for(std::ssize(listed), [&](int64_t i) {
-      try {
-        samples[i] = count_samples(listed[i].file());
-      } catch (const Error& error) {
-        faults[i] = error.what();
-      }
-    });
-    std::vector<Example> usable;
-    MissingLetters missing;
-    std::vector<int64_t> too_long, silent, crowded;
-    for (size_t i = 0; i < listed.size(); ++i) {
-      const SpeechRow& row = listed[i];
-      if (faults[i].empty() && !row.text) faults[i] = "it has no text; add one or remove the row";
-      const int64_t length = processor_->length_of(samples[i]);
-      if (!faults[i].empty()) {
-        problems_.add(manifest, row.line, faults[i]);
-      } else if (length > options_.max_length.value_or(length)) {
-        too_long.push_back(row.line);
-      } else {
-        const EncodedTranscript encoded = (*encoder_)(*row.text);
-        missing.note(encoded, row.line);
-        if (encoded.ids.empty()) silent.push_back(row.line);
-        if (!ctc_infeasible_rows({encoded.ids}, {model->frames(length)}).empty())
-          crowded.push_back(row.line);
-        usable.push_back({.line = row.line,
-                          .length = samples[i],
-                          .clip = row.file(),
-                          .wanted = *row.text,
-                          .target = encoded.ids});
-      }
-    }
-    missing.report(manifest, manifest == options_.data);
-    warn_of_lines(manifest, too_long, "the clip is longer than `max_length`, and is left out");
-    warn_of_lines(manifest, silent, "the transcript is empty, so the clip is taken for silence");
-    warn_of_lines(
-        manifest, crowded,
-        "the transcript is too long for its clip's frames, so it adds nothing to the loss");
-    return usable;
-  }
-
-  const FineTuningOptions options_;
-  std::optional<SpeechProcessor> processor_;
   std::optional<CtcVocabulary> vocabulary_;
-  std::optional<TranscriptEncoder> encoder_;
-  Problems problems_;
 };
 
 }  // namespace
 
-std::unique_ptr<TuningTask> transcription_task(const fs::path& source,
-                                               const FineTuningOptions& options) {
-  return std::make_unique<Transcription>(source, options);
+std::unique_ptr<TuningTask> transcription_task(const TuningRequest& request) {
+  return std::make_unique<Transcription>(request);
 }
 
 }  // namespace encore::io::detail

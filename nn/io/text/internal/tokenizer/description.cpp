@@ -63,6 +63,14 @@ Normalizer read_normalizer(const Json& step) {
                               step.at("content").get<std::string>());
 }
 
+std::vector<Normalizer> read_bert_normalizer(const Json& step) {
+  normalizers::BertRules rules{step.at("clean_text"), step.at("handle_chinese_chars"),
+                               step.at("lowercase")};
+  if (!member(step, "strip_accents").is_null())
+    rules.strips_accents = step["strip_accents"].get<bool>();
+  return normalizers::bert(rules);
+}
+
 SpaceMark read_space_mark(const Json& step) {
   const std::u32string mark = to_codes(step.at("replacement").get<std::string>());
   if (mark.size() != 1) fail("the replacement of Metaspace must be one character");
@@ -96,6 +104,8 @@ Joiner read_joiner(const Json& decoder) {
   if (decoder.is_null()) return joiners::with_spaces();
   const std::string type = type_of(decoder);
   if (type == "Metaspace") return joiners::space_marks(read_space_mark(decoder));
+  if (type == "WordPiece")
+    return joiners::word_pieces(decoder.value("prefix", "##"), decoder.value("cleanup", true));
   if (type != "ByteLevel") not_implemented("decoder", type);
   return joiners::bytes();
 }
@@ -109,6 +119,15 @@ void read_model(const Json& model, TokenizerParts& parts) {
     parts.segmenter =
         segmenters::unigram(parts.vocabulary, std::move(scores), read_id(model.at("unk_id")),
                             model.value("byte_fallback", false));
+    return;
+  }
+  if (type == "WordPiece") {
+    const segmenters::WordPieceRules rules{
+        model.value("continuing_subword_prefix", "##"),
+        read_id(model.value("max_input_chars_per_word", Json(100U)))};
+    parts.vocabulary = read_vocabulary(model.at("vocab"));
+    parts.segmenter = segmenters::word_pieces(parts.vocabulary, model.at("unk_token"), rules);
+    parts.continuation_prefix = rules.prefix;
     return;
   }
   if (type != "BPE") not_implemented("model", type);
@@ -154,10 +173,16 @@ void read_templates(const Json& processor, TokenizerParts& parts) {
     if (type == "TemplateProcessing") {
       parts.single = read_template(step, "single");
       parts.pair = read_template(step, "pair");
+    } else if (type == "BertProcessing" || type == "RobertaProcessing") {
+      parts.set_templates(
+          read_id(step.at("cls").at(1)), read_id(step.at("sep").at(1)),
+          type == "BertProcessing" ? PairLayout::typed : PairLayout::two_separators);
     } else if (type != "ByteLevel") {
       not_implemented("post_processor", type);
-    } else if (step.value("trim_offsets", true)) {
-      not_implemented("post_processor setting", "trim_offsets");
+    }
+    if (type == "ByteLevel" || type == "RobertaProcessing") {
+      parts.trims_offsets = step.value("trim_offsets", true);
+      parts.adds_first_space = step.value("add_prefix_space", true);
     }
   }
 }
@@ -196,7 +221,7 @@ AddedToken read_added_token(const Json& token, bool special) {
 
 Vocabulary read_vocabulary(const Json& ids) {
   if (!ids.is_object() || ids.empty())
-    fail("the vocabulary does not map tokens to ids, as BPE's does");
+    fail("the vocabulary does not map tokens to ids, as BPE's and WordPiece's do");
   Vocabulary vocabulary;
   for (const auto& [token, id] : ids.items()) vocabulary.add(token, read_id(id));
   return vocabulary;
@@ -238,10 +263,14 @@ std::string find_character_map(const Json& normalizer) {
 
 void read_stages(const Json& file, TokenizerParts& parts) {
   for (const Json& step : steps_of(member(file, "normalizer"), "normalizers")) {
-    parts.normalizers.push_back(read_normalizer(step));
+    for (Normalizer& one : type_of(step) == "BertNormalizer" ? read_bert_normalizer(step)
+                                                             : std::vector{read_normalizer(step)})
+      parts.normalizers.push_back(std::move(one));
   }
   for (const Json& step : steps_of(member(file, "pre_tokenizer"), "pretokenizers")) {
-    parts.splitters.push_back(read_splitter(step));
+    const bool is_berts = type_of(step) == "BertPreTokenizer";
+    if (is_berts) parts.splitters.push_back(splitters::at_spaces());
+    parts.splitters.push_back(is_berts ? splitters::around_punctuation() : read_splitter(step));
   }
   read_model(file.at("model"), parts);
   read_templates(member(file, "post_processor"), parts);

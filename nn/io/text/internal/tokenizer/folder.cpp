@@ -1,12 +1,15 @@
-// What transformers 5 makes of a folder's tokenizer files. Its classes for DeBERTa and T5 take only
+// What transformers 5 makes of a folder's tokenizer files. Its classes for each model take only
 // the vocabulary from those files, and set the other stages themselves.
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include <encore/nn/internal/files.h>
 #include <encore/nn/internal/limits.h>
+#include <encore/nn/io/internal/model_files.h>
 #include <encore/nn/io/internal/settings.h>
+#include <encore/nn/io/nemo/internal/nemo_file.h>
 #include <encore/nn/io/text/internal/sentencepiece.h>
 #include <encore/nn/io/text/internal/tokenizer/description.h>
 #include <encore/nn/io/text/internal/tokenizer/listed_tokens.h>
@@ -19,7 +22,7 @@ namespace fs = std::filesystem;
 namespace limits = internal::limits;
 using internal::is_there;
 
-enum class Family { deberta, deberta_v2, t5, as_described };
+enum class Family { bert, roberta, xlm_roberta, deberta, deberta_v2, t5, as_described };
 
 struct KnownClass {
   std::string_view name, model_type;
@@ -28,17 +31,21 @@ struct KnownClass {
   Family family;
 };
 
-constexpr std::array<KnownClass, 6> known_classes{{
+constexpr std::array<KnownClass, 10> known_classes{{
     {"DebertaV2Tokenizer", "deberta-v2", "spm.model", Family::deberta_v2},
     {"T5Tokenizer", "t5", "spiece.model", Family::t5},
     {"DebertaTokenizer", "deberta", "vocab.json", Family::deberta},
+    {"RobertaTokenizer", "roberta", "merges.txt", Family::roberta},
+    {"XLMRobertaTokenizer", "xlm-roberta", "sentencepiece.bpe.model", Family::xlm_roberta},
+    {"BertTokenizer", "bert", "vocab.txt", Family::bert},
+    {"DistilBertTokenizer", "distilbert", "vocab.txt", Family::bert},
     {"ParakeetTokenizer", "parakeet_ctc", "tokenizer.json", Family::as_described},
     {"TokenizersBackend", "", "tokenizer.json", Family::as_described},
     {"PreTrainedTokenizer", "", "tokenizer.json", Family::as_described},
 }};
 
-const KnownClass& class_of(const fs::path& folder, const Settings& config) {
-  const Settings model(folder, "config.json");
+/// `model` is the `config.json` of the model that the tokenizer is for.
+const KnownClass& class_of(const fs::path& folder, const Settings& config, const Settings& model) {
   const std::string name =
       config.get("tokenizer_class", model.get("tokenizer_class", std::string()));
   const std::string type = model.get("model_type", std::string());
@@ -67,14 +74,27 @@ Json merge_lines(std::string_view text) {
   return lines;
 }
 
+/// A `vocab.txt`, in which a token's line is its id.
+Vocabulary vocabulary_of_lines(std::string_view text) {
+  Vocabulary vocabulary;
+  for (int64_t id = 0; !text.empty(); ++id) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    std::u32string token = to_codes(line);
+    while (!token.empty() && is_space(token.back())) token.pop_back();
+    vocabulary.add(to_utf8(token), id);
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+  }
+  return vocabulary;
+}
+
 class FolderReader {
  public:
-  FolderReader(const fs::path& folder, TokenizerParts& parts)
+  FolderReader(const fs::path& folder, const Settings& model, TokenizerParts& parts)
       : folder_(folder),
         parts_(parts),
         config_(folder, "tokenizer_config.json"),
         description_(folder, "tokenizer.json"),
-        class_(class_of(folder, config_)),
+        class_(class_of(folder, config_, model)),
         listed_(folder, config_, description_) {}
 
   void read() {
@@ -84,6 +104,12 @@ class FolderReader {
            ": save the model's tokenizer there too");
     }
     switch (class_.family) {
+      case Family::bert:
+        return read_bert();
+      case Family::roberta:
+        return read_roberta();
+      case Family::xlm_roberta:
+        return read_xlm_roberta();
       case Family::deberta:
         return read_deberta();
       case Family::deberta_v2:
@@ -105,9 +131,7 @@ class FolderReader {
     if (longest >= 1 && longest <= INT32_MAX) {  // 1e30 stands for no limit
       parts_.model_max_length = static_cast<int64_t>(longest);
     }
-    for (const char* name :
-         {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-          "spm.model", "spiece.model", "vocab.json", "merges.txt"}) {
+    for (const char* name : file_groups::tokenizer) {
       std::error_code ignored;
       if (fs::exists(folder_ / name, ignored)) parts_.files.push_back(folder_ / name);
     }
@@ -124,10 +148,23 @@ class FolderReader {
     return static_cast<int64_t>(number);
   }
 
+  void set_roberta_roles() {
+    listed_.set_usual_roles({{"bos_token", "<s>"},
+                             {"eos_token", "</s>"},
+                             {"unk_token", "<unk>"},
+                             {"sep_token", "</s>"},
+                             {"pad_token", "<pad>"},
+                             {"cls_token", "<s>"},
+                             {"mask_token", "<mask>"}});
+  }
+
   void set_deberta_roles() {
-    listed_.set_usual_roles({{"bos_token", "[CLS]"},
-                             {"eos_token", "[SEP]"},
-                             {"unk_token", "[UNK]"},
+    set_bert_roles();
+    listed_.set_usual_roles({{"bos_token", "[CLS]"}, {"eos_token", "[SEP]"}});
+  }
+
+  void set_bert_roles() {
+    listed_.set_usual_roles({{"unk_token", "[UNK]"},
                              {"sep_token", "[SEP]"},
                              {"pad_token", "[PAD]"},
                              {"cls_token", "[CLS]"},
@@ -138,10 +175,10 @@ class FolderReader {
     return listed_.id_of(role, parts_.vocabulary);
   }
 
-  Slot slot(const char* role, int64_t type = 0) const {
+  int64_t needed_id(const char* role) const {
     const std::optional<int64_t> id = id_of(role);
     if (!id) fail(config_.source, ": ", role, " is null, but every row needs it; remove that line");
-    return {.id = *id, .type = type};
+    return *id;
   }
 
   /// A SentencePiece vocabulary, which is already in `parts_`.
@@ -184,6 +221,18 @@ class FolderReader {
     });
   }
 
+  /// The stages that T5 and XLM-RoBERTa share.
+  void set_sentencepiece(const Scored& scored, int64_t unknown_id, SpaceMark style) {
+    set_unigram(scored, unknown_id);
+    if (!scored.character_map.empty()) {
+      reading(scored.source,
+              [&] { parts_.normalizers = {normalizers::character_map(scored.character_map)}; });
+    }
+    parts_.splitters = {splitters::at_spaces(), splitters::space_marks(style)};
+    parts_.joiner = joiners::space_marks(style);
+    listed_.add_to(parts_);
+  }
+
   void read_byte_pairs() {
     has_merges_ = true;
     const auto set_merges = [&](const Json& merges) {
@@ -207,9 +256,63 @@ class FolderReader {
     parts_.splitters = {splitters::bytes(config_.get("add_prefix_space", false), true)};
     parts_.joiner = joiners::bytes();
     listed_.add_to(parts_);
-    const Slot cls = slot("cls_token"), sep = slot("sep_token");
-    parts_.single = {cls, {.text = 0}, sep};
-    parts_.pair = {cls, {.text = 0}, sep, sep, {.text = 1}, sep};
+    parts_.set_templates(needed_id("cls_token"), needed_id("sep_token"),
+                         PairLayout::two_separators);
+  }
+
+  void read_roberta() {
+    set_roberta_roles();
+    read_deberta();
+    parts_.trims_offsets = config_.get("trim_offsets", true);
+    parts_.adds_first_space = config_.get("add_prefix_space", false);
+  }
+
+  void read_bert() {
+    set_bert_roles();
+    const fs::path source = is_described() ? fs::path(description_.source) : folder_ / class_.file;
+    const std::string lines = is_described() ? "" : internal::read_model_file(source);
+    const segmenters::WordPieceRules pieces;
+    reading(source, [&] {
+      parts_.vocabulary = is_described()
+                              ? read_vocabulary(description_.values.at("model").at("vocab"))
+                              : vocabulary_of_lines(lines);
+      parts_.segmenter =
+          segmenters::word_pieces(parts_.vocabulary, listed_.text_of("unk_token"), pieces);
+    });
+    normalizers::BertRules rules{.isolates_ideographs = config_.get("tokenize_chinese_chars", true),
+                                 .lower_case = config_.get("do_lower_case", true)};
+    rules.strips_accents = config_.get("strip_accents", rules.lower_case);
+    parts_.normalizers = normalizers::bert(rules);
+    parts_.splitters = {splitters::at_spaces(), splitters::around_punctuation()};
+    parts_.joiner = joiners::word_pieces(pieces.prefix, true);
+    parts_.continuation_prefix = pieces.prefix;
+    listed_.add_to(parts_);
+    parts_.set_templates(needed_id("cls_token"), needed_id("sep_token"), PairLayout::typed);
+  }
+
+  void read_xlm_roberta() {
+    constexpr int64_t unknown_id = 3;
+    set_roberta_roles();
+    Scored scored = read_scored();
+    if (!is_described()) {
+      // The model's ids are not SentencePiece's: four special tokens replace its first three.
+      const Vocabulary pieces = std::exchange(parts_.vocabulary, {});
+      const std::vector<double> scores = std::exchange(scored.scores, {});
+      const auto add = [&](const std::string& token, double score) {
+        parts_.vocabulary.add(token, std::ssize(scored.scores));
+        scored.scores.push_back(score);
+      };
+      for (const char* role : {"bos_token", "pad_token", "eos_token", "unk_token"})
+        add(listed_.text_of(role), 0);
+      for (int64_t id = 3; id < std::ssize(scores); ++id)
+        add(pieces.token(id).value_or(""), scores[id]);
+      add(listed_.text_of("mask_token"), 0);
+    }
+    const bool always = config_.values.value("add_prefix_space", Json(true)) == true;
+    set_sentencepiece(scored, unknown_id,
+                      {.prefix = always ? SpaceMark::Prefix::always : SpaceMark::Prefix::never});
+    parts_.set_templates(needed_id("bos_token"), needed_id("eos_token"),
+                         PairLayout::two_separators);
   }
 
   void read_deberta_v2() {
@@ -231,9 +334,7 @@ class FolderReader {
     parts_.splitters.push_back(splitters::space_marks(style));
     parts_.joiner = joiners::space_marks(style);
     listed_.add_to(parts_);
-    const Slot cls = slot("cls_token"), sep = slot("sep_token");
-    parts_.single = {cls, {.text = 0}, sep};
-    parts_.pair = {cls, {.text = 0}, sep, {.text = 1, .type = 1}, slot("sep_token", 1)};
+    parts_.set_templates(needed_id("cls_token"), needed_id("sep_token"), PairLayout::typed);
   }
 
   void read_t5() {
@@ -253,15 +354,8 @@ class FolderReader {
     if (std::ranges::none_of(listed_.extra, is_sentinel)) {
       for (int64_t i = 0; i < sentinels; ++i) listed_.extra.push_back({sentinel(i)});
     }
-    set_unigram(scored, unknown_id);
-    if (!scored.character_map.empty()) {
-      reading(scored.source,
-              [&] { parts_.normalizers = {normalizers::character_map(scored.character_map)}; });
-    }
-    parts_.splitters = {splitters::at_spaces(), splitters::space_marks({})};
-    parts_.joiner = joiners::space_marks({});
-    listed_.add_to(parts_);
-    const Slot eos = slot("eos_token");
+    set_sentencepiece(scored, unknown_id, {});
+    const Slot eos{.id = needed_id("eos_token")};
     parts_.single = {{.text = 0}, eos};
     parts_.pair = {{.text = 0}, eos, {.text = 1}, eos};
   }
@@ -282,8 +376,11 @@ class FolderReader {
 
 }  // namespace
 
-void read_tokenizer(const fs::path& folder, TokenizerParts& parts) {
-  FolderReader reader(folder, parts);
+void read_tokenizer(const fs::path& model, TokenizerParts& parts) {
+  const ModelFiles files(model);
+  const fs::path& folder = files.with(file_groups::tokenizer);
+  FolderReader reader(
+      folder, Settings(is_nemo(files.base()) ? folder : files.base(), "config.json"), parts);
   reader.read();
   reader.read_settings();
 }

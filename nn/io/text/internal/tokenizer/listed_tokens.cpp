@@ -88,10 +88,14 @@ void ListedTokens::set_usual_roles(
   for (const auto& [role, token] : usual) by_role_.try_emplace(role, AddedToken{token});
 }
 
-std::optional<int64_t> ListedTokens::id_of(const char* role, const Vocabulary& vocabulary) const {
+std::string ListedTokens::text_of(const char* role) const {
   const auto found = by_role_.find(role);
-  if (found == by_role_.end() || found->second.content.empty()) return std::nullopt;
-  return vocabulary.id(found->second.content);
+  return found == by_role_.end() ? "" : found->second.content;
+}
+
+std::optional<int64_t> ListedTokens::id_of(const char* role, const Vocabulary& vocabulary) const {
+  const std::string text = text_of(role);
+  return text.empty() ? std::nullopt : vocabulary.id(text);
 }
 
 void ListedTokens::add_to(TokenizerParts& parts, bool described_first) const {

@@ -21,6 +21,8 @@ class ListedTokens {
 
   /// For the roles, such as `pad_token`, of which the files say nothing.
   void set_usual_roles(std::initializer_list<std::pair<const char*, const char*>> usual);
+  /// Empty if the role has no token.
+  std::string text_of(const char* role) const;
   std::optional<int64_t> id_of(const char* role, const Vocabulary& vocabulary) const;
 
   /// Adds those with ids, those with roles, and then the extra ones, and sets the special ids.

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstring>
 #include <optional>
+#include <utility>
 
 #include <encore/core/error.h>
 #include <encore/nn/io/text/internal/tokenizer/normalizers.h>
@@ -121,6 +122,40 @@ class CharacterMap {
   std::string replacements_;
 };
 
+/// Replaces each letter by what `rule` gives for it, which may be nothing.
+Normalizer by_letter(std::u32string (*rule)(char32_t)) {
+  return [rule](const Letters& text) {
+    Letters result;
+    for (size_t at = 0; at < text.size(); ++at)
+      result.append(rule(text.codes[at]), text.origins[at]);
+    check_growth(text, result.size());
+    return result;
+  };
+}
+
+std::u32string cleaned(char32_t code) {
+  constexpr uint32_t controls = UC_CATEGORY_MASK_Cc | UC_CATEGORY_MASK_Cf | UC_CATEGORY_MASK_Co;
+  if (code == '\t' || code == '\n' || code == '\r') return U" ";
+  if (code == U'\uFFFD' || uc_is_general_category_withtable(code, controls)) return {};
+  return {is_space(code) ? U' ' : code};
+}
+
+std::u32string isolated_if_ideograph(char32_t code) {
+  // The blocks that the `tokenizers` library lists, where Extension E starts 256 places late.
+  constexpr std::pair<char32_t, char32_t> blocks[]{
+      {0x4E00, 0x9FFF},   {0x3400, 0x4DBF},   {0xF900, 0xFAFF},  {0x20000, 0x2A6DF},
+      {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF}, {0x2F800, 0x2FA1F}};
+  for (const auto& [first, last] : blocks) {
+    if (code >= first && code <= last) return {U' ', code, U' '};
+  }
+  return {code};
+}
+
+std::u32string unless_accent(char32_t code) {
+  if (uc_is_general_category_withtable(code, UC_CATEGORY_MASK_Mn)) return {};
+  return {code};
+}
+
 }  // namespace
 
 Normalizer lower_case() {
@@ -163,6 +198,16 @@ Normalizer strip(bool left, bool right) {
     while (right && begin < end && is_space(text.codes[end - 1])) --end;
     return text.slice(begin, end);
   };
+}
+
+std::vector<Normalizer> bert(const BertRules& rules) {
+  std::vector<Normalizer> steps;
+  if (rules.cleans) steps.push_back(by_letter(cleaned));
+  if (rules.isolates_ideographs) steps.push_back(by_letter(isolated_if_ideograph));
+  if (rules.strips_accents.value_or(rules.lower_case))
+    steps.insert(steps.end(), {unicode_form(false, false), by_letter(unless_accent)});
+  if (rules.lower_case) steps.push_back(lower_case());
+  return steps;
 }
 
 Normalizer character_map(std::string_view compiled) { return CharacterMap(compiled); }

@@ -1,5 +1,6 @@
 #include <unictype.h>
 
+#include <algorithm>
 #include <utility>
 
 #include <encore/nn/io/text/internal/tokenizer/parts.h>
@@ -66,7 +67,25 @@ std::vector<Letters> split(const TokenizerParts& parts, const Letters& text) {
   return words;
 }
 
+/// `spelt` is the token as it was found, in which byte-level spelling writes a space as U+0120.
+void trim(TokenSource& source, std::u32string_view spelt, bool may_keep_a_space) {
+  const auto is_blank = [](char32_t code) { return code == U'\u0120' || is_space(code); };
+  int64_t leading = std::ranges::find_if_not(spelt, is_blank) - spelt.begin();
+  const int64_t trailing =
+      std::find_if_not(spelt.rbegin(), spelt.rend(), is_blank) - spelt.rbegin();
+  if (may_keep_a_space && leading == 1) leading = 0;
+  source.begin = std::min(source.begin + leading, source.end);
+  if (source.end >= trailing) source.end = std::max(source.end - trailing, source.begin);
+}
+
 }  // namespace
+
+void TokenizerParts::set_templates(int64_t first, int64_t separator, PairLayout layout) {
+  const int64_t type = layout == PairLayout::typed ? 1 : 0;
+  pair = single = {{.id = first}, {.text = 0}, {.id = separator}};
+  if (layout == PairLayout::two_separators) pair.push_back({.id = separator});
+  pair.insert(pair.end(), {{.text = 1, .type = type}, {.id = separator, .type = type}});
+}
 
 void TokenizerParts::add_tokens(std::span<const AddedToken> tokens) {
   for (AddedToken token : tokens) {
@@ -87,6 +106,10 @@ std::vector<Token> TokenizerParts::tokenize(std::string_view utf8) const {
   const auto add_word = [&](const Letters& word, const std::vector<Piece>& pieces) {
     for (const auto [id, begin, end] : pieces) {
       tokens.push_back({id, {0, words, word.origins[begin], word.origins[end - 1] + 1}});
+      if (!trims_offsets) continue;
+      TokenSource& source = tokens.back().source;
+      trim(source, std::u32string_view(word.codes).substr(begin, end - begin),
+           adds_first_space && (tokens.size() == 1 || source.begin == 0));
     }
     ++words;
   };

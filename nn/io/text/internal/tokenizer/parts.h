@@ -30,6 +30,10 @@ struct Slot {
   int64_t type = 0;
 };
 
+/// What stands between the texts of a pair: one separator, after which the tokens have type 1, or
+/// two and no types.
+enum class PairLayout { typed, two_separators };
+
 /// A token of one text.
 struct Token {
   int64_t id;
@@ -49,11 +53,17 @@ struct TokenizerParts {
   Vocabulary vocabulary;
   SpecialIds special_ids;
   bool splits_special_tokens = false, cleans_up_spaces = false, cuts_from_left = false;
+  /// RoBERTa's offsets leave out the spaces in a token, but for one that was put before the text.
+  bool trims_offsets = false, adds_first_space = false;
+  /// WordPiece's mark on a token that does not start a word.
+  std::string continuation_prefix;
   std::optional<int64_t> model_max_length;
   std::filesystem::path folder;
   std::vector<std::filesystem::path> files;
   mutable std::atomic<bool> has_warned = false;
 
+  /// A row starts with `first`, and each text ends with `separator`.
+  void set_templates(int64_t first, int64_t separator, PairLayout layout);
   /// Gives new tokens the next free ids. Call it once, after the normalizers are set.
   void add_tokens(std::span<const AddedToken> tokens);
   std::vector<Token> tokenize(std::string_view utf8) const;
@@ -62,6 +72,6 @@ struct TokenizerParts {
 };
 
 /// Reads a model folder's tokenizer files as transformers does.
-void read_tokenizer(const std::filesystem::path& folder, TokenizerParts& parts);
+void read_tokenizer(const std::filesystem::path& model, TokenizerParts& parts);
 
 }  // namespace encore::io::detail

@@ -97,6 +97,38 @@ class Unigram {
   double unknown_score_ = 0;
 };
 
+class WordPieces {
+ public:
+  WordPieces(const Vocabulary& vocabulary, int64_t unknown, const WordPieceRules& rules)
+      : unknown_(unknown), longest_word_(rules.longest_word) {
+    for (const auto& [token, id] : vocabulary.ids()) {
+      starts_.add(to_codes(token), id);
+      if (token.starts_with(rules.prefix))
+        rests_.add(to_codes(token.substr(rules.prefix.size())), id);
+    }
+  }
+
+  std::vector<Piece> operator()(std::u32string_view word) const {
+    std::vector<Piece> pieces;
+    for (size_t begin = 0; begin < word.size(); begin = pieces.back().end) {
+      Piece longest{unknown_, begin, begin};
+      if (std::ssize(word) <= longest_word_) {
+        (begin == 0 ? starts_ : rests_)
+            .for_each_prefix(word.substr(begin), [&](int64_t id, size_t length) {
+              longest = {id, begin, begin + length};
+            });
+      }
+      if (longest.end == begin) return {{unknown_, 0, word.size()}};
+      pieces.push_back(longest);
+    }
+    return pieces;
+  }
+
+ private:
+  Trie starts_, rests_;
+  int64_t unknown_, longest_word_;
+};
+
 class BytePairs {
  public:
   BytePairs(const Vocabulary& vocabulary, const Merges& merges, const UnknownLetters& unknown)
@@ -191,6 +223,13 @@ class BytePairs {
 Segmenter unigram(const Vocabulary& vocabulary, std::vector<double> scores, int64_t unknown,
                   bool byte_fallback) {
   return Unigram(vocabulary, std::move(scores), unknown, byte_fallback);
+}
+
+Segmenter word_pieces(const Vocabulary& vocabulary, const std::string& unknown,
+                      const WordPieceRules& rules) {
+  const std::optional<int64_t> id = vocabulary.id(unknown);
+  if (!id) fail("the vocabulary lacks the unknown token, \"", unknown, "\"");
+  return WordPieces(vocabulary, *id, rules);
 }
 
 Segmenter byte_pairs(const Vocabulary& vocabulary, const Merges& merges,

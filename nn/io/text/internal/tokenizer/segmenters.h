@@ -28,6 +28,17 @@ namespace segmenters {
 Segmenter unigram(const Vocabulary& vocabulary, std::vector<double> scores, int64_t unknown,
                   bool byte_fallback);
 
+struct WordPieceRules {
+  /// Marks the tokens that do not start a word.
+  std::string prefix = "##";
+  /// In letters. A longer word is unknown.
+  int64_t longest_word = 100;
+};
+
+/// The longest token at each place. A word with any part that has no token is one `unknown`.
+Segmenter word_pieces(const Vocabulary& vocabulary, const std::string& unknown,
+                      const WordPieceRules& rules);
+
 using Merges = std::vector<std::pair<std::string, std::string>>;
 
 /// What becomes of a letter that has no token: its bytes' tokens, or else `id`, or else nothing.

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
+#include <encore/nn/io/internal/text.h>
 #include <encore/nn/io/text/internal/tokenizer/pattern.h>
 #include <encore/nn/io/text/internal/tokenizer/words.h>
+#include <encore/nn/io/text/internal/tokens.h>
 
 namespace encore::io::detail {
 namespace {
@@ -112,6 +115,18 @@ Joiner joiners::bytes() {
     std::string text;
     for (const std::string& token : tokens) text += bytes_of(token);
     return to_utf8(to_codes(text));
+  };
+}
+
+Joiner joiners::word_pieces(std::string prefix, bool tidies) {
+  return [prefix = std::move(prefix), tidies](std::span<const std::string> tokens) {
+    std::string text;
+    for (size_t i = 0; i < tokens.size(); ++i) {
+      std::string token = tokens[i];
+      if (i > 0) token = token.starts_with(prefix) ? token.substr(prefix.size()) : " " + token;
+      text += tidies ? replace_all(clean_up_spaces(token), " do not", " don't") : token;
+    }
+    return text;
   };
 }
 

@@ -39,6 +39,9 @@ namespace joiners {
 Joiner space_marks(SpaceMark style);
 Joiner bytes();
 Joiner with_spaces();
+/// With spaces, but for the tokens that start with `prefix`. With `tidies`, also none before
+/// punctuation or an English contraction that is one token.
+Joiner word_pieces(std::string prefix, bool tidies);
 
 }  // namespace joiners
 }  // namespace encore::io::detail
