@@ -18,11 +18,11 @@ fs::path find_model(const std::string& name, const CommonFlags& common,
     const UseGenerator use(unused);
     try_out(folder, {.device = meta(), .overrides = common.overrides});
   };
-  return io::resolve_model(name, {.check = check});
+  return io::resolve_model_with(name, {.check = check});
 }
 
 fs::path find_encoder(const std::string& name, const CommonFlags& common, bool dry_run) {
-  if (dry_run) return io::resolve_model(name, {.weights = false});
+  if (dry_run) return io::resolve_model_with(name, {.weights = false});
   return find_model(name, common, [](const fs::path& folder, const nn::LoadOptions& options) {
     // An override may be for a head that is not chosen yet, so none has to be read here.
     const nn::Config config = io::detail::ModelFiles(folder).config(options.overrides);

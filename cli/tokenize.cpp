@@ -36,7 +36,7 @@ void print(const io::Encoding& row, const io::Tokenizer& tokenizer, int64_t line
 }  // namespace
 
 Status tokenize(const CommonFlags& common, const TokenizeFlags& flags) {
-  const std::filesystem::path folder = io::resolve_model(flags.model, {.weights = false});
+  const std::filesystem::path folder = io::resolve_model_with(flags.model, {.weights = false});
   const nn::Config config = io::detail::ModelFiles(folder).config();
   if (internal::is_built_in(config) && !internal::reads_text(config))
     fail(flags.model, " is a model of speech, so it sees no tokens");

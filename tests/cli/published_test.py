@@ -66,12 +66,31 @@ def check_generations():
             )
 
 
+def check_holds(actual, expected):
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            check_holds(actual[key], value)
+    elif isinstance(expected, list):
+        for pair in zip(actual, expected, strict=True):
+            check_holds(*pair)
+    else:
+        assert abs(actual - expected) <= 1e-4, (actual, expected)
+
+
+def check_predictions(table):
+    for case in json.loads((REFERENCE / "predictions.json").read_text()):
+        table.write_text("\n".join(map(json.dumps, case["rows"])))
+        found = lines(case["command"], case["model"], "--data", table, "--batch", 3)
+        check_holds(found, case["expected"])
+
+
 def main():
     if not CLIPS[0].exists():
         skip("the package pocketsphinx-testdata is not installed")
     check_transcripts()
     with tempfile.TemporaryDirectory() as folder:
         check_windows(Path(folder))
+        check_predictions(Path(folder) / "rows.jsonl")
     check_generations()
 
 

@@ -6,7 +6,7 @@ import math
 import shutil
 import struct
 import wave
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 REFERENCE = Path(__file__).resolve().parent.parent / "reference"
@@ -15,6 +15,14 @@ TEXTS = ["The quick brown fox.", "A lazy dog", "Where did they go?", "It's cheap
 LABELS = ["yes", "no", "so-so", "no", "yes"]
 SCORES = [0.5, 2, -1.25, 3.5, 0]
 TARGETS = ["a fox", "the dog", "they go over there", "cheap", "Paris"]
+SETS = ['["yes", "no"]', '["no"]', "[]", '["so-so", "yes", "no"]', '["yes"]']
+CLIP_LABELS = ["LABEL_3", "LABEL_0", "LABEL_4", "LABEL_0", "LABEL_1"]
+SENTENCES = [
+    (["Zoë", "Quick", "met", "José", "."], ["B-PER", "I-PER", "O", "B-PER", "O"]),
+    (["#", "dogs", "didn't", "go", "in", "Paris"], ["O", "O", "O", "O", "O", "I-LOC"]),
+    (["Where", ",", "Fox", "?"], ["O", "O", "B-PER", "O"]),
+]
+NO_DROPOUT = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
 
 
 def write_clip(path: Path, samples: int) -> Path:
@@ -57,9 +65,7 @@ def speech(folder: Path, case: str = "wav2vec2_large_ctc") -> tuple[Path, Path]:
 
 def classes(folder: Path, labels: Sequence[object] = LABELS) -> tuple[Path, Path]:
     sources = ["text/tokenizers/v3", "text/models/classifier"]
-    model = copy_model(
-        folder / "classes", *sources, hidden_dropout_prob=0, attention_probs_dropout_prob=0
-    )
+    model = copy_model(folder / "classes", *sources, **NO_DROPOUT)
     rows = zip(TEXTS, labels, strict=True)
     return model, write_table(folder / "labels.csv", ["text", "label"], rows)
 
@@ -70,10 +76,32 @@ def rewriting(folder: Path) -> tuple[Path, Path]:
     return model, write_table(folder / "pairs.csv", ["text", "target"], rows)
 
 
-JOBS = ["speech", "classes", "rewriting"]
+def tags(folder: Path) -> tuple[Path, Path]:
+    sources = ["text/tokenizers/bert", "text/models/bert-tagger"]
+    rows = [json.dumps({"tokens": words, "ner_tags": tags}) + "\n" for words, tags in SENTENCES]
+    (folder / "tags.jsonl").write_text("".join(rows))
+    return copy_model(folder / "tags", *sources, **NO_DROPOUT), folder / "tags.jsonl"
+
+
+def sets(folder: Path, labels: Sequence[str] = SETS) -> tuple[Path, Path]:
+    sources = ["text/tokenizers/v3", "text/models/classifier"]
+    problem = "multi_label_classification"
+    model = copy_model(folder / "sets", *sources, **NO_DROPOUT, problem_type=problem)
+    rows = zip(TEXTS, labels, strict=True)
+    return model, write_table(folder / "sets.csv", ["text", "labels"], rows)
+
+
+def clip_classes(folder: Path) -> tuple[Path, Path]:
+    clips(folder)
+    rows = [(f"{i}.wav", label) for i, label in enumerate(CLIP_LABELS)]
+    model = copy_model(folder / "clip_classes", "cases/wav2vec2_classification")
+    return model, write_table(folder / "clip_labels.csv", ["path", "label"], rows)
+
+
+Jobs = dict[str, Callable[[Path], tuple[Path, Path]]]
+JOBS: Jobs = {"speech": speech, "classes": classes, "rewriting": rewriting}
+FURTHER_JOBS: Jobs = {"tags": tags, "sets": sets, "clip_classes": clip_classes}
 
 
 def lay_out(job: str, folder: Path) -> tuple[Path, Path]:
-    if job == "speech":
-        return speech(folder)
-    return classes(folder) if job == "classes" else rewriting(folder)
+    return (JOBS | FURTHER_JOBS)[job](folder)

@@ -16,6 +16,7 @@ file(GLOB parsers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
      ${nn}/weights/internal/torch_*.cpp ${nn}/weights/internal/zip.cpp ${nn}/weights/safetensors.cpp
      ${nn}/weights/torch_file.cpp ${nn}/io/tables/table.cpp ${nn}/io/tables/internal/table_file.cpp
      ${nn}/io/tables/internal/records.cpp ${nn}/io/internal/text.cpp ${nn}/io/text/tokenizer.cpp
+     ${nn}/io/tables/internal/list_cells.cpp ${nn}/io/tables/internal/tagged_sentences.cpp
      ${nn}/io/text/internal/sentencepiece.cpp ${nn}/io/text/internal/tokenizer/*.cpp)
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 # The stack's depth and the check of vtables depend on addresses, so they would vary the coverage.

@@ -10,9 +10,9 @@ tests=$(cd "$(dirname "$0")/.." && pwd)
 build=$(cd "$1" && pwd)
 seconds=${2:-}
 parsers=("${@:3}")
-((${#parsers[@]} > 0)) || parsers=(safetensors pickle table tokenizer sentencepiece)
-declare -A runs=([safetensors]=5000 [pickle]=10000 [table]=10000 [tokenizer]=2000
-  [sentencepiece]=5000)
+((${#parsers[@]} > 0)) || parsers=(safetensors pickle table tags tokenizer sentencepiece)
+declare -A runs=([safetensors]=5000 [pickle]=10000 [table]=10000 [tags]=5000
+  [tokenizer]=2000 [sentencepiece]=5000)
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
 cd "$work"

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <set>
 
+#include <encore/nn/io/tables/internal/tagged_sentences.h>
 #include <encore/nn/io/tables/table.h>
 #include <encore/nn/io/text/internal/sentencepiece.h>
 #include <encore/nn/io/text/tokenizer.h>
@@ -56,6 +57,15 @@ void fuzz_table(std::string_view input) {
   }
 }
 
+void fuzz_tags(std::string_view input) {
+  const char* const names[]{"rows.csv", "rows.conll", "rows.jsonl", "rows.txt"};
+  const io::detail::TableText table(write(names[input.size() % 4], input));
+  if (!io::detail::has_tagged_sentences(table, {})) return;
+  for (const auto& sentence :
+       io::detail::read_tagged_sentences(table, {}, [](int64_t, const std::string&) {}))
+    require(sentence.words.size() == sentence.tags.size(), "a word has no tag");
+}
+
 void use_tokenizer() {
   constexpr const char* text =
       " The  NewWord, e\u0301 \uFB01x\t[MASK] </s>\u0130 \u65E5\U0001F600\x01!";
@@ -77,6 +87,8 @@ void fuzz_tokenizer(std::string_view input) {
                                                 "added_tokens.json",
                                                 "vocab.json",
                                                 "merges.txt",
+                                                "vocab.txt",
+                                                "sentencepiece.bpe.model",
                                                 "spm.model",
                                                 "spiece.model"};
   for (const Part& part : parts_of(input)) {
@@ -99,6 +111,7 @@ auto chosen_target() {
       {"safetensors", fuzz_safetensors},
       {"pickle", fuzz_pickle},
       {"table", fuzz_table},
+      {"tags", fuzz_tags},
       {"tokenizer", fuzz_tokenizer},
       {"sentencepiece", fuzz_sentencepiece}};
   const char* name = std::getenv("ENCORE_FUZZ");

@@ -336,6 +336,46 @@ TEST_CASE_FIXTURE(FakeHub, "a configuration is preferred to a NeMo archive") {
   CHECK(hub.count("model.nemo") == 0);
 }
 
+TEST_CASE_FIXTURE(FakeHub, "a model that is refused, or only outlined, costs no weights") {
+  const auto refuse = [](const fs::path& folder) { fail("no ", read_file(folder / "vocab.json")); };
+  CHECK_ERROR(resolve_model_with(model, {.check = refuse}), R"(no {"a": 0})");
+  CHECK(read_file(resolve_model_with(model, {.weights = false}) / "config.json") == "{}");
+  CHECK(hub.count("model.safetensors") + storage.count() == 0);
+  const fs::path whole = resolve_model(model);
+  CHECK(read_file(whole / "model.safetensors") == weights);
+  commit = std::string(40, 'b');
+  CHECK(resolve_model_with(model, {.weights = false}) == snapshot());
+  environment.set("HF_HUB_OFFLINE", "1");
+  CHECK(resolve_model(model) == whole);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "the settings of sentence-transformers' modules are fetched too") {
+  files["modules.json"] = R"([{"path": ""}, {"path": "1_Pooling"}, {"path": "../outside"}, 3])";
+  files["sentence_bert_config.json"] = "{ }";
+  const fs::path folder = resolve_model(model);
+  CHECK(fs::exists(folder / "1_Pooling/config.json"));
+  CHECK(fs::exists(folder / "sentence_bert_config.json"));
+  CHECK(hub.count("outside") == 0);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "an adapter on the hub is fetched, and so is a local adapter's base") {
+  const auto settings = [](const std::string& base, const char* more = "") {
+    return message(R"({"peft_type": "LORA", "base_model_name_or_path": ")", base, '"', more, '}');
+  };
+  const fs::path local = home.write("adapter/adapter_config.json", settings(model)).parent_path();
+  CHECK(resolve_model(local) == local);
+  CHECK(fs::exists(snapshot() / "model.safetensors"));
+  home.write("adapter/adapter_config.json", settings(model, R"(, "revision": "v2")"));
+  CHECK_ERROR(resolve_model(local), "at revision v2");
+
+  const fs::path base = snapshot();
+  commit = std::string(40, 'b');
+  files = {{"adapter_config.json", settings(base)}, {"adapter_model.safetensors", weights}};
+  CHECK(fs::exists(resolve_model(model) / "adapter_model.safetensors"));
+  environment.set("HF_HUB_OFFLINE", "1");
+  CHECK(resolve_model(model) == snapshot());
+}
+
 TEST_CASE_FIXTURE(FakeHub, "a complete cache is used when the hub fails") {
   const fs::path first = resolve_model(model);
   const test::Warnings warnings;

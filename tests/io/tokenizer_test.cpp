@@ -174,8 +174,8 @@ TEST_CASE("tokenizer files that are missing, damaged or not implemented are erro
   CHECK_ERROR(Tokenizer(fixture("v3")).encode("ab\xFF"), "byte 3 of the text is not UTF-8");
   CHECK_ERROR(changed("v3", "spm.model", "some text"), "spm.model is not a SentencePiece");
   CHECK_ERROR(changed("v3", "spm.model", "version https://git-lfs"), "spm.model is a Git LFS");
-  CHECK_ERROR(changed("v3", "tokenizer_config.json", R"({"tokenizer_class": "BertTokenizer"})"),
-              "BertTokenizer is not implemented");
+  CHECK_ERROR(changed("v3", "tokenizer_config.json", R"({"tokenizer_class": "XLNetTokenizer"})"),
+              "XLNetTokenizer is not implemented");
   CHECK_ERROR(changed("v3", "tokenizer_config.json", R"({"cls_token": null})"),
               "cls_token is null");
   CHECK_ERROR(changed("v3", "tokenizer_config.json", R"({"sep_token": 3})"),

@@ -1,6 +1,7 @@
 // What every model promises. `suite_models.h` lists them.
 
 #include <cmath>
+#include <regex>
 
 #include <encore/tests/nn/suite_models.h>
 
@@ -150,6 +151,42 @@ TEST_CASE("every model, MD3: a padded row gives what it gives alone, whatever th
     backward(sum(sin(logits)));
     CHECK(relative_error(logits, expected) < 1e-4);
     CHECK(relative_error(all_gradients(*model), expected_gradients) < 1e-4);
+  });
+}
+
+void add_modules(const nn::Module& module, std::vector<nn::Module*>& all) {
+  for (nn::Module* child : module.children()) add_modules(*all.emplace_back(child), all);
+}
+
+TEST_CASE("every model: each block can be hooked, and no hooked layer is bypassed") {
+  const std::regex block(R"((.*\.)?(encoder|transformer|decoder)\.(layer|layers|block)\.\d)");
+  for_each_model([&](const SuiteModel& entry) {
+    const auto model = entry.make();
+    model->eval();
+    nn::ModelInput input = entry.input(*model);
+    input.output_logits = false;
+    const Tensor plain = (*model)(input).loss;
+    std::vector<nn::Module*> modules;
+    add_modules(*model, modules);
+    int blocks = 0;
+    for (nn::Module* module : modules) {
+      CAPTURE(module->path());
+      const bool is_block = std::regex_match(module->path(), block);
+      blocks += is_block ? 1 : 0;
+      if (!is_block && dynamic_cast<nn::Hookable*>(module) == nullptr) continue;
+      // Only a gradient can show that the model went on with the hook's result.
+      const Tensor gain = ones({}).set_requires_grad();
+      HookHandle hook = nn::add_output_hook(*module, [&](const Tensor& x, const Tensor& y) {
+        CHECK(x.defined());
+        return y * gain;
+      });
+      const Tensor loss = (*model)(input).loss;
+      hook.remove();
+      CHECK(relative_error(loss, plain) < 1e-5);
+      backward(loss);
+      CHECK(gain.grad().defined());
+    }
+    CHECK(blocks >= 3);
   });
 }
 

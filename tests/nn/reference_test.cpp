@@ -70,6 +70,16 @@ void check_cases(std::optional<DType> autocast, double tolerance) {
 TEST_CASE("the reference cases pass at 1e-4 under each policy, with the same bits") {
   check_cases({}, 1e-4);
 }
+TEST_CASE("PEFT's adapters give PEFT's logits and gradients, and no others") {
+  int cases = 0;
+  for (const fs::path& folder : fs::directory_iterator(data_path("reference/adapters"))) {
+    CAPTURE(folder.filename().string());
+    check_matches(internal::run_case(folder, {}),
+                  load_safetensors(folder / "expected.safetensors", cpu()), 1e-4);
+    ++cases;
+  }
+  CHECK(cases >= 6);
+}
 TEST_CASE("the reference cases stay within 0.2 under bf16") { check_cases(DType::bf16, 0.2); }
 TEST_CASE("the reference cases stay within 0.2 under fp16") { check_cases(DType::f16, 0.2); }
 

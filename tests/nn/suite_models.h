@@ -38,6 +38,9 @@ inline std::vector<SuiteModel> suite_models() {
     "feat_proj_dropout": 0.1, "mask_time_length": 2, "mask_feature_prob": 0.3, "mask_feature_length": 2, )";
   const std::string text = encoder + R"("vocab_size": 19, "relative_attention": true,
     "pos_att_type": "c2p|p2c", "max_relative_positions": 7, "max_position_embeddings": 16, )";
+  const std::string bert = encoder + R"("vocab_size": 19, "max_position_embeddings": 16, )";
+  const std::string distilbert = R"("dim": 8, "n_heads": 2, "n_layers": 3, "hidden_dim": 12,
+    "initializer_range": 0.3, "vocab_size": 19, "max_position_embeddings": 16, )";
   const std::string v3 = text + R"("position_buckets": 4, "share_att_key": true,
     "position_biased_input": false, "norm_rel_ebd": "layer_norm", )";
   const std::string conformer =
@@ -60,6 +63,9 @@ inline std::vector<SuiteModel> suite_models() {
       line("wav2vec2", "Wav2Vec2ForSequenceClassification", large + R"("layerdrop": 0, )", 290),
       line("sew-d", "SEWDForCTC", speech + R"("position_buckets": 4, )", 460),
       line("parakeet_ctc", "ParakeetForCTC", conformer, 37),
+      line("bert", "BertForSequenceClassification", bert, 12),
+      line("roberta", "RobertaForMaskedLM", bert, 12),
+      line("distilbert", "DistilBertForTokenClassification", distilbert, 12),
       line("deberta", "DebertaForMaskedLM", text, 12),
       line("deberta-v2", "DebertaV2ForQuestionAnswering", v3 + R"("conv_kernel_size": 3, )", 12),
       line("deberta-v2", "DebertaV2ForSequenceClassification", v3, 12),

@@ -18,7 +18,7 @@ import sentencepiece
 import tokenizers
 import torch
 import transformers
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, snapshot_download
 from transformers import AutoTokenizer
 
 OUT = Path(__file__).resolve().parent / "text"
@@ -57,6 +57,11 @@ RULES = ["1\t", "7F\t", "9\t20", "A0\t20", "200B\t20", "FB01\t66 69", "BD\t31 20
 RULES += ["65 301\tE9", "2026\t2E 2E 2E", "FF21\t41", "2581\t20", "FF76 FF9E\t30AC"]
 ROLES = {"bos_token": "<s>", "eos_token": "</s>", "cls_token": "<s>", "sep_token": "</s>"}
 ROLES |= {"unk_token": "<unk>", "pad_token": "<pad>", "mask_token": "<mask>"}
+PUBLISHED = [f"google-bert/bert-base-{kind}" for kind in ["uncased", "multilingual-cased"]]
+PUBLISHED += ["dslim/bert-base-NER", "distilbert/distilbert-base-cased-distilled-squad"]
+PUBLISHED += ["FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"]
+PUBLISHED += ["sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"]
+PUBLISHED += ["cross-encoder/nli-deberta-v3-xsmall"]
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -174,6 +179,35 @@ def make_tiny_tokenizers(out: Path, scratch: Path) -> None:
     write_json(options_folder / "tokenizer_config.json", config)
     saved = save_again(v1, out / "v1-saved")
     as_described(saved, out / "described-bpe", post_processor=None, normalizer={"type": "NFD"})
+    make_bert_family_tokenizers(out, scratch)
+
+
+def make_bert_family_tokenizers(out: Path, scratch: Path) -> None:
+    # The trainer of word pieces is not repeatable, so these are whole words and single letters.
+    letters = sorted(set(SENTENCES.lower() + "你好σοςᄒ\u1161" + SENTENCES) - set(" \n"))
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{x}" for x in letters)]
+    tokens += sorted({word for word in PROSE if word.isalpha()} - set(letters)) + ["##ing", "##aaa"]
+    lines = ("\r\n".join(tokens) + "\r\n").encode()
+    lay_out(out / "bert", "bert", {"vocab.txt": lines})
+    config = {"do_lower_case": False, "strip_accents": True, "tokenize_chinese_chars": False}
+    files = {"vocab.txt": lines, "tokenizer_config.json": config}
+    saved = save_again(lay_out(out / "bert-options", "distilbert", files), out / "bert-saved")
+    ends = {"cls": ["[CLS]", 2], "sep": ["[SEP]", 3]}
+    as_described(saved, out / "described-wordpiece", post_processor={"type": "BertProcessing"} | ends)
+
+    pairs = tokenizers.ByteLevelBPETokenizer()
+    special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+    text = [" ".join(PROSE), "aaaaaaaa     你好"] * 2
+    pairs.train_from_iterator(text, 330, special_tokens=special, show_progress=False)
+    roberta = lay_out(out / "roberta", "roberta", {})
+    pairs.save_model(str(roberta))
+    mask = {"__type": "AddedToken"} | flags("<mask>", lstrip=True)
+    options = shutil.copytree(roberta, scratch / "roberta-options")
+    write_json(options / "tokenizer_config.json", {"add_prefix_space": True, "mask_token": mask})
+    as_described(save_again(options, out / "roberta-saved"), out / "described-roberta")
+
+    model = train_sentencepiece(scratch, vocab_size=150)
+    lay_out(out / "xlm-roberta", "xlm-roberta", {"sentencepiece.bpe.model": model})
 
 
 def fetch_published_tokenizers(out: Path) -> None:
@@ -193,6 +227,10 @@ def fetch_published_tokenizers(out: Path) -> None:
     save_again(v3, out / "xlm-as-v3-saved")
     options = {"do_lower_case": True, "split_by_punct": True}
     lay_out(out / "xlm-as-v2", "deberta-v2", {"spm.model": spm, "tokenizer_config.json": options})
+    lay_out(out / "xlm-roberta-spm", "xlm-roberta", {"sentencepiece.bpe.model": spm})
+    for model in PUBLISHED:
+        small = ["config.json", "tok*.json", "*tokens*.json", "vocab.*", "merges.txt", "*.model"]
+        shutil.copytree(snapshot_download(model, allow_patterns=small), out / model.split("/")[1])
 
 
 def numbers(values: list[int | None]) -> str:
@@ -259,6 +297,7 @@ def make_predictions(out: Path, vocabularies: Path) -> None:
     def build(name: str, vocabulary: str, head: str, labels: list[str]) -> tuple[Any, Any]:
         tokenizer = AutoTokenizer.from_pretrained(vocabularies / vocabulary, model_max_length=48)
         family = "Deberta" if vocabulary.startswith("v1") else "DebertaV2"
+        family = {"bert": "Bert", "roberta": "Roberta"}.get(vocabulary, family)
         config = getattr(transformers, f"{family}Config")(
             vocab_size=len(tokenizer),
             hidden_size=8,
@@ -266,7 +305,7 @@ def make_predictions(out: Path, vocabularies: Path) -> None:
             intermediate_size=8,
             num_hidden_layers=1,
             num_attention_heads=2,
-            max_position_embeddings=48,
+            max_position_embeddings=50 if family == "Roberta" else 48,
             relative_attention=True,
             pos_att_type=["c2p", "p2c"],
             position_biased_input=head == "MaskedLM",
@@ -325,6 +364,13 @@ def make_predictions(out: Path, vocabularies: Path) -> None:
     add("answerer", "v3", [], [{"text": "Where?", "text_pair": text} for text in contexts], ask)
     model, tokenizer = build("filler", "v1-options", "MaskedLM", ["a", "b"])
     add("filler", "v1-options", [], ["[MASK]", "Zoë met [MASK].", "[MASK] in [MASK]"], fill)
+    model, tokenizer = build("bert-tagger", "bert", "TokenClassification", tags)
+    add("bert-tagger", "bert", [], [*texts, long], tag)
+    add("bert-tagger", "bert", ["--whole-words"], [texts[0], texts[3], texts[4]], tag_words)
+    model, tokenizer = build("bert-ranker", "bert", "SequenceClassification", ["LABEL_0"])
+    add("bert-ranker", "bert", [], [{"text": texts[0], "text_pair": text} for text in contexts], classify)
+    model, tokenizer = build("roberta-tagger", "roberta", "TokenClassification", tags)
+    add("roberta-tagger", "roberta", [], [texts[0], "a <pad> in it", texts[4], long], tag)
     write_json(out / "expected.json", cases)
 
 

@@ -38,25 +38,50 @@ def padded_labels(tokenizer: Any, texts: list[str]) -> torch.Tensor:
     return batch.input_ids.masked_fill(batch.attention_mask == 0, -100)
 
 
+def ids_of(model: Any, labels: list[str]) -> torch.Tensor:
+    ids = {name: i for i, name in model.config.id2label.items()}
+    return torch.tensor([ids[label] for label in labels])
+
+
+def tagged_batch(model: Any, tokenizer: Any) -> dict[str, torch.Tensor]:
+    """A word's first token has its tag."""
+    words = [words for words, _ in tiny_jobs.SENTENCES]
+    batch = tokenizer(words, is_split_into_words=True, padding=True, return_tensors="pt")
+    labels = torch.full_like(batch.input_ids, -100)
+    for row, (_, tags) in enumerate(tiny_jobs.SENTENCES):
+        firsts = [batch.word_to_tokens(row, word).start for word in range(len(tags))]
+        labels[row, firsts] = ids_of(model, tags)
+    return dict(batch) | {"labels": labels}
+
+
 def load(job: str, folder: Path) -> tuple[Any, dict[str, torch.Tensor]]:
     """The model, and the whole table as one batch."""
-    if job == "speech":
-        model = transformers.AutoModelForCTC.from_pretrained(folder)
-        model.freeze_feature_encoder()
+    if job in ("speech", "clip_classes"):
         clips = [samples_of(path) for path in sorted(folder.parent.glob("*.wav"))]
         extractor = transformers.Wav2Vec2FeatureExtractor(return_attention_mask=True)
         batch = dict(extractor(clips, sampling_rate=16000, padding=True, return_tensors="pt"))
+        kind = "CTC" if job == "speech" else "AudioClassification"
+        model = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(folder)
+        model.freeze_feature_encoder()
+        if job == "clip_classes":
+            return model, batch | {"labels": ids_of(model, tiny_jobs.CLIP_LABELS)}
         tokenizer = transformers.Wav2Vec2CTCTokenizer(folder / "vocab.json")
         texts = [text.upper() for text in tiny_jobs.TRANSCRIPTS]
         return model, batch | {"labels": padded_labels(tokenizer, texts)}
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    if job == "tags":
+        model = transformers.AutoModelForTokenClassification.from_pretrained(folder)
+        return model, tagged_batch(model, tokenizer)
     batch = dict(tokenizer(tiny_jobs.TEXTS, padding=True, return_tensors="pt"))
     if job == "rewriting":
         model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
         return model, batch | {"labels": padded_labels(tokenizer, tiny_jobs.TARGETS)}
     model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
-    ids = {name: i for i, name in model.config.id2label.items()}
-    return model, batch | {"labels": torch.tensor([ids[label] for label in tiny_jobs.LABELS])}
+    if job == "sets":
+        names = model.config.id2label.values()
+        flags = [[float(name in json.loads(cell)) for name in names] for cell in tiny_jobs.SETS]
+        return model, batch | {"labels": torch.tensor(flags)}
+    return model, batch | {"labels": ids_of(model, tiny_jobs.LABELS)}
 
 
 def losses(model: Any, batch: dict[str, torch.Tensor]) -> list[float]:
@@ -98,7 +123,7 @@ def main() -> None:
     make_writer()
     expected: dict[str, Any] = {"lr": RATE, "warmup": WARMUP}
     with tempfile.TemporaryDirectory() as scratch:
-        for job in tiny_jobs.JOBS:
+        for job in tiny_jobs.JOBS | tiny_jobs.FURTHER_JOBS:
             folder, _ = tiny_jobs.lay_out(job, Path(scratch))
             expected[job] = losses(*load(job, folder))
         expected["generations"] = generations(Path(scratch) / "writer")

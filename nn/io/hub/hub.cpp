@@ -257,9 +257,11 @@ bool is_hub_name(std::string_view text) {
          (slash == std::string_view::npos || is_part(text.substr(slash + 1)));
 }
 
-fs::path resolve_model(const std::string& path_or_name) { return resolve_model(path_or_name, {}); }
+fs::path resolve_model(const std::string& path_or_name) {
+  return resolve_model_with(path_or_name, {});
+}
 
-fs::path resolve_model(const std::string& path_or_name, const ResolveOptions& options) {
+fs::path resolve_model_with(const std::string& path_or_name, const ResolveOptions& options) {
   fs::path path = find_model(path_or_name, options, detail::Refresh::yes);
   if (!internal::is_adapter_folder(path)) return path;
   const internal::AdapterFolder adapter(path);

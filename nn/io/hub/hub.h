@@ -30,6 +30,7 @@ struct ResolveOptions {
 ///
 /// A LoRA adapter gives its own folder, and its base model is fetched too.
 std::filesystem::path resolve_model(const std::string& path_or_name);
-std::filesystem::path resolve_model(const std::string& path_or_name, const ResolveOptions& options);
+std::filesystem::path resolve_model_with(const std::string& path_or_name,
+                                         const ResolveOptions& options);
 
 }  // namespace encore::io

@@ -75,7 +75,7 @@ TensorMap run_case(const std::filesystem::path& folder, const CaseOptions& optio
   if (mode != "train" && mode != "eval") settings.reject("mode", "it must be train or eval");
 
   LoadReport report;
-  const std::unique_ptr<Model> model = load_model(
+  const std::unique_ptr<Model> model = options.load(
       folder, {.device = options.device, .overrides = options.overrides, .report = &report});
   model->train(mode == "train");
   const auto stored_name = [&](const NamedTensor& entry) {

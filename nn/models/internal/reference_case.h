@@ -16,6 +16,8 @@ struct CaseOptions {
   /// Dotted parts to freeze beyond the case's own. `none` clears the case's.
   std::vector<std::string> freeze{};
   std::optional<DType> autocast{};
+  /// `io::load_model` also finds an adapter's base on the hub.
+  decltype(&nn::load_model) load = nn::load_model;
 };
 
 /// Runs forward and backward on a case folder: a model folder with `inputs.safetensors` and

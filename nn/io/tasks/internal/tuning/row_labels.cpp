@@ -2,6 +2,7 @@
 
 #include <encore/nn/io/tables/internal/list_cells.h>
 #include <encore/nn/io/tasks/internal/tuning/row_labels.h>
+#include <encore/nn/models/internal/families.h>
 
 namespace encore::io::detail {
 namespace {
@@ -52,9 +53,11 @@ RowLabels::RowLabels(const std::vector<WrittenLabel>& written, const TuningReque
     fail(table, " has a 0 or a 1 for each of ", flags_, " classes, but the model has ",
          labels_->names().size(), remedy);
   }
-  labels_->add_overrides(load, are_sets_       ? multi_label
-                               : are_classes() ? "single_label_classification"
-                                               : "regression");
+  const std::string_view chosen = are_sets_       ? multi_label
+                                  : are_classes() ? "single_label_classification"
+                                                  : "regression";
+  // The speech heads have no such setting.
+  labels_->add_overrides(load, internal::reads_text(request.config) ? chosen : "");
 }
 
 std::vector<WrittenLabel> RowLabels::items_in(const std::vector<WrittenLabel>& written) {
