@@ -69,7 +69,8 @@ def measure(name: str, command: list[Any]) -> None:
             sys.exit(f"{name} failed")
         output.seek(0)
         accuracy = json.loads(output.read().splitlines()[-1])["accuracy"]
-    print(f"{name:8} accuracy {accuracy:.1%}  {seconds:.1f} s  {usage.ru_maxrss * 1024e-6:.0f} MB")
+    times = f"{seconds:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s of CPU)"
+    print(f"{name:8} accuracy {accuracy:.1%}  {times}  {usage.ru_maxrss * 1024e-6:.0f} MB", flush=True)
 
 
 def main() -> None:

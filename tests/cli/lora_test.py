@@ -94,6 +94,8 @@ class LoraTest(ProgramCase):
         self.assertEqual(one, one | expected | {"base_model_name_or_path": str(job[0])})
         self.assertEqual(self.adapter("first").keys(), self.adapter("second").keys())
         self.assertNotEqual(self.adapter("first"), self.adapter("second"))
+        tokenizer = json.loads((self.folder / "second/tokenizer_config.json").read_text())
+        self.assertEqual(tokenizer["tokenizer_class"], "DebertaV2Tokenizer")
         self.fails(1, "merge it first", *self.flags(again, "third", "--lora", 4))
         self.fails(1, "never overwritten", *self.flags(again, "classes"))
 

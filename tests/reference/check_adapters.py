@@ -30,6 +30,7 @@ MODELS: dict[str, tuple[str, dict[str, int]]] = {
         "AutoPeftModelForSequenceClassification",
         {"num_labels": 3},
     ),
+    "dslim/bert-base-NER": ("AutoPeftModelForTokenClassification", {}),
     "cross-encoder/nli-deberta-v3-xsmall": ("AutoPeftModelForSequenceClassification", {}),
     "google-t5/t5-small": ("AutoPeftModelForSeq2SeqLM", {}),
     "facebook/wav2vec2-base-960h": ("AutoPeftModel", {}),
@@ -42,6 +43,8 @@ def job(name: str, folder: Path) -> tuple[list[Any], dict[str, torch.Tensor]]:
         clips = tiny_jobs.clips(folder, scale=16)
         return ["--data", clips], {"input_values": torch.randn(1, 8000)}
     ids = torch.randint(5, 1000, (2, 12))
+    if "NER" in name:
+        return ["--data", tiny_jobs.tags(folder)[1]], {"input_ids": ids}
     if "t5" in name:
         return ["--data", tiny_jobs.rewriting(folder)[1]], {"input_ids": ids, "labels": ids + 1}
     return ["--data", tiny_jobs.classes(folder)[1], "--new-head"], {"input_ids": ids}
@@ -75,7 +78,7 @@ def check(program: str, name: str, folder: Path) -> dict[str, float]:
 
     for key, parameter in model.named_parameters():
         if "lora_B" in key:
-            parameter += 0.002 * torch.randn_like(parameter)
+            parameter += 0.01 * torch.randn_like(parameter)
     changed = model(**inputs).logits
     assert error(changed, logits) > 1e-3
     model.save_pretrained(theirs)

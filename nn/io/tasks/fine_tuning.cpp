@@ -108,7 +108,7 @@ nn::Model& FineTuning::model() const { return *task_->model; }
 
 void FineTuning::write_model(const fs::path& folder) const {
   adapter_ ? nn::save_adapter(model(), folder, *adapter_) : nn::save_model(model(), folder);
-  detail::write_files(task_->files, folder);
+  detail::write_files(adapter_ ? task_->files_for_adapter() : task_->files, folder);
 }
 
 nn::SaveOptions FineTuning::saving_to(const fs::path& folder, bool keeps_best) const {

@@ -200,6 +200,8 @@ const std::string& Tokenizer::continuation_prefix() const { return parts_->conti
 
 std::optional<int64_t> Tokenizer::model_max_length() const { return parts_->model_max_length; }
 
+const std::string& Tokenizer::class_name() const { return parts_->class_name; }
+
 const std::vector<std::filesystem::path>& Tokenizer::files() const { return parts_->files; }
 
 std::string_view characters(std::string_view text, int64_t begin, int64_t end) {

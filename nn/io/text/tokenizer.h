@@ -98,6 +98,8 @@ class Tokenizer {
   const std::string& continuation_prefix() const;
   /// The longest row that the tokenizer's files say the model takes. `encode` does not apply it.
   std::optional<int64_t> model_max_length() const;
+  /// transformers' class for it, such as `BertTokenizer`.
+  const std::string& class_name() const;
   /// The tokenizer's files in its folder. Copied to another, they give the same tokenizer there.
   const std::vector<std::filesystem::path>& files() const;
 

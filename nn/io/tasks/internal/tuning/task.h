@@ -42,6 +42,8 @@ class TuningTask {
   virtual nn::Loss loss(const std::vector<Example>& some, Outcomes* outcomes) const = 0;
   /// The rows are in their table's order.
   virtual Metrics metrics(const std::vector<Example>& some, const Outcomes& outcomes) const = 0;
+  /// What of `files` goes into an adapter's folder, which has no `config.json`.
+  virtual Files files_for_adapter() const { return files; }
 
   nn::Dataset<Example> dataset_of(const std::vector<Example>& some) const;
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <encore/nn/internal/json.h>
 #include <encore/nn/io/internal/text.h>
 #include <encore/nn/io/tables/internal/row_warnings.h>
 #include <encore/nn/io/tasks/internal/tuning/text_task.h>
@@ -13,6 +14,18 @@ TextTask::TextTask(const TuningRequest& request)
             .warn = false} {
   files = request.source.read(file_groups::tokenizer);
   files.merge(request.source.read(file_groups::generation));
+}
+
+/// Without a config to give the model's type, `AutoTokenizer` needs to be told the class.
+Files TextTask::files_for_adapter() const {
+  Files named = files;
+  std::string& text = named.try_emplace("tokenizer_config.json", "{}").first->second;
+  internal::Json settings = internal::parse_json(text, "tokenizer_config.json");
+  if (settings["tokenizer_class"].is_null()) {
+    settings["tokenizer_class"] = tokenizer.class_name();
+    text = settings.dump(2) + "\n";
+  }
+  return named;
 }
 
 void TextTask::read_rows(const TuningRequest& request, const Column& wanted) {

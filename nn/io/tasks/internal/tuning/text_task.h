@@ -8,6 +8,9 @@ namespace encore::io::detail {
 
 /// What the tasks on texts share.
 class TextTask : public TuningTask {
+ public:
+  Files files_for_adapter() const final;
+
  protected:
   explicit TextTask(const TuningRequest& request);
 

@@ -117,6 +117,15 @@ class Transcription final : public SpeechTask {
     return {{"wer", words.rate()}, {"cer", letters.rate()}};
   }
 
+  /// `AutoPeftModel` takes a tokenizer in the folder for a text model's, and then fails.
+  Files files_for_adapter() const override {
+    Files own = files;
+    for (const char* name : file_groups::tokenizer) {
+      if (has_vocabulary_of_base_) own.erase(name);
+    }
+    return own;
+  }
+
  private:
   void load(const TuningRequest& request) {
     const nn::Config& config = request.config;
@@ -132,6 +141,7 @@ class Transcription final : public SpeechTask {
       make_vocabulary(request.data.path, parakeet, load.overrides);
     } else if (!is_nemo(vocabulary)) {
       keep_vocabulary(vocabulary, parakeet);
+      has_vocabulary_of_base_ = vocabulary == request.source.base();
     }
     model = request.source.load(load);
     if (request.is_for_training && (config.text("encoder_config.subsampling", "") == "striding" ||
@@ -166,6 +176,7 @@ class Transcription final : public SpeechTask {
   }
 
   std::optional<CtcVocabulary> vocabulary_;
+  bool has_vocabulary_of_base_ = false;
 };
 
 }  // namespace

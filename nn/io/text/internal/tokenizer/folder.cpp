@@ -123,6 +123,7 @@ class FolderReader {
 
   void read_settings() {
     parts_.folder = folder_;
+    parts_.class_name = class_.name;
     parts_.splits_special_tokens = config_.get("split_special_tokens", false);
     // The clean-up would take out spaces that byte pairs kept on purpose.
     parts_.cleans_up_spaces = config_.get("clean_up_tokenization_spaces", false) && !has_merges_;

@@ -58,6 +58,8 @@ struct TokenizerParts {
   /// WordPiece's mark on a token that does not start a word.
   std::string continuation_prefix;
   std::optional<int64_t> model_max_length;
+  /// transformers' name for this kind of tokenizer.
+  std::string class_name;
   std::filesystem::path folder;
   std::vector<std::filesystem::path> files;
   mutable std::atomic<bool> has_warned = false;
