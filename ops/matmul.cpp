@@ -53,19 +53,6 @@ Tensor product(const Tensor& a, const Tensor& b, const Tensor& bias = {}) {
   return product_in(a.dtype(), a, b, bias);
 }
 
-/// An input's gradient, or nothing where the product could add it to a total that is already there.
-Tensor gradient_from(const BackwardArgs& args, size_t input, const Tensor& a, const Tensor& b) {
-  const auto add = [&](const Tensor& total) { multiply(total, a, b, {}, true); };
-  const DType dtype = args.grad_dtype(input);
-  if (args.add_in_place(input, dtype, add)) return {};
-  return reshape(product_in(dtype, a, b), args.shape(input));
-}
-
-/// [everything else, the last size].
-Tensor as_rows(const Tensor& x) {
-  return reshape(x, {x.shape().product(0, x.rank() - 1), x.size(-1)});
-}
-
 struct Product : Op {
   Reads reads(const Needs& needs) const final {
     return Reads().input(0, needs[1]).input(1, needs[0]);
@@ -125,6 +112,18 @@ struct Linear final : Product {
 };
 
 }  // namespace
+
+Tensor internal::gradient_from(const BackwardArgs& args, size_t input, const Tensor& a,
+                               const Tensor& b) {
+  const auto add = [&](const Tensor& total) { multiply(total, a, b, {}, true); };
+  const DType dtype = args.grad_dtype(input);
+  if (args.add_in_place(input, dtype, add)) return {};
+  return reshape(product_in(dtype, a, b), args.shape(input));
+}
+
+Tensor internal::as_rows(const Tensor& x) {
+  return reshape(x, {x.shape().product(0, x.rank() - 1), x.size(-1)});
+}
 
 void internal::multiply(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias,
                         bool adds) {
