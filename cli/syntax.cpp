@@ -147,7 +147,8 @@ void add_lora(CLI::App& command, LoraFlags& flags) {
   add_number(command, "--lora-dropout", flags.dropout, "Of the updates' inputs; default: 0")
       ->needs(rank);
   add_repeatable(command, "--lora-target", flags.targets, "NAME,...",
-                 "Adapt the linear layers with these dotted parts in their names; default: all")
+                 "The linear layers to adapt, by dotted parts of their names, or all-linear; "
+                 "default: attention's query and value")
       ->needs(rank);
 }
 

@@ -51,7 +51,6 @@ struct LowRankUpdate {
   LowRankUpdate(Linear& layer, const LowRankSettings& given);
 
   double scale() const;
-  Tensor operator()(const Tensor& x) const;
 
   LowRankSettings settings;
   Dropout dropout;

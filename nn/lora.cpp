@@ -63,7 +63,9 @@ void add_lora(Module& model, const LoraOptions& options) {
   if (layers.empty()) fail("add_lora: the model has no linear layer to adapt");
   std::map<std::string, Linear*> chosen = options.targets.empty() ? layers : decltype(layers)();
   for (const std::string& target : options.targets) {
-    const auto matches = [&](const auto& entry) { return has_dotted_parts(entry.first, target); };
+    const auto matches = [&](const auto& entry) {
+      return target == "all-linear" || has_dotted_parts(entry.first, target);
+    };
     if (std::ranges::none_of(layers, matches)) fail_to_match(target, layers);
     std::ranges::copy_if(layers, std::inserter(chosen, chosen.end()), matches);
   }

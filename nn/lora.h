@@ -22,9 +22,9 @@ struct LoraOptions {
   /// rsLoRA: scale by `alpha` over the root of the rank.
   bool rank_stabilized = false;
   /// Adapts the linear layers whose names have one of these as whole dotted parts, such as `query`
-  /// or `layer.11`; by default, all. One that matches nothing is an error.
+  /// or `layer.11`. None, or `all-linear`, means all. One that matches nothing is an error.
   std::vector<std::string> targets{};
-  /// Modules that get no update and are trained whole, by their full names: see `head_modules`.
+  /// Modules that get no update and are trained whole, by their full names: see `lora_for`.
   std::vector<std::string> trained_whole{};
 };
 

@@ -54,10 +54,8 @@ Subject::Subject(const CommonFlags& common, const StudyFlags& flags, const SetUp
                          .allow_new_head = is_training(),
                          .report = &report_},
                         common, set_up)) {
-  if (std::optional<nn::LoraOptions> lora = lora_options(common)) {
-    lora->trained_whole = nn::head_modules(*model_, report_);
-    nn::add_lora(*model_, *lora);
-  }
+  if (const std::optional<nn::LoraOptions> lora = lora_options(common))
+    nn::add_lora(*model_, nn::lora_for(*model_, *lora, report_));
   for (const std::string& parts : nn::usually_frozen(*model_)) model_->freeze(parts);
   nn::freeze_by_stored_names(*model_, common.freeze, report_);
   model_->train(is_training());

@@ -137,6 +137,18 @@ std::vector<std::string> head_modules(const Model& model, const LoadReport& repo
   return {names.begin(), names.end()};
 }
 
+LoraOptions lora_for(const Model& model, LoraOptions options, const LoadReport& report) {
+  for (const std::string& head : head_modules(model, report)) options.trained_whole.push_back(head);
+  if (!options.targets.empty()) return options;
+  const std::map<std::string, Linear*> layers = linear_layers(model);
+  for (const char* name : {"query", "value", "q_lin", "v_lin", "in_proj", "query_proj",
+                           "value_proj", "q_proj", "v_proj", "q", "v"}) {
+    const auto has_it = [&](const auto& layer) { return has_dotted_parts(layer.first, name); };
+    if (std::ranges::any_of(layers, has_it)) options.targets.emplace_back(name);
+  }
+  return options;
+}
+
 std::vector<std::string> usually_frozen(const Model& model) {
   return family_of(model.config()).usually_frozen;
 }

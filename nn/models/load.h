@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <encore/nn/lora.h>
 #include <encore/nn/models/model.h>
 #include <encore/nn/weights/weights.h>
 
@@ -44,9 +45,13 @@ std::unique_ptr<Model> make_model(const Config& config, const LoadOptions& optio
 /// weights. To replace a whole folder at once, see `replace_folder`.
 void save_model(const Model& model, const std::filesystem::path& folder);
 
-/// The modules that LoRA should train whole, for `LoraOptions::trained_whole`: the head, unless it
+/// The modules that LoRA should train whole: the head, unless it
 /// is one over the vocabulary, and BERT's pooler if `report` says that the weights lacked it.
 std::vector<std::string> head_modules(const Model& model, const LoadReport& report = {});
+
+/// `options` for `add_lora` on a built-in model: with its `head_modules` trained whole and, unless
+/// there are targets, with PEFT's usual ones, attention's query and value projections.
+LoraOptions lora_for(const Model& model, LoraOptions options = {}, const LoadReport& report = {});
 
 /// What fine-tuning leaves frozen by custom, for `Module::freeze`: Wav2Vec2's feature encoder.
 std::vector<std::string> usually_frozen(const Model& model);

@@ -26,7 +26,7 @@ class LoraTest(ProgramCase):
             jobs["nemo"] = (nemo, tiny_jobs.clips(self.folder / "long", scale=9))
         for name, job in jobs.items():
             with self.subTest(name):
-                more = ["--lora", 2, "--steps", 3, "--eval", job[1]]
+                more = ["--lora", 2, "--lora-target", "all-linear", "--steps", 3, "--eval", job[1]]
                 more += ["--new-head"] * (name == "nemo")
                 last = self.lines(*self.flags(job, f"{name}-lora", *more))[-1]
                 adapter, merged = self.folder / f"{name}-lora", self.folder / f"{name}-merged"
@@ -80,7 +80,7 @@ class LoraTest(ProgramCase):
 
     def test_an_adapter_is_trained_further_and_keeps_its_base(self):
         job = tiny_jobs.classes(self.folder)
-        targets = ["--lora", 2, "--lora-alpha", 3, "--lora-target", "query_proj, value_proj"]
+        targets = ["--lora", 2, "--lora-alpha", 3, "--lora-target", "key_proj, value_proj"]
         self.lines(*self.flags(job, "first", *targets, "--steps", 2, "--new-head"))
         again = (self.folder / "first", job[1])
         self.lines(*self.flags(again, "second", "--steps", 2))
@@ -89,7 +89,7 @@ class LoraTest(ProgramCase):
             for x in ("first", "second")
         )
         self.assertEqual(one, other)
-        expected = {"r": 2, "lora_alpha": 3, "target_modules": ["query_proj", "value_proj"]}
+        expected = {"r": 2, "lora_alpha": 3, "target_modules": ["key_proj", "value_proj"]}
         expected |= {"modules_to_save": ["classifier", "pooler"], "task_type": "SEQ_CLS"}
         self.assertEqual(one, one | expected | {"base_model_name_or_path": str(job[0])})
         self.assertEqual(self.adapter("first").keys(), self.adapter("second").keys())
@@ -98,6 +98,14 @@ class LoraTest(ProgramCase):
         self.assertEqual(tokenizer["tokenizer_class"], "DebertaV2Tokenizer")
         self.fails(1, "merge it first", *self.flags(again, "third", "--lora", 4))
         self.fails(1, "never overwritten", *self.flags(again, "classes"))
+
+    def test_bert_base_trains_in_little_more_than_its_weights(self):
+        size = ["study", "bert-base", "--batch=16", "--length=128", "--dry-run"]
+        weights = self.lines(*size, "--checkpoint=none")[0]["parameter_bytes"]
+        policies = ["--checkpoint=layers", f"--checkpoint=budget:{weights * 5 // 4}"]
+        layers, budget = self.lines(*size, "--lora=8", "--optimizer=adamw", *policies)
+        self.assertLessEqual(layers["peak_bytes"], 1.5 * weights)
+        self.assertLessEqual(budget["peak_bytes"], 1.25 * weights)
 
     def test_mistakes_are_named(self):
         job = tiny_jobs.classes(self.folder)

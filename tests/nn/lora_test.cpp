@@ -47,9 +47,34 @@ TEST_CASE("LoRA on a module of one's own starts as no change, and trains only wh
     CHECK(parameter.grad().defined() == parameter.requires_grad());
 
   const Tensor adapted = model(x).detach();
+  HookHandle hook =
+      nn::add_output_hook(model.up.lora->up, [](const Tensor&, const Tensor& y) { return y * 0; });
+  CHECK(relative_error(model(x), before) < 1e-5);
+  hook.remove();
   nn::merge_lora(model);
   CHECK(model.parameters().size() == Own().parameters().size());
   CHECK(relative_error(model(x), adapted) < 1e-5);
+}
+
+TEST_CASE("an adapted layer's gradients are those of its formula") {
+  nn::Linear layer(5, 4);
+  layer.add_lora({.rank = 2, .alpha = 3});
+  shake_updates(layer);
+  const Tensor x = randn({2, 3, 5}).set_requires_grad();
+  const auto gradients = [&](const Tensor& y) {
+    backward(sum(sin(y)));
+    Tensors all{flatten(x.grad())};
+    for (const Tensor& parameter : layer.parameters()) all.push_back(flatten(parameter.grad()));
+    layer.zero_grad();
+    x.set_grad({});
+    return concat(all);
+  };
+  const Tensor update = 1.5 * matmul(layer.lora->up.weight, layer.lora->down.weight);
+  const Tensor expected = gradients(linear(x, layer.weight + update, layer.bias));
+  CHECK(relative_error(gradients(layer(x)), expected) < 1e-5);
+  const Autocast precision(DType::bf16);
+  CHECK(layer(x).dtype() == DType::bf16);
+  CHECK(relative_error(gradients(layer(x)), expected) < 0.05);
 }
 
 TEST_CASE("under LoRA, a frozen weight costs no product for its gradient") {

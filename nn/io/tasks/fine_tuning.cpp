@@ -86,8 +86,7 @@ FineTuning::FineTuning(const fs::path& folder_or_nemo, const FineTuningOptions& 
 
   std::vector<std::string> whole = nn::head_modules(model(), *reported.load.report);
   if (!nn::has_lora(model())) {
-    nn::LoraOptions lora = *options.lora;
-    lora.trained_whole.insert(lora.trained_whole.end(), whole.begin(), whole.end());
+    const nn::LoraOptions lora = nn::lora_for(model(), *options.lora, *reported.load.report);
     nn::add_lora(model(), lora);
     whole = lora.trained_whole;
   } else {

@@ -41,8 +41,8 @@ struct FineTuningOptions {
   /// The head follows from the model and the table's columns. It is new with `load.new_head`, or if
   /// there is none.
   nn::LoadOptions load{};
-  /// Train LoRA's updates and the head, and save them as an adapter. A source that is an adapter is
-  /// trained further, with or without this.
+  /// Train LoRA's updates and the head, as `nn::lora_for` picks them, and save an adapter. A source
+  /// that is an adapter is trained further, with or without this.
   std::optional<nn::LoraOptions> lora{};
   /// How the adapter names its base, such as a hub name. By default, by the source's absolute path.
   std::string base_name{};
