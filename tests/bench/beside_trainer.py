@@ -56,7 +56,9 @@ def run_trainer(arguments: argparse.Namespace) -> None:
     trainer = transformers.Trainer(model, settings, train_dataset=train, processing_class=tokenizer)
     trainer.train()
     result = trainer.predict(held_out)
-    print(json.dumps({"accuracy": float((result.predictions.argmax(1) == result.label_ids).mean())}))
+    print(
+        json.dumps({"accuracy": float((result.predictions.argmax(1) == result.label_ids).mean())})
+    )
 
 
 def measure(name: str, command: list[Any]) -> None:
@@ -70,7 +72,9 @@ def measure(name: str, command: list[Any]) -> None:
         output.seek(0)
         accuracy = json.loads(output.read().splitlines()[-1])["accuracy"]
     times = f"{seconds:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s of CPU)"
-    print(f"{name:8} accuracy {accuracy:.1%}  {times}  {usage.ru_maxrss * 1024e-6:.0f} MB", flush=True)
+    print(
+        f"{name:8} accuracy {accuracy:.1%}  {times}  {usage.ru_maxrss * 1024e-6:.0f} MB", flush=True
+    )
 
 
 def main() -> None:
@@ -92,7 +96,14 @@ def main() -> None:
         return run_trainer(arguments)
     steps = arguments.epochs * math.ceil(len(read_rows(arguments.data)) / arguments.batch)
     flags = [f"--{name}={getattr(arguments, name)}" for name in ["epochs", "batch", "lr", "seed"]]
-    flags += ["--data", arguments.data, "--eval", arguments.eval, f"--decay-until={steps}", "--json"]
+    flags += [
+        "--data",
+        arguments.data,
+        "--eval",
+        arguments.eval,
+        f"--decay-until={steps}",
+        "--json",
+    ]
     measure("encore", [arguments.program, "train", arguments.model, *flags, "--device=cpu"])
     measure("Trainer", [sys.executable, *sys.argv])
 

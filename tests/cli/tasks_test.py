@@ -61,8 +61,11 @@ class TasksTest(ProgramCase):
         numbered = [json.dumps({"tokens": w, "tags": [ids[x] for x in t]}) for w, t in SENTENCES]
         for form in [
             conll("2003.txt", "{1} NN B-NP {2}", "-DOCSTART- -X- -X- O", ""),
+            conll("turned.conll", "{2} {1} checked"),
             conll("two.tsv", "{1}\t{2}", "token\ttag"),
-            conll("u.conllu", "{0}\t{1}\t_\t{2}\t_\t_\t0\tx\t_\t_", "# id = 1", "1-2\tab" + "\t_" * 8),
+            conll(
+                "u.conllu", "{0}\t{1}\t_\t{2}\t_\t_\t0\tx\t_\t_", "# id = 1", "1-2\tab" + "\t_" * 8
+            ),
             csv("json.csv", json.dumps),
             csv("pandas.csv", repr),
             csv("numpy.csv", lambda items: f"[{' '.join(map(ascii, items))}]"),
@@ -70,7 +73,7 @@ class TasksTest(ProgramCase):
             self.write("ids.jsonl", numbered),
         ]:
             self.assertEqual(self.score(model, form), expected, form.name)
-        other = conll("third.conll", "{1} {2} x")
+        other = conll("third.conll", "{1} {2} B-NP")
         self.assertEqual(self.score(model, other, "--column", "ner_tags=2"), expected)
 
     def test_a_new_tagger_learns_its_sentences_even_when_they_are_split(self):
@@ -80,7 +83,10 @@ class TasksTest(ProgramCase):
         self.assertIn("split between words", result.stderr)
         self.assertEqual(self.config()["architectures"], ["DebertaV2ForTokenClassification"])
         self.assertEqual(sorted(self.config()["label2id"]), ["B-PER", "I-LOC", "I-PER", "O"])
-        last, score = json.loads(result.stdout.splitlines()[-1]), self.score(self.out, table, *more[3:5])
+        last, score = (
+            json.loads(result.stdout.splitlines()[-1]),
+            self.score(self.out, table, *more[3:5]),
+        )
         self.assertEqual(score["rows"], len(SENTENCES))
         self.assertEqual(score["entity_f1"], last["entity_f1"])
         if DEVICE == "cpu":
@@ -99,6 +105,20 @@ class TasksTest(ProgramCase):
         self.assertEqual(self.config()["problem_type"], "multi_label_classification")
         self.assertEqual(self.config()["architectures"], ["BertForSequenceClassification"])
 
+    def test_a_table_with_the_columns_of_two_tasks(self):
+        model = tiny_jobs.classes(self.folder)[0]
+        tags = [{"text": "a", "tokens": w, "labels": t} for w, t in SENTENCES]
+        labelled = [row | {"label": x} for row, x in zip(tags, "aba", strict=True)]
+        counted = [{"text": "a", "words": 1, "labels": x} for x in "aba"]
+        for rows, flags, kind in [
+            (tags, [], "Token"),
+            (counted, [], "Sequence"),
+            (labelled, [], "Sequence"),
+            (labelled, ["--column", "ner_tags=labels"], "Token"),
+        ]:
+            self.train(model, self.write("a.jsonl", map(json.dumps, rows)), "--new-head", *flags)
+            self.assertEqual(self.config()["architectures"], [f"DebertaV2For{kind}Classification"])
+
     def test_bad_tags_and_lists_are_named_by_line(self):
         tagger, _ = tiny_jobs.tags(self.folder)
         rows = [(["a", "b"], ["O"]), (["a"], ["B-ORG"]), (["a", "b"], ["O", "O"])]
@@ -108,6 +128,7 @@ class TasksTest(ProgramCase):
         self.assertIn('line 2: the label "B-ORG"', errors[1])
         table = self.write("a.conll", ["a O", "b", "c O"])
         self.fails(1, "line 2: it has 1 columns", *self.flags(tagger, table))
+        self.fails(1, "holds a JSON array", *self.flags(tagger, self.write("a.json", ["[{}]"])))
         table = self.write("a.csv", ["word,tag", "a,O", "b,B-PER"])
         self.fails(1, "one word in each row", *self.flags(tagger, table))
         multi, table = tiny_jobs.sets(self.folder, [*tiny_jobs.SETS[1:], '["yes", "n'])
@@ -132,7 +153,9 @@ class TasksTest(ProgramCase):
     def test_evaluate_agrees_with_what_the_other_commands_predict(self):
         model, table = tiny_jobs.classes(self.folder)
         given = [line["label"] for line in self.lines("predict", model, *TEXTS)]
-        wanted = [x.upper() for x in [*given[:3], *("no" if x == "yes" else "yes" for x in given[3:])]]
+        wanted = [
+            x.upper() for x in [*given[:3], *("no" if x == "yes" else "yes" for x in given[3:])]
+        ]
         table = tiny_jobs.classes(self.folder, wanted)[1]
         self.assertEqual(self.score(model, table, "--batch", 2)["accuracy"], 0.6)
 
@@ -146,7 +169,9 @@ class TasksTest(ProgramCase):
         self.assertEqual(self.score(model, table)["wer"], wer)
 
         model, table = tiny_jobs.clip_classes(self.folder)
-        given = [line["label"] for line in self.lines("predict", model, "--data", table, "--batch=2")]
+        given = [
+            line["label"] for line in self.lines("predict", model, "--data", table, "--batch=2")
+        ]
         right = sum(a == b for a, b in zip(given, tiny_jobs.CLIP_LABELS, strict=True))
         self.assertEqual(self.score(model, table)["accuracy"], right / 5)
 
@@ -154,7 +179,9 @@ class TasksTest(ProgramCase):
         model = tiny_jobs.copy_model(self.folder / "answerer", *sources)
         answer = self.lines("predict", model, "Where?", "--pair", TEXTS[0])[0]["answer"]
         forms = [answer.upper() + "!", ["none", answer], {"text": [answer]}, "none"]
-        rows = [json.dumps({"question": "Where?", "context": TEXTS[0], "answers": x}) for x in forms]
+        rows = [
+            json.dumps({"question": "Where?", "context": TEXTS[0], "answers": x}) for x in forms
+        ]
         self.assertEqual(self.score(model, self.write("a.jsonl", rows))["exact_match"], 0.75)
 
     @unittest.skipUnless(DEVICE == "cpu", "the host-built device is too slow to learn a table")

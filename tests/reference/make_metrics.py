@@ -35,7 +35,9 @@ def sets(wanted: Rows, predicted: Rows) -> dict[str, float]:
 
 def tags(wanted: Rows, predicted: Rows) -> dict[str, float]:
     names = ["f1", "precision", "recall"]
-    found = {f"entity_{x}": getattr(seqeval.metrics, f"{x}_score")(wanted, predicted) for x in names}
+    found = {
+        f"entity_{x}": getattr(seqeval.metrics, f"{x}_score")(wanted, predicted) for x in names
+    }
     return found | {"accuracy": seqeval.metrics.accuracy_score(wanted, predicted)}
 
 

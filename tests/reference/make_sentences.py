@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Write tests/reference/sentences.json: settings for a tiny BERT, and sentence-transformers' vectors."""
+"""Write tests/reference/sentences.json: sentence-transformers' vectors from a tiny BERT."""
 
 import json
 import shutil
@@ -11,7 +11,14 @@ from make_text import OUT, PROSE, write_json
 from sentence_transformers import SentenceTransformer
 
 SOURCES = ["tokenizers/bert-options", "models/bert-ranker"]
-TEXTS = ["The Quick fox.", " ".join(PROSE), "", "Zoë and JOSÉ met at a café", "a", "Where did they go?"]
+TEXTS = [
+    "The Quick fox.",
+    " ".join(PROSE),
+    "",
+    "Zoë and JOSÉ met at a café",
+    "a",
+    "Where did they go?",
+]
 MODES = ["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 
 

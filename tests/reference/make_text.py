@@ -193,7 +193,9 @@ def make_bert_family_tokenizers(out: Path, scratch: Path) -> None:
     files = {"vocab.txt": lines, "tokenizer_config.json": config}
     saved = save_again(lay_out(out / "bert-options", "distilbert", files), out / "bert-saved")
     ends = {"cls": ["[CLS]", 2], "sep": ["[SEP]", 3]}
-    as_described(saved, out / "described-wordpiece", post_processor={"type": "BertProcessing"} | ends)
+    as_described(
+        saved, out / "described-wordpiece", post_processor={"type": "BertProcessing"} | ends
+    )
 
     pairs = tokenizers.ByteLevelBPETokenizer()
     special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
@@ -368,7 +370,13 @@ def make_predictions(out: Path, vocabularies: Path) -> None:
     add("bert-tagger", "bert", [], [*texts, long], tag)
     add("bert-tagger", "bert", ["--whole-words"], [texts[0], texts[3], texts[4]], tag_words)
     model, tokenizer = build("bert-ranker", "bert", "SequenceClassification", ["LABEL_0"])
-    add("bert-ranker", "bert", [], [{"text": texts[0], "text_pair": text} for text in contexts], classify)
+    add(
+        "bert-ranker",
+        "bert",
+        [],
+        [{"text": texts[0], "text_pair": text} for text in contexts],
+        classify,
+    )
     model, tokenizer = build("roberta-tagger", "roberta", "TokenClassification", tags)
     add("roberta-tagger", "roberta", [], [texts[0], "a <pad> in it", texts[4], long], tag)
     write_json(out / "expected.json", cases)

@@ -72,8 +72,8 @@ class ConllReader {
     };
     is_numbered_ = width_ > 2 && std::ranges::all_of(lines_, is_numbered);
     constexpr size_t conll_u_width = 10, conll_u_tag = 3;
-    word_ = is_numbered_ ? 1 : 0;
-    tag_ = is_numbered_ && width_ == conll_u_width ? conll_u_tag : width_ - 1;
+    tag_ = is_numbered_ && width_ == conll_u_width ? conll_u_tag : last_column_of_tags();
+    word_ = is_numbered_ || tag_ == 0 ? 1 : 0;
     for (const auto& [own, number] : columns) {
       const int64_t column = parse_count(number).value_or(0);
       if ((own != "tokens" && own != "ner_tags") || column < 1 ||
@@ -110,6 +110,19 @@ class ConllReader {
   }
 
  private:
+  /// The last that mostly marks entities, or if none does, the last of all.
+  size_t last_column_of_tags() const {
+    for (size_t column = width_; column-- > 0;) {
+      int64_t margin = 0;
+      for (const Fields& fields : lines_) {
+        if (fields.size() == width_)
+          margin += strip(fields[column]) == "O" || is_entity_tag(fields[column]) ? 1 : -1;
+      }
+      if (margin > 0) return column;
+    }
+    return width_ - 1;
+  }
+
   /// `#` may also be a word, and then has a tag.
   bool is_comment_or_header(const Fields& fields) const {
     if (fields[0][0] == '#') {
@@ -164,6 +177,12 @@ bool has_tagged_sentences(const TableText& table, const Renamed& columns) {
   if (columns.contains("tokens") || columns.contains("ner_tags")) return true;
   return columns.empty() && (is_conll(table) || (table.has_column(words_column().names) &&
                                                  table.has_column(tags_column().names)));
+}
+
+bool has_lists_of_words(const TableText& table) {
+  Column words = words_column();
+  words.required = false;
+  return list_in(table.rows({words}, {})[0].cells[0].value_or("")).has_value();
 }
 
 std::vector<TaggedSentence> read_tagged_sentences(const TableText& table, const Renamed& columns,

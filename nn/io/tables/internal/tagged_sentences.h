@@ -21,6 +21,8 @@ bool is_conll(const TableText& table);
 /// Whether it is that, or has the columns of words and tags, or `columns` names one of them.
 bool has_tagged_sentences(const TableText& table,
                           const std::map<std::string, std::string>& columns);
+/// Whether the column of words has lists, and not, say, their count.
+bool has_lists_of_words(const TableText& table);
 
 /// `columns` maps `tokens` and `ner_tags` to names, or for CoNLL to numbers from 1. A sentence that
 /// cannot be read goes to `on_problem`, with its line.

@@ -7,40 +7,48 @@
 namespace encore::io::detail {
 namespace {
 
-class TextLabelling final : public TextTask {
+/// `Input` is `TextTask` or `SpeechTask`.
+template <class Input>
+class Labelling : public Input {
  public:
-  explicit TextLabelling(const TuningRequest& request) : TextTask(request) {
+  nn::Loss loss(const std::vector<Example>& some, Outcomes* outcomes) const override {
+    return labels->loss(*this->model, this->batch_of(some), some, outcomes);
+  }
+  Metrics metrics(const std::vector<Example>& some, const Outcomes& outcomes) const override {
+    return labels->metrics(some, outcomes);
+  }
+
+ protected:
+  template <class... Arguments>
+  explicit Labelling(const Arguments&... arguments) : Input(arguments...) {}
+
+  std::optional<RowLabels> labels;
+};
+
+class TextLabelling final : public Labelling<TextTask> {
+ public:
+  explicit TextLabelling(const TuningRequest& request) : Labelling(request) {
     nn::LoadOptions load = request.load_with(nn::Head::classification);
     read_rows(request, label_column());
     std::vector<WrittenLabel> written;
     for (const Example& row : rows) written.push_back({row.line, row.wanted});
-    const RowLabels& labels = labels_.emplace(written, request, load);
-    finish_rows(request, [&](Example& row) { labels.encode(row); });
+    const RowLabels& known = labels.emplace(written, request, load);
+    finish_rows(request, [&](Example& row) { known.encode(row); });
     model = request.source.load(load);
   }
-
-  nn::Loss loss(const std::vector<Example>& some, Outcomes* outcomes) const override {
-    return labels_->loss(*model, batch_of(some), some, outcomes);
-  }
-  Metrics metrics(const std::vector<Example>& some, const Outcomes& outcomes) const override {
-    return labels_->metrics(some, outcomes);
-  }
-
- private:
-  std::optional<RowLabels> labels_;
 };
 
-class ClipLabelling final : public SpeechTask {
+class ClipLabelling final : public Labelling<SpeechTask> {
  public:
   explicit ClipLabelling(const TuningRequest& request)
-      : SpeechTask(request, label_column(), "labels: add a column named label") {
+      : Labelling(request, label_column(), "labels: add a column named label") {
     nn::LoadOptions load = request.load_with(nn::Head::classification);
     std::vector<WrittenLabel> written;
     for (const SpeechRow& row : listed) {
       if (!row.text.value_or("").empty()) written.push_back({row.line, *row.text});
     }
-    const RowLabels& labels = labels_.emplace(written, request, load);
-    if (!labels.are_classes()) {
+    const RowLabels& known = labels.emplace(written, request, load);
+    if (!known.are_classes()) {
       fail(request.data.path.string(), " has fractions or lists for labels, but a speech ",
            "classifier gives each clip one class");
     }
@@ -48,19 +56,9 @@ class ClipLabelling final : public SpeechTask {
     model = request.source.load(load);
     check_rows(request, [&](Example& row) {
       if (row.wanted.empty()) fail("the label is empty; fill it in or remove the row");
-      labels.encode(row);
+      known.encode(row);
     });
   }
-
-  nn::Loss loss(const std::vector<Example>& some, Outcomes* outcomes) const override {
-    return labels_->loss(*model, batch_of(some), some, outcomes);
-  }
-  Metrics metrics(const std::vector<Example>& some, const Outcomes& outcomes) const override {
-    return labels_->metrics(some, outcomes);
-  }
-
- private:
-  std::optional<RowLabels> labels_;
 };
 
 }  // namespace

@@ -17,11 +17,16 @@ bool has(const TuningRequest& request, const Column& column) {
 
 /// Where a table has the columns of two tasks, `columns` decides, and then the model's head.
 bool wants_tags(const TuningRequest& request, Head head) {
-  if (!has_tagged_sentences(request.data, request.options.columns)) return false;
-  const bool has_labels_too =
-      request.options.columns.empty() && !is_conll(request.data) && has(request, text_column()) &&
-      !request.data.has_column({"ner_tags"}) && request.data.has_column({"label", "target"});
-  return !has_labels_too || head == Head::token_classification;
+  // What is wrong with a tagger's table that suits neither task is best said by the tags' reader.
+  if (!has_tagged_sentences(request.data, request.options.columns))
+    return head == Head::token_classification && !has(request, text_column());
+  const TableText& data = request.data;
+  if (head == Head::token_classification || !request.options.columns.empty() || is_conll(data) ||
+      !has(request, text_column()) || !has(request, label_column())) {
+    return true;
+  }
+  // `labels` may be the tags of the words, or the labels of the text.
+  return !data.has_column({"label", "target"}) && has_lists_of_words(data);
 }
 
 bool wants_clip_labels(const TuningRequest& request, Head head) {
