@@ -1,14 +1,13 @@
 #include <utility>
 
 #include <encore/autograd/policy.h>
+#include <encore/core/internal/host_copy.h>
 #include <encore/nn/models/internal/checks.h>
 #include <encore/nn/models/internal/standard_layers.h>
 #include <encore/nn/models/internal/text_embeddings.h>
 #include <encore/ops/arithmetic.h>
-#include <encore/ops/compare.h>
 #include <encore/ops/creation.h>
 #include <encore/ops/internal/checks.h>
-#include <encore/ops/join.h>
 #include <encore/ops/sequence.h>
 #include <encore/ops/view.h>
 
@@ -70,13 +69,15 @@ Lengths TextEmbeddings::lengths_of(const nn::ModelInput& input) {
 Tensor TextEmbeddings::positions_of(const Tensor& ids) const {
   const int64_t length = ids.size(1);
   if (first_position_ == 0) return first_rows(*positions_, length);
-  // A running count by doubling, which needs no copy of the ids on the host.
   const int64_t padding = first_position_ - 1;
-  const Tensor is_text = (ids != padding).to(DType::i64);
-  Tensor count = is_text;
-  for (int64_t shift = 1; shift < length; shift *= 2)
-    count = count + pad(slice(count, 1, 0, length - shift), 1, shift, 0);
-  return (*positions_)(count * is_text + padding);
+  // A dry run has no ids, and needs only the shape.
+  std::vector<int64_t> rows =
+      ids.device() == meta() ? std::vector<int64_t>(ids.numel()) : indices_of(ids);
+  for (int64_t at = 0, last = 0; at < std::ssize(rows); ++at) {
+    if (at % length == 0) last = padding;
+    rows[at] = rows[at] == padding ? padding : ++last;
+  }
+  return (*positions_)(tensor(rows, ids.shape(), ids.device()));
 }
 
 Tensor TextEmbeddings::operator()(const nn::ModelInput& input, const Lengths& lengths) const {
@@ -87,9 +88,7 @@ Tensor TextEmbeddings::operator()(const nn::ModelInput& input, const Lengths& le
   }
   const LayerScope front_end;
   Tensor x = words_(mask_by_length(input.values, lengths));
-  if (positions_)
-    x = x +
-        positions_of(first_position_ > 0 ? mask_by_length(input.values, lengths) : input.values);
+  if (positions_) x = x + positions_of(input.values);
   if (types_ && input.token_types.defined()) {
     x = x + (*types_)(mask_by_length(input.token_types, lengths));
   } else if (types_) {
