@@ -187,8 +187,8 @@ Status predict_clips(const io::ClipClassifier& classifier, const PredictFlags& f
   return status;
 }
 
-bool classifies_clips(const std::filesystem::path& folder) {
-  const nn::Config config = io::detail::ModelFiles(folder).config();
+bool classifies_clips(const std::filesystem::path& folder, const nn::LoadOptions& load) {
+  const nn::Config config = io::detail::ModelFiles(folder).config(load.overrides);
   return !internal::reads_text(config) && internal::named_head(config) == Head::classification;
 }
 
@@ -197,13 +197,13 @@ bool classifies_clips(const std::filesystem::path& folder) {
 Status predict(const CommonFlags& common, const PredictFlags& flags) {
   const SetUp set_up(common);
   const auto try_out = [&](const std::filesystem::path& folder, const nn::LoadOptions& load) {
-    classifies_clips(folder) ? void(io::ClipClassifier(folder, load))
-                             : void(open_predictor(folder, load, flags));
+    classifies_clips(folder, load) ? void(io::ClipClassifier(folder, load))
+                                   : void(open_predictor(folder, load, flags));
   };
   const std::filesystem::path folder = find_model(flags.model, common, try_out);
   const nn::LoadOptions load{.device = set_up.device(), .overrides = common.overrides};
   const Autocast precision(common.autocast);
-  if (classifies_clips(folder))
+  if (classifies_clips(folder, load))
     return predict_clips(io::ClipClassifier(folder, load), flags, common.json);
   return predict_texts(open_predictor(folder, load, flags), flags, common.json);
 }

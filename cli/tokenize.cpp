@@ -50,7 +50,7 @@ Status tokenize(const CommonFlags& common, const TokenizeFlags& flags) {
       flags.table,
       [&](const io::TableRow& row) {
         const std::string text = row.cells[0].value_or(""), pair = row.cells[1].value_or("");
-        const io::Encoding tokens =
+        io::Encoding tokens =
             pair.empty() ? tokenizer.encode(text, limit) : tokenizer.encode_pair(text, pair, limit);
         if (tokens.dropped > 0) truncated.push_back(row.line);
         return tokens;

@@ -33,8 +33,7 @@ void merge_adapter(const fs::path& adapter, const fs::path& folder,
     const fs::path& place = source.with(groups::sentence);
     files.merge(detail::read_files(place, detail::sentence_files(place)));
   }
-  if (files.empty() && detail::is_nemo(source.base()))
-    files = detail::NemoFile(source.base()).as_files();
+  if (files.empty() && detail::is_nemo(source.base())) files = source.nemo().as_files();
   nn::replace_folder(folder, [&](const fs::path& staged) {
     nn::save_model(*model, staged);
     detail::write_files(files, staged);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ostream>
 #include <set>
+#include <utility>
 
 #include <encore/nn/internal/files.h>
 #include <encore/nn/internal/json.h>
@@ -128,7 +129,7 @@ void nn::save_adapter(const Module& model, const fs::path& folder, const Adapter
 
 void nn::load_adapter(Module& model, const fs::path& folder) {
   const internal::AdapterFolder adapter(folder);
-  const internal::StoredTensors whole = adapter.whole_tensors();
+  internal::StoredTensors whole = adapter.whole_tensors();
   const std::vector<NamedTensor> state = model.state();
   for (const auto& [name, stored] : whole) {
     const auto own = std::ranges::find(state, name, &NamedTensor::name);
@@ -137,7 +138,7 @@ void nn::load_adapter(Module& model, const fs::path& folder) {
          ", which the model lacks: give it the head that the adapter was trained with");
   }
   adapter.attach(model);
-  internal::load_weights_from(model, {folder.string(), [&] { return whole; }},
+  internal::load_weights_from(model, {folder.string(), [&] { return std::move(whole); }},
                               {.may_be_missing = [](const std::string&) { return true; }});
 }
 

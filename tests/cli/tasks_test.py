@@ -119,6 +119,15 @@ class TasksTest(ProgramCase):
             self.train(model, self.write("a.jsonl", map(json.dumps, rows)), "--new-head", *flags)
             self.assertEqual(self.config()["architectures"], [f"DebertaV2For{kind}Classification"])
 
+    def test_an_old_config_without_a_model_type_needs_only_that_set(self):
+        model, table = tiny_jobs.tags(self.folder)
+        expected = self.score(model, table)
+        tiny_jobs.copy_model(model, model_type=None)
+        self.fails(1, "model_type", "evaluate", model, "--data", table)
+        self.assertEqual(self.score(model, table, "--set", "model_type=bert"), expected)
+        for command in ("predict", "embed"):
+            self.assertEqual(len(self.lines(command, model, "a", "--set", "model_type=bert")), 1)
+
     def test_bad_tags_and_lists_are_named_by_line(self):
         tagger, _ = tiny_jobs.tags(self.folder)
         rows = [(["a", "b"], ["O"]), (["a"], ["B-ORG"]), (["a", "b"], ["O", "O"])]

@@ -56,18 +56,22 @@ const fs::path& ModelFiles::with(std::span<const char* const> group) const {
   return std::ranges::any_of(group, is_own) ? path_ : base_;
 }
 
+const NemoFile& ModelFiles::nemo() const {
+  if (!nemo_) nemo_ = std::make_shared<const NemoFile>(base_);
+  return *nemo_;
+}
+
 nn::Config ModelFiles::config(const std::vector<std::string>& overrides) const {
   nn::Config config =
-      is_nemo(base_) ? NemoFile(base_).model_config() : nn::Config::read(base_ / "config.json");
+      is_nemo(base_) ? nemo().model_config() : nn::Config::read(base_ / "config.json");
   if (adapter_) config = adapter_->model_config(config);
   for (const std::string& assignment : overrides) config = config.with(assignment);
   return config;
 }
 
-bool ModelFiles::has_trained_head(Head head) const {
+bool ModelFiles::has_trained_head(const nn::Config& config, Head head) const {
   if (is_nemo(base_)) return head == Head::ctc;
-  const nn::Config settings = config();
-  const Head named = internal::named_head(settings);
+  const Head named = internal::named_head(config);
   if (!internal::has_weights(base_)) return named == head;
   // These two give their weights the same names.
   const auto has_classes = [](Head one) {
@@ -76,20 +80,23 @@ bool ModelFiles::has_trained_head(Head head) const {
   if (named != head && has_classes(named) && has_classes(head)) return false;
   internal::StoredTensors stored = internal::open_weights(base_);
   if (adapter_) stored.merge(adapter_->whole_tensors());
-  const internal::Family family = internal::family_of(settings);
+  const internal::Family family = internal::family_of(config);
   const auto is_lacking = [&](const nn::NamedTensor& entry) {
     return family.in_head(head, entry.name) && entry.name.ends_with(".weight") &&
            !stored.contains(entry.name);
   };
+  // The overrides may be for another head, so none has to be read here.
   return std::ranges::none_of(
-      internal::outline_of(settings, {.head = head}, path_.string())->named_parameters(),
+      internal::outline_of(nn::Config::parse(config.to_json(), path_ / "config.json"),
+                           {.head = head}, path_.string())
+          ->named_parameters(),
       is_lacking);
 }
 
 std::unique_ptr<nn::Model> ModelFiles::load(const nn::LoadOptions& options) const {
   const fs::path base =
       adapter_ ? base_of(*adapter_, {.weights = options.device != meta()}, Refresh::no) : base_;
-  if (is_nemo(base)) return NemoFile(base).model(options, adapter());
+  if (is_nemo(base)) return nemo().model(options, adapter());
   internal::check_model_folder(base);
   return internal::load_folder(base, options, adapter());
 }

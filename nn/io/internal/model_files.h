@@ -32,6 +32,8 @@ inline constexpr const char* generation[]{"generation_config.json"};
 inline constexpr const char* sentence[]{"modules.json"};
 }  // namespace file_groups
 
+class NemoFile;
+
 /// Contents by name.
 using Files = std::map<std::string, std::string>;
 
@@ -60,15 +62,19 @@ class ModelFiles {
     return read_files(with(group), {group.begin(), group.end()});
   }
 
+  /// The base, if it is a `.nemo` file. It is unpacked once.
+  const NemoFile& nemo() const;
+
   nn::Config config(const std::vector<std::string>& overrides = {}) const;
   /// By the weights' names or, where a dry run has no weights, by the config.
-  bool has_trained_head(nn::Head head) const;
+  bool has_trained_head(const nn::Config& config, nn::Head head) const;
   std::unique_ptr<nn::Model> load(const nn::LoadOptions& options) const;
 
  private:
   std::filesystem::path path_;
   std::optional<internal::AdapterFolder> adapter_;
   std::filesystem::path base_;
+  mutable std::shared_ptr<const NemoFile> nemo_;
 };
 
 }  // namespace encore::io::detail

@@ -22,8 +22,9 @@ namespace {
 
 using detail::Pooling;
 
-const std::filesystem::path& of_text(const std::filesystem::path& folder) {
-  const nn::Config config = detail::ModelFiles(folder).config();
+const std::filesystem::path& of_text(const std::filesystem::path& folder,
+                                     const nn::LoadOptions& load) {
+  const nn::Config config = detail::ModelFiles(folder).config(load.overrides);
   if (!internal::reads_text(config)) config.reject("model_type", "embedding needs a model of text");
   return folder;
 }
@@ -58,7 +59,7 @@ void set_shares(Pooling pooling, int64_t begin, int64_t end, std::span<float> sh
 
 Embedder::Embedder(const std::filesystem::path& folder, nn::LoadOptions load,
                    const EmbedOptions& options)
-    : modules_(std::make_shared<const detail::SentenceModules>(of_text(folder))),
+    : modules_(std::make_shared<const detail::SentenceModules>(of_text(folder, load))),
       tokenizer_(folder),
       options_(options),
       prompt_(prompt_of(*modules_, options)) {

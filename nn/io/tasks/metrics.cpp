@@ -84,9 +84,9 @@ std::vector<double> ranks_of(std::span<const double> values) {
   std::vector<double> sorted(values.begin(), values.end()), ranks;
   std::ranges::sort(sorted);
   for (const double value : values) {
-    const auto equal = std::ranges::equal_range(sorted, value);
-    const auto first = static_cast<double>(equal.begin() - sorted.begin());
-    ranks.push_back(first + static_cast<double>(equal.size() - 1) / 2);
+    const auto [first, end] = std::equal_range(sorted.begin(), sorted.end(), value);
+    ranks.push_back(static_cast<double>(first - sorted.begin()) +
+                    static_cast<double>(end - first - 1) / 2);
   }
   return ranks;
 }

@@ -64,7 +64,7 @@ TuningRequest::TuningRequest(const fs::path& model, FineTuningOptions given, boo
 nn::LoadOptions TuningRequest::load_with(Head head) const {
   nn::LoadOptions load = options.load;
   load.head = head;
-  if (load.new_head || source.has_trained_head(head)) return load;
+  if (load.new_head || source.has_trained_head(config, head)) return load;
   const std::string name = source.path().string();
   const Head own = internal::named_head(config);
   if (own == Head::token_classification && head == Head::classification) {
@@ -77,7 +77,7 @@ nn::LoadOptions TuningRequest::load_with(Head head) const {
     fail(name, " has no trained head for the task of ", options.data.string(),
          ": use a model that was fine-tuned for it, or train one");
   }
-  if (own == Head::classification && source.has_trained_head(own))
+  if (own == Head::classification && source.has_trained_head(config, own))
     warn(message(name, " is a classifier, and gets a new head for the task of ",
                  options.data.string()));
   load.new_head = true;

@@ -136,7 +136,7 @@ class Transcription final : public SpeechTask {
     load.overrides.emplace_back("ctc_zero_infinity=true");  // such rows are reported beforehand
 
     const fs::path& vocabulary = request.source.with(file_groups::tokenizer);
-    files = is_nemo(vocabulary) ? NemoFile(vocabulary).as_files() : processor_files(request);
+    files = is_nemo(vocabulary) ? request.source.nemo().as_files() : processor_files(request);
     if (load.new_head) {
       make_vocabulary(request.data.path, parakeet, load.overrides);
     } else if (!is_nemo(vocabulary)) {

@@ -31,16 +31,17 @@ struct KnownClass {
   Family family;
 };
 
+/// Where nothing names the class, it is the first whose file is there.
 constexpr std::array<KnownClass, 10> known_classes{{
     {"DebertaV2Tokenizer", "deberta-v2", "spm.model", Family::deberta_v2},
     {"T5Tokenizer", "t5", "spiece.model", Family::t5},
     {"DebertaTokenizer", "deberta", "vocab.json", Family::deberta},
+    {"TokenizersBackend", "", "tokenizer.json", Family::as_described},
+    {"ParakeetTokenizer", "parakeet_ctc", "tokenizer.json", Family::as_described},
     {"RobertaTokenizer", "roberta", "merges.txt", Family::roberta},
     {"XLMRobertaTokenizer", "xlm-roberta", "sentencepiece.bpe.model", Family::xlm_roberta},
     {"BertTokenizer", "bert", "vocab.txt", Family::bert},
     {"DistilBertTokenizer", "distilbert", "vocab.txt", Family::bert},
-    {"ParakeetTokenizer", "parakeet_ctc", "tokenizer.json", Family::as_described},
-    {"TokenizersBackend", "", "tokenizer.json", Family::as_described},
     {"PreTrainedTokenizer", "", "tokenizer.json", Family::as_described},
 }};
 

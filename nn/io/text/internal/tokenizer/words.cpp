@@ -123,7 +123,8 @@ Joiner joiners::word_pieces(std::string prefix, bool tidies) {
     std::string text;
     for (size_t i = 0; i < tokens.size(); ++i) {
       std::string token = tokens[i];
-      if (i > 0) token = token.starts_with(prefix) ? token.substr(prefix.size()) : " " + token;
+      if (i > 0)
+        token.starts_with(prefix) ? token.erase(0, prefix.size()) : token.insert(0, 1, ' ');
       text += tidies ? replace_all(clean_up_spaces(token), " do not", " don't") : token;
     }
     return text;
