@@ -44,6 +44,9 @@
 #include <encore/nn/init.h>
 #include <encore/nn/linear.h>
 #include <encore/nn/list.h>
+#include <encore/nn/lora.h>
+#include <encore/nn/models/adapter.h>
+#include <encore/nn/models/bert.h>
 #include <encore/nn/models/builtin.h>
 #include <encore/nn/models/conformer.h>
 #include <encore/nn/models/deberta.h>
@@ -52,6 +55,7 @@
 #include <encore/nn/models/sew_d.h>
 #include <encore/nn/models/speech_tasks.h>
 #include <encore/nn/models/t5.h>
+#include <encore/nn/models/text_tasks.h>
 #include <encore/nn/models/wav2vec2.h>
 #include <encore/nn/module.h>
 #include <encore/nn/norm.h>
