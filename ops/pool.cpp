@@ -123,7 +123,7 @@ class MaxPool final : public Op {
   std::string_view name() const override { return name_; }
   Tensors forward(const Tensors& inputs) const override {
     const Tensor& x = inputs[0];
-    const Tensor out = filled(axis_.pooled(x.shape()), -INFINITY, x.dtype(), x.device());
+    const Tensor out = filled(axis_.pooled(x.shape()), -HUGE_VAL, x.dtype(), x.device());
     axis_.for_each_place([&](const auto& of_input, const auto& of_output) {
       map_into(of_output(out), Formula::maximum, {of_output(out), of_input(x)});
     });

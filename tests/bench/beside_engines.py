@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measure inference and generation in encore and in the engines of bench_engines.py, taking turns."""
+"""Measure encore and the inference engines of bench_engines.py, taking turns."""
 
 import argparse
 import json
@@ -39,7 +39,10 @@ def measure(args: argparse.Namespace, name: str, kind: str) -> float:
     ours = best.pop("encore")
     fastest = min(best, key=lambda engine: best[engine])
     ratio = best[fastest] / ours
-    print(f"| {name} | {kind} | {ours:.3g} / {best[fastest]:.3g} | {fastest} | {ratio:.2f}× |", flush=True)
+    print(
+        f"| {name} | {kind} | {ours:.3g} / {best[fastest]:.3g} | {fastest} | {ratio:.2f}× |",
+        flush=True,
+    )
     return ratio
 
 
@@ -58,7 +61,8 @@ def main() -> None:
         names = [name for name in args.workload if kind == "infer" or name.startswith("t5")]
         speeds = [measure(args, name, kind) for name in names]
         if len(speeds) > 1:
-            print(f"| **geometric mean** | {kind} | | | **{statistics.geometric_mean(speeds):.2f}×** |")
+            mean = statistics.geometric_mean(speeds)
+            print(f"| **geometric mean** | {kind} | | | **{mean:.2f}×** |")
 
 
 if __name__ == "__main__":

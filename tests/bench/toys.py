@@ -6,6 +6,7 @@ import re
 import statistics
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -32,7 +33,9 @@ class RotaryBlock(nn.Module):
             return y * cos + torch.cat((-b, a), -1) * sin
 
         h = self.norm1(x)
-        q, k, v = (f(h).unflatten(-1, (-1, cos.shape[1])).transpose(1, 2) for f in (self.q, self.k, self.v))
+        q, k, v = (
+            f(h).unflatten(-1, (-1, cos.shape[1])).transpose(1, 2) for f in (self.q, self.k, self.v)
+        )
         mixed = F.scaled_dot_product_attention(turned(q), turned(k), v, mask, enable_gqa=True)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
         h = self.norm2(x)
@@ -93,7 +96,11 @@ class Mixture(nn.Module):
         return F.cross_entropy(self.head(pairs + mixed), sums.flatten()) + 0.1 * imbalance
 
 
-MODELS = {"rotary_encoder": Rotary, "recurrent_encoder": Recurrent, "mixture_of_experts": Mixture}
+MODELS: dict[str, Callable[[int, int], nn.Module]] = {
+    "rotary_encoder": Rotary,
+    "recurrent_encoder": Recurrent,
+    "mixture_of_experts": Mixture,
+}
 
 
 def time_pytorch(name: str, width: int, length: int, steps: int) -> float:
@@ -134,7 +141,10 @@ def main() -> None:
                 for _ in range(options.rounds)
             ]
             ours, theirs = map(min, zip(*rounds, strict=True))
-            print(f"| `{name}` | {label} | {ours:.1f} | {theirs:.1f} | {theirs / ours:.2f}× |", flush=True)
+            print(
+                f"| `{name}` | {label} | {ours:.1f} | {theirs:.1f} | {theirs / ours:.2f}× |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

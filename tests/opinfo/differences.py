@@ -9,7 +9,9 @@ import torch
 REFUSALS = {
     "a dimension of a tensor that has none": "does not exist in a tensor of 0 dimensions",
     "a mask larger than the tensor": "masked_fill: a mask of shape",
-    "empty operands of another rank": r"gather: indices .*0\] do not fit|concat: (dimension 1 does not|\[0\] and)",
+    "empty operands of another rank": (
+        r"gather: indices .*0\] do not fit|concat: (dimension 1 does not|\[0\] and)"
+    ),
     "two numbers": "at least one operand must be a tensor",
     "negative padding": "pad: cannot add -",
     "a negative epsilon": "epsilon cannot be -",

@@ -84,7 +84,11 @@ def interpolate(
 def pad(x: Handle, widths: list[int], mode: str = "constant", value: float = 0) -> Handle:
     for i in range(len(widths) // 2):
         where = (x, -1 - i, widths[2 * i], widths[2 * i + 1])
-        x = e.pad(*where, value) if mode == "constant" else e.pad_by_mode(*where, PAD_MODES.index(mode))
+        x = (
+            e.pad(*where, value)
+            if mode == "constant"
+            else e.pad_by_mode(*where, PAD_MODES.index(mode))
+        )
     return x
 
 
@@ -156,18 +160,27 @@ def softplus(x: Handle, **rest: Any) -> Handle:
     return e.softplus(x)
 
 
-def loss(name: str, x: Handle, target: Handle, *more: Any, reduction: str = "mean", **rest: Any) -> Handle:
+def loss(
+    name: str, x: Handle, target: Handle, *more: Any, reduction: str = "mean", **rest: Any
+) -> Handle:
     lacks(**{key: value is not None for key, value in rest.items()})
     return e.call(name, x, target, REDUCTIONS.index(reduction), *more)
 
 
 def cross_entropy(x: Handle, target: Handle, reduction: str = "mean", **options: Any) -> Handle:
     labels = classes_last(target) if target.dtype.is_floating_point else target
-    return e.cross_entropy(classes_last(x), labels, options | {"reduction": REDUCTIONS.index(reduction)})
+    return e.cross_entropy(
+        classes_last(x), labels, options | {"reduction": REDUCTIONS.index(reduction)}
+    )
 
 
 def linear_cross_entropy(
-    x: Handle, matrix: Handle, labels: Handle, linear_bias: Any = None, reduction: str = "mean", **rest: Any
+    x: Handle,
+    matrix: Handle,
+    labels: Handle,
+    linear_bias: Any = None,
+    reduction: str = "mean",
+    **rest: Any,
 ) -> Handle:
     lacks(**{key: value is not None for key, value in rest.items()}, reduction=reduction != "mean")
     lacks(**{"soft labels": labels.dtype.is_floating_point, "several heads": matrix.rank > 2})
@@ -177,7 +190,9 @@ def linear_cross_entropy(
 def ctc_loss(
     x: Handle, targets: Handle, frames: Any, counts: Any, reduction: str, zero_infinity: bool
 ) -> Handle:
-    frames, counts = (n.to_torch().tolist() if isinstance(n, Handle) else n for n in (frames, counts))
+    frames, counts = (
+        n.to_torch().tolist() if isinstance(n, Handle) else n for n in (frames, counts)
+    )
     labels = [row[:count] for row, count in zip(targets.to_torch().tolist(), counts, strict=True)]
     options = {"lengths": frames, "reduction": REDUCTIONS.index(reduction)}
     return e.ctc_loss(e.transpose(x, 0, 1), labels, options)
@@ -212,7 +227,9 @@ FUNCTIONS: Table = {
     "layer_norm": lambda x, shape, weight=None, bias=None, eps=1e-5: over_last(
         "layer_norm", x, shape, [weight, bias], eps
     ),
-    "rms_norm": lambda x, shape, weight=None, eps=2.0**-23: over_last("rms_norm", x, shape, [weight], eps),
+    "rms_norm": lambda x, shape, weight=None, eps=2.0**-23: over_last(
+        "rms_norm", x, shape, [weight], eps
+    ),
     "group_norm": lambda x, groups, weight=None, bias=None, eps=1e-5: by_channel(
         x, lambda y: e.group_norm(y, groups, weight, bias, eps, [])
     ),

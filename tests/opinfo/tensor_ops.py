@@ -47,7 +47,9 @@ def deviation(
 ) -> Any:
     if isinstance(dim, bool):
         dim, unbiased = None, dim
-    return e.call(name, x, listed(dim), keepdim, int(unbiased) if correction is None else correction)
+    return e.call(
+        name, x, listed(dim), keepdim, int(unbiased) if correction is None else correction
+    )
 
 
 def extreme(name: str, x: Handle, dim: int, keepdim: bool = False) -> Any:
@@ -84,7 +86,9 @@ def scatter(x: Handle, dim: int, index: Handle, source: Any, reduce: str | None 
 
 
 def repeat_interleave(x: Handle, repeats: Any, dim: int | None = None, **_: Any) -> Any:
-    return e.call("repeat_interleave" if isinstance(repeats, int) else "repeat_each", x, repeats, dim)
+    return e.call(
+        "repeat_interleave" if isinstance(repeats, int) else "repeat_each", x, repeats, dim
+    )
 
 
 def arange(*bounds: Any, dtype: Any = None, device: str = "cpu", end: Any = None) -> Any:
@@ -171,7 +175,7 @@ TENSOR_OPS: Table = {
     "eye": eye,
     "scalar_tensor": partial(made, "scalar"),
     **{
-        name: lambda x, dtype=getattr(torch, name), **_: e.to(x, dtype)
+        name: partial(lambda dtype, x, **_: e.to(x, dtype), getattr(torch, name))
         for name in ("bool", "int", "long", "half", "bfloat16", "float", "double")
     },
 }

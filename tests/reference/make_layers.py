@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Record PyTorch's recurrent and transformer layers, and transformers' rotary positions, in layers/.
+"""Record PyTorch's recurrent and transformer layers, and transformers' rotary, in layers/.
 
 NAME.weights has a layer's state_dict, and NAME.expected its input, results and gradients.
 """

@@ -35,7 +35,7 @@ template <class T>
   Place<T> at{{}, args.size};
   for (size_t i = 0; i < at.row.size(); ++i)
     at.row[i] = data_if<T>(args.parts[i], row * args.parts[i].strides[0]);
-  for (; at.first < args.size; at.first += sizeof(Lanes<T>) / sizeof(T))
+  for (; at.first < args.size; at.first += std::is_same_v<T, float> ? Floats::width : 1)
     cells::step<Lanes<T>>(args.cell, at);
 }
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run the installed PyTorch's OpInfo samples through encore's ops, and compare values and gradients.
+"""Run the installed PyTorch's OpInfo samples through encore, and compare values and gradients.
 
 A sample agrees if each element is close to PyTorch's, either in the same dtype or in f64.
 Close is within the tolerances below, plus twice the distance between those two.
@@ -42,7 +42,9 @@ def is_differentiable(x: Any) -> bool:
     return isinstance(x, torch.Tensor) and x.requires_grad
 
 
-def from_pytorch(function: Callable[..., Any], call: Any, widens: bool) -> tuple[list[Any], list[Any]]:
+def from_pytorch(
+    function: Callable[..., Any], call: Any, widens: bool
+) -> tuple[list[Any], list[Any]]:
     """The outputs, and the gradients of the inputs that need one."""
 
     def fresh(x: torch.Tensor) -> torch.Tensor:
@@ -53,7 +55,9 @@ def from_pytorch(function: Callable[..., Any], call: Any, widens: bool) -> tuple
     outputs = [torch.as_tensor(y) for y in tree_leaves(function(*arguments, **keywords))]
     inputs = [x for x in tree_leaves((arguments, keywords)) if is_differentiable(x)]
     grads = [
-        torch.autograd.grad(y, inputs, seed_for(y).to(y.dtype), retain_graph=True, allow_unused=True)
+        torch.autograd.grad(
+            y, inputs, seed_for(y).to(y.dtype), retain_graph=True, allow_unused=True
+        )
         for y in outputs
         if inputs and y.requires_grad
     ]
@@ -84,7 +88,9 @@ def from_encore(function: Callable[..., Any], call: Any) -> tuple[list[Any], lis
     return outputs, grads
 
 
-def compare(what: str, ours: Any, theirs: Any, exact: Any, tolerance: tuple[float, float, bool]) -> None:
+def compare(
+    what: str, ours: Any, theirs: Any, exact: Any, tolerance: tuple[float, float, bool]
+) -> None:
     if ours is None or theirs is None:
         if any(x is not None and x.count_nonzero() > 0 for x in (ours, theirs)):
             raise Wrong(f"{what} is missing on one side")
@@ -146,7 +152,9 @@ def samples_of(op: Any, dtype: torch.dtype) -> Iterator[Any]:
     if not is_elementwise(op):
         yield from op.sample_inputs("cpu", dtype, requires_grad=needs_grad)
     if is_elementwise(op) or op.reference_inputs_func:
-        yield from op.reference_inputs("cpu", dtype, requires_grad=needs_grad and is_elementwise(op))
+        yield from op.reference_inputs(
+            "cpu", dtype, requires_grad=needs_grad and is_elementwise(op)
+        )
 
 
 def main() -> int:
@@ -155,6 +163,7 @@ def main() -> int:
     parser.add_argument("ops", nargs="*", help="only the ops with one of these in their names")
     options = parser.parse_args()
     faulthandler.enable()
+    torch.set_num_threads(1)  # most samples are tiny
     warnings.simplefilter("ignore")
     encore.load(options.bridge)
     entries = {"@".join(filter(None, (op.name, op.variant_test_name))): op for op in op_db}
