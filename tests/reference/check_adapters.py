@@ -2,7 +2,8 @@
 """Check on published models that PEFT loads encore's adapters, and encore loads PEFT's.
 
 For each model, encore trains an adapter for a few steps. PEFT loads it, changes it, and saves it
-again. The logits of both adapters, and of the merged folder, are compared with PEFT's.
+again. The logits of both adapters, and of the merged folder, are compared with PEFT's in
+float64, since on Wav2Vec2 its own float32 is about as far off as encore's.
 """
 
 import argparse
@@ -65,11 +66,13 @@ def check(program: str, name: str, folder: Path) -> dict[str, float]:
         return float((one - other).abs().max())
 
     flags, inputs = job(name, folder)
+    wide = {key: x.double() if x.is_floating_point() else x for key, x in inputs.items()}
     ours, theirs, merged = (folder / part for part in ["ours", "theirs", "merged"])
     encore("train", name, *flags, "--lora", 4, "--steps", 3, "--batch", 2, "--out", ours)
     loader, options = MODELS[name]
     model = getattr(peft, loader).from_pretrained(ours, dtype=torch.float32, **options).eval()
-    logits = model(**inputs).logits
+    single = model(**inputs).logits
+    logits = model.double()(**wide).logits
     errors = {"PEFT loads ours": error(logits_of(ours), logits)}
     encore("merge", ours, "--out", merged)
     architecture = json.loads((merged / "config.json").read_text())["architectures"][0]
@@ -78,10 +81,11 @@ def check(program: str, name: str, folder: Path) -> dict[str, float]:
 
     for key, parameter in model.named_parameters():
         if "lora_B" in key:
-            parameter += 0.01 * torch.randn_like(parameter)
-    changed = model(**inputs).logits
+            parameter.copy_(parameter.float() + 0.01 * torch.randn(parameter.shape))
+    changed = model(**wide).logits
     assert error(changed, logits) > 1e-3
-    model.save_pretrained(theirs)
+    model.float().save_pretrained(theirs)
+    print(f"{name}: PEFT's own float32 is {error(single, logits):.1e} off")
     return errors | {"we load PEFT's": error(logits_of(theirs), changed)}
 
 
@@ -98,7 +102,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             errors = check(arguments.program, name, Path(folder))
         worst = max(worst, *errors.values())
-        print(name, *(f"{what}: {value:.1e}" for what, value in errors.items()), sep="\n  ")
+        print(*(f"  {what}: {value:.1e}" for what, value in errors.items()), sep="\n")
     sys.exit(worst > 1e-4)
 
 
