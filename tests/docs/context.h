@@ -10,6 +10,7 @@
 #include <encore/nn/io/hub/hub.h>
 #include <encore/nn/io/load.h>
 #include <encore/nn/io/tables/manifest.h>
+#include <encore/nn/io/tasks/embedder.h>
 #include <encore/nn/io/tasks/fine_tuning.h>
 #include <encore/nn/io/tasks/predictor.h>
 #include <encore/nn/io/tasks/text_generator.h>
