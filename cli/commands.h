@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <encore/autograd/profiler_ranges.h>
+#include <encore/cli/stored_flags.h>
 #include <encore/core/device.h>
 #include <encore/core/dtype.h>
 #include <encore/core/memory.h>
@@ -127,6 +128,9 @@ struct TrainFlags {
   double head_lr = 0;
   bool new_head = false, resume = false, dry_run = false, shard_optimizer = false,
        keep_best = false;
+  /// Those of the above that a save keeps, and how they differ from a resumed run's.
+  StoredFlags stored;
+  std::vector<std::string> changes;
 };
 Status train(const CommonFlags& common, const TrainFlags& flags);
 

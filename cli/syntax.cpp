@@ -1,6 +1,7 @@
 // The command line's syntax.
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <functional>
@@ -367,6 +368,27 @@ CLI::App& add_generate(CLI::App& app, CommonFlags& common, GenerateFlags& flags)
   return command;
 }
 
+/// Gives a resumed run the stored flags that were not typed again, and notes which to store.
+void carry_flags_over(CLI::App& command, TrainFlags& flags) {
+  constexpr std::array names{"--steps",        "--epochs",     "--batch",        "--seed",
+                             "--lr",           "--head-lr",    "--warmup",       "--decay-until",
+                             "--weight-decay", "--clip",       "--new-head",     "--max-length",
+                             "--column",       "--set",        "--freeze",       "--autocast",
+                             "--lora",         "--lora-alpha", "--lora-dropout", "--lora-target"};
+  std::optional<StoredFlags> before = flags.resume ? read_stored_flags(flags.out) : std::nullopt;
+  if (before && (flags.steps || flags.epochs)) {
+    before->erase("--steps");
+    before->erase("--epochs");
+  }
+  for (const char* name : names) {
+    CLI::Option* option = command.get_option(name);
+    if (option->empty() && before && before->contains(name))
+      option->add_result(before->at(name))->run_callback();
+    if (!option->empty()) flags.stored[name] = option->results();
+  }
+  if (before) flags.changes = describe_changes(*before, flags.stored);
+}
+
 CLI::App& add_train(CLI::App& app, CommonFlags& common, TrainFlags& flags) {
   CLI::App& command =
       add_command(app, common, "train", "Fine-tune a model, on one process or under mpirun",
@@ -393,7 +415,7 @@ CLI::App& add_train(CLI::App& app, CommonFlags& common, TrainFlags& flags) {
   add_count(command, "--warmup", flags.warmup, "Steps over which the rate rises; default: 0",
             INT32_MAX, 0);
   add_count(command, "--decay-until", flags.decay_until,
-            "Then let it fall in a line, to zero after this step", INT32_MAX);
+            "Then decay it linearly, to zero after this step", INT32_MAX);
   add_number(command, "--weight-decay", flags.weight_decay,
              "Not for biases and norms; default: 0.01");
   add_number(command, "--clip", flags.clip, "The largest gradient norm, or 0 for none; default: 1");
@@ -404,7 +426,8 @@ CLI::App& add_train(CLI::App& app, CommonFlags& common, TrainFlags& flags) {
       ->needs(eval);
   add_count(command, "--save-every", flags.save_every, "Steps between saves; default: 500",
             INT32_MAX, 0);
-  command.add_flag("--resume", flags.resume, "Go on from the run in --out, if there is one");
+  command.add_flag("--resume", flags.resume,
+                   "Go on from the run in --out, if there is one, with its flags");
   command.add_flag("--dry-run", flags.dry_run,
                    "Predict each step's bytes without running it; needs no --out");
   command.add_flag("--shard-optimizer", flags.shard_optimizer,
@@ -412,6 +435,7 @@ CLI::App& add_train(CLI::App& app, CommonFlags& common, TrainFlags& flags) {
   command.callback([&] {
     if (command.count("--out") == 0 && (!flags.dry_run || flags.resume))
       throw CLI::RequiredError("--out");
+    carry_flags_over(command, flags);
     check_offload(common, {flags.policy});
   });
   add_policy(command, flags.policy);
@@ -474,7 +498,14 @@ void parse_verbatim(CLI::App& app, int argc, char** argv) {
   for (std::string& argument : reversed) {
     if (argument.starts_with('[')) argument += '\0';
   }
-  app.parse(reversed);
+  try {
+    app.parse(reversed);
+  } catch (const CLI::ExtrasError&) {
+    std::vector<std::string> extra = app.remaining(/*recurse=*/true);  // its message reverses them
+    std::ranges::reverse(extra);
+    for (std::string& argument : extra) std::erase(argument, '\0');
+    throw CLI::ExtrasError(extra);
+  }
 }
 
 /// A command's part of the syntax, and how to run it once that has filled in its flags.

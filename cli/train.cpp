@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <csignal>
+#include <exception>
 
 #include <encore/cli/commands.h>
 #include <encore/cli/json.h>
@@ -11,6 +13,7 @@
 #include <encore/cli/scores.h>
 #include <encore/nn/io/tasks/fine_tuning.h>
 #include <encore/nn/mpi/world.h>
+#include <encore/nn/train/internal/folder_lock.h>
 
 namespace encore::cli {
 namespace {
@@ -114,6 +117,10 @@ nn::TrainerOptions options_from(const CommonFlags& common, const TrainFlags& fla
   nn::SaveOptions save = job.saving_to(flags.out, flags.keep_best);
   save.every = flags.dry_run ? 0 : flags.save_every;
   save.resume = flags.resume;
+  save.write_files = [&flags, write_model = save.write_files](const std::filesystem::path& staged) {
+    write_model(staged);
+    write_stored_flags(flags.stored, staged);
+  };
   return {.steps = flags.steps,
           .epochs = flags.epochs,
           .batch = flags.batch,
@@ -151,11 +158,13 @@ nn::ParameterGroups groups_of(const nn::Model& model, const nn::LoadReport& repo
 }
 
 Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator& replicas) {
+  std::optional<internal::FolderLock> lock;
   std::optional<SetUp> set_up;
   std::optional<io::FineTuning> job;
   nn::TrainerOptions options;
   std::optional<nn::AdamW> optimizer;
   nn::together(replicas, [&] {
+    if (!flags.dry_run && replicas.rank() == 0) lock.emplace(flags.out);
     if (!flags.dry_run) common.device = to_string(nn::replica_device(common.device, replicas));
     const Policy policy = policy_named(flags.policy);
     if (const auto budget = policy.budget_bytes(); budget && !common.offload.empty())
@@ -192,6 +201,7 @@ Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator
   StepPrinter printer(common, *job, flags);
   options.replicas = &replicas;
   bool has_saved = false;
+  std::exception_ptr lost_output;
   options.on_step = [&](const nn::StepReport& report) {
     const bool is_due = report.step == report.steps ||
                         (flags.eval_every > 0 && report.step % flags.eval_every == 0);
@@ -199,12 +209,22 @@ Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator
     if (!flags.eval.empty() && is_due) score = job->evaluate(*trainer);
     if (flags.dry_run) score.reset();
     // With only `best/` in it, the folder could be neither resumed nor started afresh.
-    if (score && flags.keep_best && !std::exchange(has_saved, true)) trainer->save();
+    if (score && flags.keep_best && std::isfinite(score->loss) && !std::exchange(has_saved, true))
+      trainer->save();
     if (replicas.rank() > 0) return;
-    printer.print(report, score,
-                  score && flags.keep_best && job->keep_if_best(*score, report.step, flags.out));
+    const bool is_best =
+        score && flags.keep_best && job->keep_if_best(*score, report.step, flags.out);
+    try {
+      printer.print(report, score, is_best);
+    } catch (const Error&) {  // its reader has gone, as `tee` does at Ctrl-C: save first
+      lost_output = std::current_exception();
+      trainer->request_stop();
+    }
   };
   trainer.emplace(job->model(), *optimizer, options);
+  for (const std::string& change : flags.changes) {
+    if (replicas.rank() == 0) print_message("note", change);
+  }
   const int64_t resumed_at = trainer->step();
   const nn::StopOnInterrupt ctrl_c(*trainer);
   const bool finished = job->fit(*trainer);
@@ -215,12 +235,14 @@ Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator
     warn(message(flags.out, " is already at step ", resumed_at,
                  "; raise --steps or --epochs to go on"));
   }
+  if (lost_output) std::rethrow_exception(lost_output);
   return finished ? success : interrupted;
 }
 
 }  // namespace
 
 Status train(const CommonFlags& common, const TrainFlags& flags) {
+  std::signal(SIGPIPE, SIG_IGN);
   nn::Communicator& replicas = mpi::world();
   if (replicas.rank() > 0) set_warning_handler([](const std::string&) {});
   try {

@@ -1,6 +1,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include <encore/core/error.h>
 #include <encore/nn/mpi/internal/job.h>
 #include <encore/nn/mpi/world.h>
 
@@ -15,10 +16,19 @@ bool has_company() {
   return std::getenv("PMIX_RANK") != nullptr;
 }
 
+nn::Communicator& join() {
+  nn::Communicator& job = internal::join_mpi_job();
+  if (job.size() == 1 && std::getenv("PMIX_RANK") == nullptr) {
+    fail("a launcher started several processes, but the MPI library sees only this one: the two ",
+         "are from different MPIs, so use the mpirun of the one that encore was built with");
+  }
+  return job;
+}
+
 }  // namespace
 
 nn::Communicator& world() {
-  static nn::Communicator& job = has_company() ? internal::join_mpi_job() : nn::single_process();
+  static nn::Communicator& job = has_company() ? join() : nn::single_process();
   return job;
 }
 

@@ -7,8 +7,8 @@
 namespace encore::nn {
 namespace {
 
-/// `mpirun` and batch systems turn an interrupt into SIGTERM.
-constexpr std::array signals{SIGINT, SIGTERM};
+/// `mpirun` and batch systems turn an interrupt into SIGTERM, and a closed terminal sends SIGHUP.
+constexpr std::array signals{SIGINT, SIGTERM, SIGHUP};
 
 std::atomic<Trainer*> listener{nullptr};
 
@@ -29,7 +29,10 @@ StopOnInterrupt::StopOnInterrupt(Trainer& trainer) : previous_(std::make_unique<
     struct sigaction action {};
     action.sa_handler = on_signal;
     action.sa_flags = static_cast<int>(SA_RESTART | (signals.at(i) == SIGINT ? SA_RESETHAND : 0));
-    sigaction(signals.at(i), &action, &previous_->actions.at(i));
+    sigaction(signals.at(i), nullptr, &previous_->actions.at(i));
+    const bool is_under_nohup =
+        signals.at(i) == SIGHUP && previous_->actions.at(i).sa_handler == SIG_IGN;
+    if (!is_under_nohup) sigaction(signals.at(i), &action, nullptr);
   }
 }
 

@@ -117,6 +117,7 @@ class Trainer::Run {
   StepReport update(const StepResult& result, int64_t steps);
   void apply_update();
   bool end_step(StepReport report, const OffloadStats& before);
+  void check_not_diverged(const AnyTask& task, const std::vector<int64_t>& sound_rows);
   /// Whether something will ask for every gradient as a plain tensor.
   bool needs_dense_gradients() const {
     return options_.before_update || OptimizerControl::needs_dense_gradients(*optimizer_);
@@ -310,6 +311,7 @@ bool Trainer::Run::fit(AnyTask task) {
                  ": give it more steps or epochs, and use on_step for work between them"));
   }
   if (!model_.is_training()) model_.train();
+  const AnyTask given = task;
   task = offloaded(std::move(task), /*trains=*/true);
   watch_for_strays(model_.parameters(), /*warns=*/is_first());
 
@@ -322,6 +324,12 @@ bool Trainer::Run::fit(AnyTask task) {
                 {step() + 1, steps, [&](int64_t at) { return order->batch(at); }, seed_}, loading_);
   StandIn stand_in;
   Streaks streaks(replicas_.size(), options_.most_skipped_steps, scaler_.has_value());
+  int64_t last_update = 0;
+  bool is_in_doubt = false;
+  const auto save_if_sound = [&] {
+    if (is_in_doubt && last_update > 0) check_not_diverged(given, order->batch(last_update));
+    save();
+  };
   for (bool stopped = false; step() < steps && !stopped;) {
     prepare();
     reset_peak_memory(device_);
@@ -331,11 +339,28 @@ bool Trainer::Run::fit(AnyTask task) {
     const StepReport report = update(result, steps);
     stopped = end_step(report, before);
     streaks.add(result, report, progress_.updates);
-    if (options_.save.every > 0 && step() % options_.save.every == 0) save();
+    if (report.updated) last_update = step();
+    // A wild update shows only in the next step's gradients, and there may be no next step.
+    constexpr double wild = 100;
+    is_in_doubt = !std::isfinite(report.grad_norm) || report.learning_rate >= wild;
+    if (options_.save.every > 0 && step() % options_.save.every == 0) save_if_sound();
   }
-  if (!options_.save.folder.empty() && saved_step_ != step()) save();
+  if (!options_.save.folder.empty() && saved_step_ != step()) save_if_sound();
   finished_ = step() >= steps;
   return finished_;
+}
+
+/// A bad row must not cost a save, so the weights are tried on rows that they have handled before.
+void Trainer::Run::check_not_diverged(const AnyTask& task, const std::vector<int64_t>& sound_rows) {
+  if (options_.dry_run) return;
+  const auto load = [&](int64_t i) { return task.load(sound_rows[i]); };
+  const Evaluation again = evaluate({std::ssize(sound_rows), {}, load, task.loss});
+  if (std::isfinite(again.loss) || !again.skipped_rows.empty()) return;
+  fail("the run has diverged: at step ", step(), " the loss is not finite, so nothing was saved",
+       saved_step_
+           ? message(", and ", options_.save.folder.string(), " still holds step ", *saved_step_)
+           : "",
+       "; lower the learning rate");
 }
 
 StepReport Trainer::Run::update(const StepResult& result, int64_t steps) {

@@ -217,11 +217,48 @@ TEST_CASE_FIXTURE(FakeHub, "a rate limit is waited out") {
 
 TEST_CASE_FIXTURE(FakeHub, "a cut download never looks complete, and resumes") {
   cuts = 5;
+  intercept = [](const httplib::Request& request, httplib::Response& answer) {
+    answer.status = 404;
+    return request.get_header_value("Range") == "bytes=25-";
+  };
   CHECK_ERROR(resolve_model(model), "cannot download model.safetensors");
+  intercept = nullptr;
   CHECK(!fs::exists(cache() / "blobs" / checksum));
   CHECK(!works_offline());
   CHECK(read_file(resolve_model(model) / "model.safetensors") == weights);
   CHECK(storage.count("bytes=25-") == 1);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "HB3: a try that made progress does not count") {
+  cuts = 8;
+  CHECK(read_file(resolve_model(model) / "model.safetensors") == weights);
+  CHECK(storage.count("GET") == 9);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "HB1: the wait that a RateLimit header asks for is kept") {
+  const auto free_at = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+  intercept = [&](const httplib::Request&, httplib::Response& answer) {
+    if (std::chrono::steady_clock::now() >= free_at) return false;
+    answer.status = 429;
+    answer.set_header("RateLimit", R"("resolvers";r=0;t=2)");
+    return true;
+  };
+  CHECK(read_file(resolve_model(model) / "model.safetensors") == weights);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "HB2: a mirror need not say how large a file is") {
+  intercept = [&](const httplib::Request& request, httplib::Response& answer) {
+    if (!request.path.ends_with("model.safetensors")) return false;
+    answer.set_header("X-Repo-Commit", commit);
+    answer.set_header("ETag", checksum);
+    answer.set_chunked_content_provider("text/plain", [](size_t, httplib::DataSink& sink) {
+      sink.os << weights;
+      sink.done();
+      return true;
+    });
+    return true;
+  };
+  CHECK(read_file(resolve_model(model) / "model.safetensors") == weights);
 }
 
 TEST_CASE_FIXTURE(FakeHub, "wrong bytes are caught by the checksum") {

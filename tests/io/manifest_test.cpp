@@ -92,6 +92,12 @@ TEST_CASE("the header is found under titles, and whatever its other names hold")
   CHECK(rows_of("m.csv", "sep=;\r\npath\r\na, b\r\n") == "3:a, b=?");
 }
 
+TEST_CASE("RW5: a last row that could be one of totals is still a row") {
+  const test::Warnings warnings;
+  CHECK(rows_of("m.csv", "path,text\na,x\naverage,1\n") == "2:a=x 3:average=1");
+  CHECK(test::Warnings::all().size() == 1);
+}
+
 TEST_CASE("a row of totals is an error, and a short row a warning") {
   CHECK_ERROR(rows_of("m.csv", "path,text,s\na,x,1\nTOTAL:,,\"1,5\"\n,,\n"), "line 3 looks like");
   CHECK(rows_of("m.csv", "path,text\na,x\ntotal,y\n") == "2:a=x 3:total=y");

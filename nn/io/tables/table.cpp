@@ -159,8 +159,11 @@ class TableReader {
       }));
     }
     if (rows.size() > 1 && is_summary(fields)) {
-      fail(place(rows.back().line), " looks like a spreadsheet's row of totals: remove it or, if ",
-           "it is an example, move it up from the last line");
+      // With every cell filled in, it may as well be an example, such as `average,1`.
+      const std::string doubt =
+          place(rows.back().line) + " looks like a spreadsheet's row of totals";
+      if (std::ranges::count(rows.back().cells, "") > 0) fail(doubt, ": remove it");
+      warn(doubt + ", and is read as an example: if it is none, remove it");
     }
     detail::warn_of_lines(source_, short_lines,
                           "the row has fewer fields than the header; check that it is a whole row");

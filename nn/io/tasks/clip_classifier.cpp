@@ -2,6 +2,7 @@
 #include <encore/nn/io/audio/internal/clips.h>
 #include <encore/nn/io/load.h>
 #include <encore/nn/io/tasks/clip_classifier.h>
+#include <encore/nn/io/tasks/internal/finite.h>
 #include <encore/nn/io/tasks/internal/readouts.h>
 #include <encore/ops/join.h>
 
@@ -26,7 +27,7 @@ std::vector<Prediction> ClipClassifier::operator()(
   const std::vector<std::string> labels = model_->config().labels();
   const nn::ModelInput batch = detail::batch_of_clips({clips.begin(), clips.end()}, processor_);
   std::vector<Prediction> predictions;
-  for (const Tensor& logits : unbind((*model_)(batch).logits))
+  for (const Tensor& logits : unbind(detail::checked_outputs((*model_)(batch).logits)))
     predictions.push_back(detail::read_class(logits.to_vector(), labels, ""));
   return predictions;
 }

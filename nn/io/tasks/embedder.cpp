@@ -5,6 +5,7 @@
 #include <encore/autograd/grad_mode.h>
 #include <encore/nn/io/internal/model_files.h>
 #include <encore/nn/io/tasks/embedder.h>
+#include <encore/nn/io/tasks/internal/finite.h>
 #include <encore/nn/io/tasks/internal/sentence_modules.h>
 #include <encore/nn/io/text/internal/row_length.h>
 #include <encore/nn/io/text/internal/tokenizer/normalizers.h>
@@ -125,7 +126,8 @@ std::vector<std::vector<float>> Embedder::from_tokens(std::span<const Encoding> 
     std::vector<Encoding> batch;
     for (const size_t row : rest.first(std::min(std::ssize(rest), options_.batch)))
       batch.push_back(rows[row]);
-    const Tensor result = pooled((*model_)(tokenizer_.batch(batch))).to(cpu());
+    const Tensor result =
+        detail::checked_outputs(pooled((*model_)(tokenizer_.batch(batch))).to(cpu()));
     for (int64_t i = 0; i < std::ssize(batch); ++i)
       vectors[rest[i]] = select(result, 0, i).to_vector();
     rest = rest.subspan(batch.size());

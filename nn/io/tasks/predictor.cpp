@@ -3,6 +3,7 @@
 
 #include <encore/autograd/grad_mode.h>
 #include <encore/nn/io/load.h>
+#include <encore/nn/io/tasks/internal/finite.h>
 #include <encore/nn/io/tasks/internal/readouts.h>
 #include <encore/nn/io/tasks/predictor.h>
 #include <encore/nn/io/text/internal/row_length.h>
@@ -93,7 +94,7 @@ std::vector<Prediction> Predictor::operator()(std::span<const Input> inputs) con
       } else if (head != Head::classification) {
         own = slice(own, 0, 0, std::ssize(batch[i].ids));
       }
-      logits.push_back(own.to_vector());
+      logits.push_back(detail::checked_outputs(own).to_vector());
     }
     rest = rest.subspan(batch.size());
   }

@@ -7,6 +7,7 @@
 #include <encore/nn/io/audio/internal/clips.h>
 #include <encore/nn/io/load.h>
 #include <encore/nn/io/nemo/internal/nemo_file.h>
+#include <encore/nn/io/tasks/internal/finite.h>
 #include <encore/nn/io/tasks/transcriber.h>
 
 namespace encore::io {
@@ -20,7 +21,9 @@ nn::LoadOptions with_ctc_head(nn::LoadOptions options) {
 nn::ModelOutput run(const std::vector<std::span<const float>>& clips,
                     const SpeechProcessor& processor, const nn::Model& model) {
   const NoGrad no_grad;
-  return model(detail::batch_of_clips(clips, processor));
+  nn::ModelOutput output = model(detail::batch_of_clips(clips, processor));
+  detail::checked_outputs(output.logits);
+  return output;
 }
 
 }  // namespace

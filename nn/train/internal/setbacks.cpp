@@ -1,8 +1,6 @@
 #include <algorithm>
 #include <cmath>
-#include <unordered_set>
 
-#include <encore/autograd/internal/node.h>
 #include <encore/nn/train/internal/setbacks.h>
 
 namespace encore::internal {

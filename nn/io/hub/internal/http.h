@@ -17,7 +17,9 @@ struct Response {
   std::string header(const std::string& name) const;
   bool ok() const { return failure.empty() && status / 100 == 2; }
   /// Whether asking again may help.
-  bool transient() const { return !failure.empty() || status == 429 || status >= 500; }
+  bool transient() const {
+    return !failure.empty() || status == 408 || status == 429 || status >= 500;
+  }
   std::string describe() const;
 };
 

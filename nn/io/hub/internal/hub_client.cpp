@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <regex>
 #include <thread>
 #include <utility>
 
@@ -42,10 +43,23 @@ int64_t patience(const char* variable) {
   return std::clamp<int64_t>(parse_count(environment(variable)).value_or(10), 1, 600);
 }
 
+/// The hub says when a rate limit ends as in `RateLimit: "api";r=0;t=55`.
+std::optional<int64_t> seconds_asked(const Response& response) {
+  const std::string limit = response.status == 429 ? response.header("ratelimit") : "";
+  std::smatch found;
+  if (limit.size() < 1000 && std::regex_search(limit, found, std::regex(R"(;\s*t\s*=\s*(\d+))")))
+    return parse_count(found.str(1));
+  return parse_count(response.header("retry-after"));
+}
+
 void wait_to_retry(const Response& response, int attempt) {
-  const auto asked = parse_count(response.header("retry-after"));
-  const int64_t milliseconds = asked ? 1000 * std::min<int64_t>(*asked, 30) : 100 << attempt;
-  std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+  constexpr int64_t longest = 310, worth_telling = 5;  // the hub counts over five minutes
+  const int64_t seconds = std::min(seconds_asked(response).value_or(-1), longest);
+  if (seconds >= worth_telling)
+    warn(message("the server asks for a wait of ", seconds, " s (", response.describe(), ")"));
+  // The seconds are rounded down, so a little is added.
+  std::this_thread::sleep_for(std::chrono::milliseconds(
+      seconds >= 0 ? 1000 * seconds + (seconds > 0 ? 500 : 0) : 100 << attempt));
 }
 
 /// Empty unless the tag is fit to name a blob.
@@ -121,7 +135,7 @@ RemoteFile HubClient::look_up(const std::string& revision, const std::string& na
     if (etag.empty()) etag = file.response.header("etag");
     if (file.size < 0) file.size = parse_count(file.response.header("content-length")).value_or(-1);
   }
-  if (!file.commit.empty() && file.size >= 0) file.etag = clean_etag(etag);
+  if (!file.commit.empty() && (file.size >= 0 || file.response.ok())) file.etag = clean_etag(etag);
   if (!file.found()) file.response.failure = "the answer lacks a valid commit, ETag or size";
   return file;
 }
@@ -138,7 +152,7 @@ Response HubClient::append(const RemoteFile& file, const fs::path& partial,
       fs::resize_file(partial, size = 0);  // the server ignores ranges
     }
     size += std::ssize(piece);
-    if (size > file.size) {
+    if (file.size >= 0 && size > file.size) {
       fail("cannot download ", file.name, " of ", model_, ": ", endpoint_, " sends more than the ",
            file.size, " bytes it announced; try again later");
     }
@@ -148,7 +162,7 @@ Response HubClient::append(const RemoteFile& file, const fs::path& partial,
     report(size);
   };
   Response response{.status = 200};
-  if (size < file.size) {
+  if (size < file.size || file.size < 0) {
     response = http_.send({.url = url(file.commit, file.name),
                            .patience_seconds = patience("HF_HUB_DOWNLOAD_TIMEOUT"),
                            .first_byte = size,
@@ -165,16 +179,22 @@ void HubClient::download(const RemoteFile& file, const fs::path& blob) {
   const bool has_checksum = is_hex(file.etag, 64);
   fs::create_directories(blob.parent_path());
   Progress progress(file.name, file.size);
+  // Only a checksum and a size can vouch for bytes from an earlier run.
+  if (!has_checksum || file.size < 0) fs::remove(partial);
+  int64_t furthest = size_on_disk(partial);
   for (int attempt = 1;; ++attempt) {
-    // Only a checksum can vouch for bytes from an earlier attempt.
-    if (!has_checksum) fs::remove(partial);
     Response response = append(file, partial, [&](int64_t bytes) { progress.update(bytes); });
+    const int64_t size = size_on_disk(partial);
     if (response.ok()) {
-      const int64_t size = size_on_disk(partial);
-      if (size == file.size && (!has_checksum || sha256(partial) == file.etag)) break;
-      response.failure = size == file.size ? "its SHA-256 checksum is wrong"
-                                           : message("got ", size, " of ", file.size, " bytes");
+      const bool is_whole = size == file.size || file.size < 0;
+      if (is_whole && (!has_checksum || sha256(partial) == file.etag)) break;
+      response.failure = is_whole ? "its SHA-256 checksum is wrong"
+                                  : message("got ", size, " of ", file.size, " bytes");
       if (size >= file.size) fs::remove(partial);
+    }
+    if (size_on_disk(partial) > furthest) {  // a try that made progress does not count
+      furthest = size;
+      attempt = 0;
     }
     if (!response.transient() || attempt == most_attempts) {
       fail("cannot download ", file.name, " of ", model_, " from ", endpoint_, ": ",

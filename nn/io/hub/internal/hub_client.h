@@ -10,7 +10,7 @@ namespace encore::io::detail {
 /// What the hub says of a file. `commit` and `etag` are safe to use as file names.
 struct RemoteFile {
   std::string name, commit, etag;
-  int64_t size = -1;
+  int64_t size = -1;  ///< negative if the server does not say
   Response response;  ///< the last answer, which explains a file that was not found
 
   bool found() const { return !etag.empty(); }
