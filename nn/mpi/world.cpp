@@ -17,8 +17,10 @@ bool has_company() {
 }
 
 nn::Communicator& join() {
+  // That launcher does not say how many it started. MPI itself sets the variable, so ask first.
+  const bool may_be_alone = std::getenv("PMIX_RANK") != nullptr;
   nn::Communicator& job = internal::join_mpi_job();
-  if (job.size() == 1 && std::getenv("PMIX_RANK") == nullptr) {
+  if (job.size() == 1 && !may_be_alone) {
     fail("a launcher started several processes, but the MPI library sees only this one: the two ",
          "are from different MPIs, so use the mpirun of the one that encore was built with");
   }

@@ -69,7 +69,9 @@ class Elementwise final : public Op {
       const bool unchanged = formula == Formula::copy && a == upstream;
       const bool sums = grad.shape() != args.shape(i);
       // Terms that may cancel are not rounded to a half first.
-      grads[i] = unchanged ? grad : empty(grad.shape(), sums ? compute_type(grad.dtype()) : grad.dtype(), grad.device());
+      grads[i] = unchanged ? grad
+                           : empty(grad.shape(), sums ? compute_type(grad.dtype()) : grad.dtype(),
+                                   grad.device());
       if (!unchanged) map_into(grads[i], formula, {operand(a), operand(b), operand(c), operand(d)});
       if (sums) grads[i] = sum_to(grads[i], args.shape(i), args.dtype(i));
     }

@@ -131,7 +131,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("examples", type=Path, help="the folder of the built examples")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--rounds", type=int, default=3, help="the two take turns; the best counts")
+    parser.add_argument("--rounds", type=int, default=5, help="turns of each")
     options = parser.parse_args()
     print("| model | size | encore, ms | PyTorch, ms | ratio |\n| --- | --- | --- | --- | --- |")
     for name in options.models:
@@ -140,9 +140,10 @@ def main() -> None:
                 (time_encore(options.examples / name, *sizes), time_pytorch(name, *sizes))
                 for _ in range(options.rounds)
             ]
-            ours, theirs = map(min, zip(*rounds, strict=True))
+            ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+            ratio = statistics.median(b / a for a, b in rounds)  # the machine's speed drifts
             print(
-                f"| `{name}` | {label} | {ours:.1f} | {theirs:.1f} | {theirs / ours:.2f}× |",
+                f"| `{name}` | {label} | {ours:.1f} | {theirs:.1f} | {ratio:.2f}× |",
                 flush=True,
             )
 

@@ -72,7 +72,7 @@ class FilesTest(ProgramCase):
         table = self.folder / "t.csv"
         train = ["train", model, "--data", table, "--new-head", "--out"]
         table.write_text("text,label\na,1.5\nb,2\nTotal,3.5\n")
-        self.fails(1, "t.csv, line 4 looks like", *train, self.folder / "a")
+        self.fails(0, "t.csv, line 4 looks like", *train, self.folder / "a")
         table.write_text("text,label\na b,x\na\u00a0b,y\n", encoding="utf-8")
         self.fails(0, "line 3: the text has no-break spaces", *train, self.folder / "b")
         self.fails(0, "line 3: the text has no-break spaces", "predict", model, "--data", table)

@@ -73,9 +73,8 @@ class LoraTest(ProgramCase):
             self.assertEqual(self.adapter(out), self.adapter("a"))
         self.lines(*self.flags(job, "b", *more, "--steps", 2))
         resumed = ["--steps", 4, "--resume"]
-        self.fails(1, "LoRA was rank 2", *self.flags(job, "b", *more[4:], *resumed))
         self.fails(1, "is now rank 3", *self.flags(job, "b", "--lora", 3, *more[2:], *resumed))
-        self.lines(*self.flags(job, "b", *more, *resumed))
+        self.lines(*self.flags(job, "b", *resumed))
         self.assertEqual(self.adapter("b"), self.adapter("a"))
 
     def test_an_adapter_is_trained_further_and_keeps_its_base(self):

@@ -35,8 +35,13 @@ def reference_for(name: str, op: Any) -> Callable[..., Any]:
     def to_int(x: Any, **_: Any) -> Any:
         return x.long().int()  # beyond the range, C++ leaves a direct conversion undefined
 
+    def elu(x: Any, **keywords: Any) -> Any:
+        # At NaN, its gradient is NaN in a whole vector and finite in the tail.
+        return op(x, **keywords) * torch.where(x.isnan(), x.detach(), 1)
+
     special: dict[str, Callable[..., Any]] = {
         "int": to_int,
+        "nn.functional.elu": elu,
         "topk": topk,
         "sort": stably,
         "argsort": stably,

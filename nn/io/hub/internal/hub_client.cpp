@@ -190,7 +190,7 @@ void HubClient::download(const RemoteFile& file, const fs::path& blob) {
       if (is_whole && (!has_checksum || sha256(partial) == file.etag)) break;
       response.failure = is_whole ? "its SHA-256 checksum is wrong"
                                   : message("got ", size, " of ", file.size, " bytes");
-      if (size >= file.size) fs::remove(partial);
+      if (size >= file.size || !has_checksum) fs::remove(partial);
     }
     if (size_on_disk(partial) > furthest) {  // a try that made progress does not count
       furthest = size;
