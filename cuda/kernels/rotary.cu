@@ -19,6 +19,14 @@ struct Turning {
   ENCORE_PORTABLE int64_t slots() const { return size - pairs; }
 };
 
+/// An angle in units of π, within about ±1. `sinf` would keep a table in local memory for this.
+__device__ inline float in_half_turns(float angle) {
+  constexpr double exact = 0.3183098861837907;
+  constexpr auto high = static_cast<float>(exact), low = static_cast<float>(exact - high);
+  const float whole = 2 * rintf(angle * high / 2);
+  return fmaf(angle, low, fmaf(angle, high, -whole));
+}
+
 __global__ void rotary_kernel(const Turning p) {
   for (int64_t item = first_item(); item < p.batch * p.time * p.slots(); item += item_step()) {
     const int64_t slot = item % p.slots(), line = item / p.slots();
@@ -31,8 +39,8 @@ __global__ void rotary_kernel(const Turning p) {
     }
     const float position = p.positions.value_or(
         row * p.position_strides[0] + time * p.position_strides[1], static_cast<float>(time));
-    const float angle = (position + p.offset) * global(p.frequencies + slot);
-    const float cosine = cosf(angle), sine = sinf(angle) * p.direction;
+    const float angle = in_half_turns((position + p.offset) * global(p.frequencies + slot));
+    const float cosine = cospif(angle), sine = sinpif(angle) * p.direction;
     const int64_t first = p.interleaved ? 2 * slot : slot;
     const int64_t second = first + (p.interleaved ? 1 : p.pairs);
     for (int64_t head = 0; head < p.heads; ++head) {

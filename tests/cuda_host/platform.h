@@ -49,6 +49,10 @@ inline float __shfl_xor_sync(unsigned mask, float value, int distance) {
 inline float __fadd_rn(float a, float b) { return a + b; }
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 inline float __fmul_rn(float a, float b) { return a * b; }
+#if !__GLIBC_PREREQ(2, 41)
+inline float sinpif(float x) { return static_cast<float>(std::sin(M_PI * x)); }
+inline float cospif(float x) { return static_cast<float>(std::cos(M_PI * x)); }
+#endif
 
 namespace encore::internal::gpu {
 

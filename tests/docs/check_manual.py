@@ -110,7 +110,7 @@ class Manual(unittest.TestCase):
         for page in pages.manual():
             names = set(re.findall(QUALIFIED, " ".join(page.spans()))) - CMAKE_TARGETS
             with self.subTest(page.path.name):
-                ours = [name for name in names if not name.startswith("std::")]
+                ours = [name for name in names if not name.startswith(("std::", "Eigen::"))]
                 self.assertEqual([name for name in ours if not exists(name)], [])
 
     def test_the_api_page_has_the_headers_names_and_no_others(self) -> None:

@@ -41,9 +41,11 @@ def public_names(header: str) -> dict[str, set[str]]:
     names: dict[str, set[str]] = {}
     for scope, text in declarations(header):
         kind = re.search(TYPE, text)
-        found = kind or next(filter(None, (re.search(each, text) for each in OTHERS)), None)
+        # The first name counts, since a function's body may declare others.
+        matches = filter(None, (kind, *(re.search(each, text) for each in OTHERS)))
+        found = min(matches, key=lambda match: match.start(1), default=None)
         if found and not {"internal", "detail"} & set(scope):
-            words = re.findall(r"\w+", text.split("private:")[0]) if kind else []
+            words = re.findall(r"\w+", text.split("private:")[0]) if found is kind else []
             names.setdefault("::".join([*scope[1:], found[1]]), set()).update(words)
     return names
 
