@@ -61,11 +61,12 @@ constexpr std::array harmless{"pad_token_id", "bos_token_id", "use_cache", "outp
                               "return_dict_in_generate"};
 
 /// Each with the value, as JSON, at which it does nothing.
-constexpr std::array<std::pair<const char*, const char*>, 21> not_implemented{{
+constexpr std::array<std::pair<const char*, const char*>, 27> not_implemented{{
     {"bad_words_ids", "[]"},
     {"begin_suppress_tokens", "[]"},
     {"constraints", "[]"},
     {"diversity_penalty", "0"},
+    {"dola_layers", "null"},
     {"encoder_no_repeat_ngram_size", "0"},
     {"encoder_repetition_penalty", "1"},
     {"epsilon_cutoff", "0"},
@@ -79,10 +80,15 @@ constexpr std::array<std::pair<const char*, const char*>, 21> not_implemented{{
     {"min_p", "0"},
     {"num_beam_groups", "1"},
     {"penalty_alpha", "0"},
+    {"remove_invalid_values", "false"},
     {"renormalize_logits", "false"},
     {"sequence_bias", "[]"},
     {"stop_strings", "[]"},
+    {"token_healing", "false"},
+    {"top_h", "null"},
     {"typical_p", "1"},
+    {"use_mtp", "false"},
+    {"watermarking_config", "null"},
 }};
 
 Stopping stopping_in(const Config& config) {

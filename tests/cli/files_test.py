@@ -66,6 +66,20 @@ class FilesTest(ProgramCase):
                     found = self.results(command, model, "--data", self.folder / name, *flags)
                     self.assertEqual(found, expected)
 
+    def test_RW1_RW4_TX3_what_a_row_would_lose_is_named(self):
+        model, _ = tiny_jobs.classes(self.folder)
+        writer, _ = tiny_jobs.rewriting(self.folder)
+        table = self.folder / "t.tsv"
+        table.write_text("index\tquestion\tsentence\tlabel\n0\twho\tshe did\t1\n")
+        self.fails(0, 'the column "question" is not read', "predict", model, "--data", table)
+        pair = ["--column", "text=question", "--column", "text_pair=sentence"]
+        self.assertEqual(run("predict", model, "--data", table, *pair).stderr, "")
+        table.write_text("text\tlabel\na\t0\nlabel\ttext\n1\tb\n")
+        self.fails(1, "line 3 is a second header", "predict", model, "--data", table)
+        table.write_text("text\ttarget\na\tthe\na\t\u2603\n", encoding="utf-8")
+        train = ["train", writer, "--data", table, "--out", self.folder / "out"]
+        self.fails(0, "line 3: the target has characters that the vocabulary lacks", *train)
+
     def test_what_would_change_a_result_unseen_is_reported(self):
         model, _ = tiny_jobs.classes(self.folder)
         writer, _ = tiny_jobs.rewriting(self.folder)

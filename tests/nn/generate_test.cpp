@@ -256,6 +256,8 @@ TEST_CASE("options come from the overrides, then generation_config.json, then th
   CHECK((options.max_new_tokens == 30 && options.stopping == nn::Stopping::early));
 
   CHECK_ERROR(nn::read_generation_options(folder.path(), {"typical_p=0.5"}), "not implement");
+  for (const char* setting : {"top_h=0.4", R"(watermarking_config={"bias": 2})"})
+    CHECK_ERROR(nn::read_generation_options(folder.path(), {setting}), "not implement");
   CHECK_ERROR(nn::read_generation_options(folder.path(), {"beams=2"}), "no such setting");
   CHECK_ERROR(nn::read_generation_options(folder.path(), {"eos_token_id=-1"}),
               "eos_token_id is -1");

@@ -36,6 +36,11 @@ std::string repeated(const std::string& part, int count) {
   return text;
 }
 
+TEST_CASE("ST3: a parameter with attributes loads as its tensor") {
+  const TensorMap tensors = load_torch_file(fixture("zip_parameters.bin"), cpu());
+  CHECK(tensors.at("weight").to_vector() == std::vector<float>{1, 2});
+}
+
 TEST_CASE_FIXTURE(Files, "WF4: both PyTorch forms give the logits of safetensors, unless cut") {
   const fs::path source = data_path("reference/cases/wav2vec2_old_names");
   const auto logits = [](const fs::path& path) {

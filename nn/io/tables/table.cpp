@@ -147,6 +147,10 @@ class TableReader {
     while (records.next()) {
       if (header.size() > 1 && records.fields() == header) continue;  // files joined end to end
       fields = records.fields();
+      if (header.size() > 1 && std::ranges::is_permutation(fields, header)) {
+        fail(place(records.line()), " is a second header, with the columns in another order: give ",
+             "the joined files one order");
+      }
       const auto wrong_width = [&](const char* remedy) {
         fail(place(records.line()), " has ", width(fields), " fields, but the header has ",
              header_width, ": ", remedy);
@@ -220,6 +224,24 @@ class TableReader {
     return best;
   }
 
+  /// A pair of texts has many names, as in QNLI's `question` and `sentence`, and no fixed order.
+  void warn_of_unused_text(const Names& header, const Positions& positions) const {
+    constexpr std::array texts{"question",   "query",     "passage",   "context",   "premise",
+                               "hypothesis", "sentence1", "sentence2", "question1", "question2",
+                               "text_b",     "text2",     "title"};
+    const size_t pair = std::ranges::find(own_names_, "text_pair") - own_names_.begin();
+    if (pair == own_names_.size() || positions[pair]) return;
+    const Names names = comparable(header);
+    for (size_t at = 0; at < names.size(); ++at) {
+      if (std::ranges::count(texts, names[at]) == 0 || std::ranges::count(positions, at) > 0)
+        continue;
+      if (std::exchange(has_warned_, true)) return;
+      warn(message(source_, ": the column \"", header[at],
+                   "\" is not read; if a row is a pair of texts, ",
+                   "name them with `columns`, as text and text_pair"));
+    }
+  }
+
   Positions locate_all(const Names& header, int64_t line) const {
     Positions positions = locate(columns_, header, place(line));
     for (size_t i = 0; i < columns_.size(); ++i) {
@@ -229,6 +251,7 @@ class TableReader {
            ". Name the columns in a header, or pick one with `columns[\"", own_names_[i],
            R"("] = "NAME"`)");
     }
+    warn_of_unused_text(header, positions);
     return positions;
   }
 
@@ -248,6 +271,7 @@ class TableReader {
   std::string source_;
   std::vector<Column> columns_;
   std::vector<bool> renamed_;
+  mutable bool has_warned_ = false;
   Names own_names_;
 };
 

@@ -12,6 +12,8 @@ using Kind = PickleValue::Kind;
 constexpr std::string_view rebuild_v2 = "torch._utils._rebuild_tensor_v2";
 constexpr std::string_view rebuild_v3 = "torch._utils._rebuild_tensor_v3";
 constexpr std::string_view rebuild_parameter = "torch._utils._rebuild_parameter";
+/// For one with attributes, which transformers gives those that it loads. They are not needed.
+constexpr std::string_view rebuild_with_state = "torch._utils._rebuild_parameter_with_state";
 constexpr std::string_view untyped_storage = "torch.storage.UntypedStorage";
 
 /// Types that encore lacks are here too, so that a file loads as long as they are not read.
@@ -62,7 +64,8 @@ bool is_call(const PickleValue& value, std::string_view function) {
 /// The arguments are the storage, offset, shape, strides, `requires_grad` and hooks; then the dtype
 /// in version 3; then any flags.
 TorchView view_of_call(const PickleValue& call) {
-  const PickleValue& tensor = is_call(call, rebuild_parameter) ? call.items[1]->at(0) : call;
+  const bool is_parameter = is_call(call, rebuild_parameter) || is_call(call, rebuild_with_state);
+  const PickleValue& tensor = is_parameter ? call.items[1]->at(0) : call;
   const bool has_dtype = is_call(tensor, rebuild_v3);
   if (!has_dtype && !is_call(tensor, rebuild_v2)) fail_damaged("it is not a tensor");
   const PickleValue& arguments = *tensor.items[1];
@@ -82,7 +85,7 @@ TorchView view_of_call(const PickleValue& call) {
 
 bool is_torch_global(std::string_view name) {
   return name == rebuild_v2 || name == rebuild_v3 || name == rebuild_parameter ||
-         find_type(name) != nullptr;
+         name == rebuild_with_state || find_type(name) != nullptr;
 }
 
 // The id is ("storage", class, key, device, size). The non-zip form adds a window onto the storage,

@@ -57,6 +57,10 @@ def main() -> None:
     for form in ["zip", "old"]:
         save(f"{form}_model.bin", OrderedDict(load_file(MODEL)))
 
+    marked = torch.nn.Parameter(torch.tensor([1.0, 2.0]))
+    marked._is_hf_initialized = True  # as transformers marks what it has loaded
+    save("zip_parameters.bin", {"weight": marked})
+
     tensors = views()
     dense = {name: x.detach().contiguous().clone() for name, x in tensors.items()}
     save_file(dense, HERE / "views.safetensors")

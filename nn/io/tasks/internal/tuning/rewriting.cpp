@@ -4,6 +4,7 @@
 
 #include <encore/nn/generate/generator.h>
 #include <encore/nn/io/internal/text.h>
+#include <encore/nn/io/tables/internal/row_warnings.h>
 #include <encore/nn/io/tasks/internal/tuning/text_task.h>
 
 namespace encore::io::detail {
@@ -23,6 +24,14 @@ class Rewriting final : public TextTask {
       row.target = target.ids;
       row.tokens.dropped += target.dropped;
     });
+    std::vector<int64_t> unwritable;
+    for (const Example& row : rows) {
+      if (std::ranges::count(row.target, tokenizer.special_ids().unknown.value_or(-1)) > 0)
+        unwritable.push_back(row.line);
+    }
+    warn_of_lines(request.data.path, unwritable,
+                  "the target has characters that the vocabulary lacks, so the model will learn to "
+                  "write its unknown token for them");
     nn::LoadOptions load = request.options.load;
     load.head = nn::Head::generation;
     model = request.source.load(load);
