@@ -56,6 +56,10 @@ list(REMOVE_ITEM sources ${engine_sources})
 add_library(encore_engine OBJECT ${engine_sources})
 add_library(encore_models OBJECT ${sources})
 target_link_libraries(encore_models PRIVATE nlohmann_json::nlohmann_json)
+# g++ lets a small file grow without limit by inlining, which doubles the engine with copies of the
+# code that builds messages.
+target_compile_options(encore_engine PRIVATE
+  $<$<CXX_COMPILER_ID:GNU>:--param=large-unit-insns=0 --param=inline-unit-growth=10>)
 encore_precompile(encore_engine)
 encore_precompile(encore_models)
 

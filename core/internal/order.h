@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -14,7 +15,7 @@ ENCORE_PORTABLE int64_t sort_key(T value, bool descending) {
   int64_t key = INT64_MAX;
   if constexpr (std::is_integral_v<T>) {
     key = value;
-  } else if (value == value) {
+  } else if (!std::isnan(value)) {
     std::conditional_t<sizeof(T) == 4, int32_t, int64_t> bits = 0;
     const T size = value < 0 ? -value : value == 0 ? 0 : value;
     memcpy(&bits, &size, sizeof bits);
