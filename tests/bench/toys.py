@@ -131,7 +131,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("examples", type=Path, help="the folder of the built examples")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--rounds", type=int, default=5, help="turns of each")
+    parser.add_argument("--rounds", type=int, default=3, help="turns of each")
     options = parser.parse_args()
     print("| model | size | encore, ms | PyTorch, ms | ratio |\n| --- | --- | --- | --- | --- |")
     for name in options.models:

@@ -1,5 +1,7 @@
 // T5 beyond its reference cases: its files, its range in fp16, and generating with it.
 
+#include <cmath>
+
 #include <encore/nn/generate/generator.h>
 #include <encore/nn/models/t5.h>
 #include <encore/tests/support/tensors.h>
