@@ -62,6 +62,7 @@ target_compile_options(encore_engine PRIVATE
   $<$<CXX_COMPILER_ID:GNU>:--param=large-unit-insns=0 --param=inline-unit-growth=10>)
 encore_precompile(encore_engine)
 encore_precompile(encore_models)
+encore_uses_regex(nn/models/internal/adapter_folder.cpp)
 
 add_subdirectory(ops/cpu)  # sets ENCORE_CPU_OBJECTS
 add_subdirectory(cuda)     # makes encore_cuda; sets ENCORE_HAS_CUDA and ENCORE_CUDA_LIBRARIES

@@ -10,7 +10,4 @@ add_executable(encore_program $<TARGET_OBJECTS:encore_cli_objects>)
 target_link_libraries(encore_program PRIVATE encore::io encore::mpi)
 set_target_properties(encore_program PROPERTIES OUTPUT_NAME encore
                                                 RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-if(ENCORE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  # Under the sanitizers, g++ 12 reports uninitialised values inside <regex>.
-  set_source_files_properties(output.cpp PROPERTIES COMPILE_OPTIONS -Wno-maybe-uninitialized)
-endif()
+encore_uses_regex(output.cpp)

@@ -41,3 +41,10 @@ function(encore_precompile target)
     target_precompile_headers(${target} PRIVATE ${ENCORE_COMMON_HEADERS} ${ARGN})
   endif()
 endfunction()
+
+# Under the sanitizers, g++ 12 reports uninitialised values inside <regex>.
+function(encore_uses_regex source)
+  if(ENCORE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS -Wno-maybe-uninitialized)
+  endif()
+endfunction()

@@ -35,3 +35,4 @@ target_include_directories(encore_io_objects SYSTEM PRIVATE ${ENCORE_protozero_I
 
 encore_precompile(encore_io_objects <nlohmann/json.hpp>)
 set(ENCORE_IO_LIBRARIES ${io_libraries} PARENT_SCOPE)
+encore_uses_regex(hub/internal/hub_client.cpp)
