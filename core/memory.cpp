@@ -5,6 +5,7 @@
 
 #include <encore/core/error.h>
 #include <encore/core/internal/backend.h>
+#include <encore/core/internal/derived.h>
 #include <encore/core/memory.h>
 
 namespace encore {
@@ -17,6 +18,7 @@ MemoryStats memory_stats(Device device) {
 
 void reset_peak_memory(Device device) { internal::backend_of(device).allocator().reset_peak(); }
 void release_cached_memory(Device device) {
+  internal::forget_all_derived(device);
   device.synchronize();  // a call that is held back may retain memory
   internal::backend_of(device).allocator().release_cache();
 }

@@ -7,6 +7,7 @@
 #include <encore/autograd/internal/plan/course.h>
 #include <encore/autograd/observer.h>
 #include <encore/autograd/tape_stats.h>
+#include <encore/core/internal/derived.h>
 #include <encore/core/internal/offload/pieces.h>
 #include <encore/core/memory.h>
 #include <encore/core/random.h>
@@ -68,6 +69,7 @@ class Study {
 
  private:
   void set_up() {
+    forget_all_derived(device_);  // so that no result depends on what ran before
     clear_gradients();
     prepare(0);
     allocate_state();

@@ -13,9 +13,9 @@
 #include <encore/ops/compare.h>
 #include <encore/ops/creation.h>
 #include <encore/ops/index.h>
+#include <encore/ops/internal/attention.h>
 #include <encore/ops/internal/checks.h>
 #include <encore/ops/internal/dropout_mask.h>
-#include <encore/ops/internal/interleaved_attention.h>
 #include <encore/ops/matmul.h>
 #include <encore/ops/rearrange.h>
 #include <encore/ops/sequence.h>
@@ -110,10 +110,11 @@ class Attention final : public Op {
   /// If they are `interleaved`, the op's first inputs are all one tensor, and `q`, `k` and `v` give
   /// only the shapes.
   Attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
-            bool interleaved = false)
+            const Lengths& query_lengths, bool interleaved = false)
       : scores_(checked_scores(q, k, v, options)),
         size_(q.size(2) / options.heads),
         lengths_(checked_lengths("attention", options.key_lengths, k.size(0), k.size(1))),
+        query_lengths_(query_lengths),
         position_rows_(checked_position_rows(q, scores_, options)),
         tables_(int64_t{options.position_k.defined()} + int64_t{options.position_q.defined()}),
         keys_meet_a_table_(options.position_q.defined()),
@@ -275,9 +276,13 @@ class Attention final : public Op {
   }
 
   int64_t product_flops() const {
-    const int64_t keys = scores_[3];
-    const int64_t seen = window_ < keys ? std::min(window_ * (causal_ ? 1 : 2) + 1, keys) : keys;
-    return 2 * scores_.product(0, 3) * seen * size_;
+    const auto seen = [&](int64_t keys) {
+      return window_ < keys ? std::min(window_ * (causal_ ? 1 : 2) + 1, keys) : keys;
+    };
+    int64_t pairs = query_lengths_.empty() ? scores_[0] * scores_[2] * seen(scores_[3]) : 0;
+    for (size_t row = 0; row < query_lengths_.size(); ++row)
+      pairs += query_lengths_[row] * seen(lengths_[row]);
+    return 2 * scores_[1] * pairs * size_;
   }
 
   /// The inputs in the forms that the kernels take.
@@ -339,13 +344,14 @@ class Attention final : public Op {
             .position_k = positions_by_head(inputs[position_key]),
             .position_q = positions_by_head(inputs[position_query]),
             .position_bias = view_of(inputs[position_bias]),
-            .window = window_};
+            .window = window_,
+            .query_lengths = query_lengths_};
   }
 
   /// [batch, heads, queries, keys].
   Shape scores_;
   int64_t size_;
-  Lengths lengths_;
+  Lengths lengths_, query_lengths_;
   std::vector<int64_t> position_rows_;
   int64_t tables_;
   bool keys_meet_a_table_, lends_q_, interleaved_;
@@ -359,21 +365,28 @@ class Attention final : public Op {
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
                  const AttentionOptions& options) {
-  return apply_op(Attention(q, k, v, options), inputs_of(q, k, v, options))[0];
+  return apply_op(Attention(q, k, v, options, {}), inputs_of(q, k, v, options))[0];
 }
 
-Tensor internal::interleaved_attention(const Tensor& qkv, const AttentionOptions& options) {
+Tensor internal::interleaved_attention(const Tensor& qkv, const AttentionOptions& options,
+                                       const Lengths& query_lengths) {
   const Tensor third = strided(qkv, qkv.shape().with(2, qkv.size(2) / 3), qkv.strides());
-  return apply_op(Attention(third, third, third, options, true),
+  return apply_op(Attention(third, third, third, options, query_lengths, true),
                   inputs_of(qkv, qkv, qkv, options))[0];
+}
+
+AttentionResult internal::ragged_attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                                           const AttentionOptions& options,
+                                           const Lengths& query_lengths, bool wants_weights) {
+  const Attention op(q, k, v, options, query_lengths);
+  const Tensors inputs = inputs_of(q, k, v, options);
+  const Tensor output = apply_op(op, inputs)[0];
+  return {output, wants_weights ? op.weights(inputs, output.dtype()) : Tensor()};
 }
 
 AttentionResult attention_with_weights(const Tensor& q, const Tensor& k, const Tensor& v,
                                        const AttentionOptions& options) {
-  const Attention op(q, k, v, options);
-  const Tensors inputs = inputs_of(q, k, v, options);
-  const Tensor output = apply_op(op, inputs)[0];
-  return {output, op.weights(inputs, output.dtype())};
+  return ragged_attention(q, k, v, options, {}, true);
 }
 
 }  // namespace encore

@@ -10,6 +10,7 @@
 #include <encore/core/internal/allocator.h>
 #include <encore/core/internal/backend.h>
 #include <encore/core/internal/block_cache.h>
+#include <encore/core/internal/derived.h>
 #include <encore/core/internal/host_pages.h>
 #include <encore/core/internal/memory_hooks.h>
 #include <encore/core/internal/offload/offloader.h>
@@ -145,6 +146,7 @@ void* Allocator::allocate(int64_t bytes) {
       backend_.synchronize();
       continue;
     }
+    if (forget_one_derived(device)) continue;
     const bool offloads = offloader != nullptr;
     if (offloads && Offloader::make_room(device, has_budget ? reclaimer : nullptr, short_by))
       continue;

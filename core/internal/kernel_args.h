@@ -100,7 +100,7 @@ struct SortArgs {
 };
 
 /// `index` [outer, m, inner] is i64, with any strides.
-/// gather, for any dtype: `picked[o, j, i] = table[o, index[o, j, i], i]`.
+/// gather, for any dtype: `picked[o, j, i] = table[o, index[o, j, i], i]`, or zero for index -1.
 /// scatter_add, for f32, f64 and i64: `table[o, index[o, j, i], i] += picked[o, j, i]`, in the
 /// order of `j`. Here `table` is initialised and has the compute type, while `picked` may be half.
 struct IndexArgs {
@@ -217,6 +217,9 @@ struct AttentionArgs {
   /// `dposition_bias` is initialised, and is added to.
   bool adds_to_position_bias = false;
   int64_t window = INT64_MAX;
+  /// One per row, or none. Beyond these nothing reads `out`, and `dout` is zero. So a back end may
+  /// skip those queries, and write zeros for them.
+  std::span<const int64_t> query_lengths{};
 
   /// The least and the greatest `j - i` that a query sees, within `-queries` to `keys`.
   int64_t least_ahead() const { return k.shape[1] - q.shape[1] - std::min(window, k.shape[1]); }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <encore/core/internal/derived.h>
 #include <encore/core/internal/memory_hooks.h>
 #include <encore/core/internal/offload/offloader.h>
 #include <encore/core/internal/size_overflow.h>
@@ -15,6 +16,7 @@ Storage::Storage(Device device, int64_t bytes)
 }
 
 Storage::~Storage() {
+  if (is_source_) forget_derived();
   if (foreign_) {
     // Queued kernels may still use the memory, which its owner is free to reuse from here on.
     try {
@@ -27,6 +29,11 @@ Storage::~Storage() {
   if (is_enrolled_ && !Offloader::forget(*this)) return;
   backend_of(device_).allocator().release(data_, bytes_);
   if (StorageWatcher* watcher = thread_state().watcher) watcher->on_storage(*this, -bytes_);
+}
+
+void Storage::forget_derived() {
+  is_source_ = false;
+  forget_derived_from(*this);
 }
 
 std::shared_ptr<const void> Storage::take_lease(Access access) {

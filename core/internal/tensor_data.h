@@ -66,7 +66,10 @@ class Storage {
     if (is_read_only()) fail("cannot write to a tensor over const memory: clone() it");
     ++version_;
     host_copy_.clear();
+    if (is_source_) forget_derived();
   }
+  /// For `derived.h`, which must hear when it is written or freed.
+  void mark_source() { is_source_ = true; }
   /// Empty unless `host_copy.h` keeps the values on the host too.
   std::vector<std::byte>& host_copy() { return host_copy_; }
   void mark_weight_cast() {
@@ -81,6 +84,7 @@ class Storage {
                             backend_of(device_).allocator().offloader != nullptr);
   }
   std::shared_ptr<const void> take_lease(Access access);
+  void forget_derived();
 
   Device device_;
   int64_t bytes_;
@@ -88,6 +92,7 @@ class Storage {
   std::unique_ptr<const Foreign> foreign_;
   uint64_t version_ = 0;
   bool is_weight_cast_ = false;
+  std::atomic<bool> is_source_ = false;
   /// Whether there is a residence, which only an `OffloadLock` allows a look at.
   std::atomic<bool> is_enrolled_ = false;
   std::shared_ptr<Residence> residence_;

@@ -33,7 +33,8 @@ template <class Bits>
 __global__ void gather_kernel(const Indexing p) {
   for (int64_t at = first_item(); at < p.outer * p.m * p.inner; at += item_step()) {
     const int64_t i = at % p.inner, j = at / p.inner % p.m, o = at / p.inner / p.m;
-    p.picked.at<Bits>(at) = p.table.at<Bits>((o * p.n + p.row(o, j, i)) * p.inner + i);
+    const int64_t row = p.row(o, j, i);
+    p.picked.at<Bits>(at) = row < 0 ? Bits{} : p.table.at<Bits>((o * p.n + row) * p.inner + i);
   }
 }
 

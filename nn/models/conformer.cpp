@@ -112,8 +112,9 @@ struct Convolution : Hookable {
 
   Tensor operator()(Tensor x, const Lengths& lengths) const {
     const Tensor input = kept_for_hooks(*this, x);
-    x = depthwise(mask_by_length(glu(expand(x)), lengths));
-    x = batch_norm ? (*batch_norm)(x, lengths) : (*layer_norm)(x);
+    const Packing& packing = Packing::current();
+    x = packing.pack(depthwise(padded_with_zeros(glu(expand(x)), lengths)));
+    x = batch_norm ? (*batch_norm)(x, packing.is_active() ? Lengths() : lengths) : (*layer_norm)(x);
     return hooked(input, project(activation(x)));
   }
 

@@ -45,7 +45,11 @@ struct EncoderParts {
                     .position_bias = encoder.position_bias(1 - length, length - 1)},
         .weights = input.output_attentions ? &output.attentions : nullptr};
     Tensor x = shared(mask_by_length(ids, output.lengths));
-    output.last_hidden_state = encoder(std::move(x), tokens, input, output);
+    const Packing packing(output.lengths, length, x.device());
+    const Packing::Scope scope(packing);
+    x = packing.pack(x);
+    output.last_hidden_state =
+        last_hidden_state(encoder(std::move(x), tokens, input, output), input, output);
     return output;
   }
 
@@ -67,6 +71,7 @@ struct TeacherForcing {
     std::vector<int64_t> read(targets.size() * longest, s.pad_token);
     std::vector<int64_t> written(read.size(), ignore_label);
     for (size_t row = 0; row < targets.size(); ++row) {
+      lengths.push_back(std::max<int64_t>(std::ssize(targets[row]), 1));
       read[row * longest] = s.boundaries.start;
       for (size_t i = 0; i < targets[row].size(); ++i) {
         const int64_t token = targets[row][i];
@@ -86,6 +91,7 @@ struct TeacherForcing {
   }
 
   Tensor inputs, labels;
+  Lengths lengths;
   int64_t count = 0;
 };
 
@@ -139,22 +145,30 @@ ModelOutput T5ForConditionalGeneration::operator()(const ModelInput& input) cons
 
   const TeacherForcing teacher(input.targets, parts_->settings, output.last_hidden_state.device());
   const int64_t length = teacher.inputs.size(1);
+  const Tensor& memory = output.last_hidden_state;
+  const Packing memory_packing(output.lengths, memory.size(1), memory.device());
+  const Packing packing(teacher.lengths, length, memory.device());
   const DecoderBlock::Sources sources{
-      {.options = {.causal = true,
+      {.options = {.key_lengths = packing.lengths(),
+                   .causal = true,
                    .position_bias = parts_->decoder.position_bias(1 - length, length - 1)},
        .weights = input.output_attentions ? &output.decoder_attentions : nullptr},
-      {.memory = autocast(output.last_hidden_state),
+      {.memory = autocast(memory_packing.pack(memory)),
        .options = {.key_lengths = output.lengths},
-       .weights = input.output_attentions ? &output.cross_attentions : nullptr}};
+       .weights = input.output_attentions ? &output.cross_attentions : nullptr,
+       .memory_packing = &memory_packing}};
   ModelOutput decoded;
-  Tensor x = parts_->decoder(parts_->shared(teacher.inputs), sources, input, decoded);
+  Tensor x = packing.pack(parts_->shared(teacher.inputs));
+  const Packing::Scope scope(packing);
+  x = parts_->decoder(std::move(x), sources, input, decoded);
+  note_hidden_state(x, input, decoded);
   x = parts_->scaled(x);
   output.decoder_hidden_states = std::move(decoded.hidden_states);
   if (input.output_logits || (parts_->head && !parts_->head->is_plain())) {
-    output.logits = parts_->logits(std::exchange(x, {}));
+    output.logits = packing.unpack(parts_->logits(std::exchange(x, {})));
     output.loss = cross_entropy(output.logits, teacher.labels);
   } else {
-    output.loss = linear_cross_entropy(x, parts_->head_weight(), {}, teacher.labels);
+    output.loss = linear_cross_entropy(x, parts_->head_weight(), {}, packing.pack(teacher.labels));
   }
   output.loss_count = teacher.count;
   return output;
@@ -175,11 +189,14 @@ Decoder T5ForConditionalGeneration::start_decoding(const Tensor& inputs, const L
                                                    const DecoderLimits& limits) const {
   const Parts& parts = *parts_;
   const List<DecoderBlock>& blocks = parts.decoder.blocks;
-  const Tensor memory =
-      autocast(parts.encode({.values = inputs, .lengths = lengths}).last_hidden_state);
+  Tensor memory = parts.encode({.values = inputs, .lengths = lengths}).last_hidden_state;
+  const Packing packing(lengths, memory.size(1), memory.device());
+  const Packing::Scope scope(packing);
+  memory = autocast(packing.pack(memory));
   KeyValueCache cache(blocks.size(), parts.settings.heads, limits);
   for (int64_t i = 0; i < blocks.size(); ++i)
-    cache.set_memory(i, blocks[i].cross.k(memory), blocks[i].cross.v(memory), lengths);
+    cache.set_memory(i, packing.unpack(blocks[i].cross.k(memory)),
+                     packing.unpack(blocks[i].cross.v(memory)), lengths);
   const Tensor biases = parts.decoder.position_bias(1 - limits.steps, 0);
 
   return [&parts, &blocks, biases, cache](const DecoderStep& step) mutable {

@@ -1,6 +1,7 @@
 #include <type_traits>
 #include <utility>
 
+#include <encore/nn/internal/packing.h>
 #include <encore/nn/models/bert.h>
 #include <encore/nn/models/deberta.h>
 #include <encore/nn/models/internal/standard_layers.h>
@@ -234,7 +235,10 @@ void TextForMaskedLM<Encoder>::add_loss(ModelOutput& output, const Tensor& label
   const Tensor& x = output.last_hidden_state;
   check_labels(labels, {x.size(0), x.size(1)});
   const Tensor wanted = mask_by_length(labels, output.lengths, ignore_label);
-  output.loss = predictions_->loss(x, wanted);
+  const Packing packing(output.lengths, x.size(1), x.device());
+  const Packing::Scope for_hooks(packing);
+  const Tensor valid = packing.pack(x);
+  output.loss = predictions_->loss(valid, packing.pack(wanted));
   output.loss_count = count_labels(wanted);
 }
 

@@ -11,10 +11,10 @@
 #include <encore/ops/dropout.h>
 #include <encore/ops/einsum.h>
 #include <encore/ops/index.h>
+#include <encore/ops/internal/attention.h>
 #include <encore/ops/internal/cell.h>
 #include <encore/ops/internal/decoding.h>
 #include <encore/ops/internal/dropout_mask.h>
-#include <encore/ops/internal/interleaved_attention.h>
 #include <encore/ops/internal/op_cases.h>
 #include <encore/ops/internal/plain.h>
 #include <encore/ops/interpolate.h>

@@ -1,14 +1,22 @@
+#include <algorithm>
+#include <bit>
+#include <tuple>
 #include <utility>
 
+#include <encore/autograd/grad_mode.h>
+#include <encore/core/internal/derived.h>
+#include <encore/core/internal/thread_state.h>
 #include <encore/nn/conv.h>
 #include <encore/nn/dropout.h>
 #include <encore/nn/internal/layers.h>
 #include <encore/nn/models/internal/disentangled_encoder.h>
+#include <encore/nn/models/internal/layer_stack.h>
 #include <encore/nn/models/internal/standard_layers.h>
 #include <encore/nn/models/internal/weight_casts.h>
 #include <encore/ops/arithmetic.h>
+#include <encore/ops/autocast.h>
 #include <encore/ops/creation.h>
-#include <encore/ops/internal/interleaved_attention.h>
+#include <encore/ops/internal/attention.h>
 #include <encore/ops/join.h>
 #include <encore/ops/matmul.h>
 #include <encore/ops/sequence.h>
@@ -27,7 +35,23 @@ struct Context {
   Tensor positions{};
   std::vector<int64_t> position_rows{};
   Tensors* weights = nullptr;
+  /// If the layers may cache their projections of `positions`: the weights that it comes from.
+  Tensors position_sources{};
 };
+
+/// Calls of any length may share projections of the position table. So outside training, the part
+/// that is projected reaches a power of two from the middle, and only a few parts are ever cached.
+std::pair<int64_t, int64_t> shared_part(int64_t first, int64_t end, int64_t span) {
+  const auto reach = static_cast<int64_t>(
+      std::bit_ceil(static_cast<uint64_t>(std::max<int64_t>({span - first, end - span, 32}))));
+  return {std::max<int64_t>(span - reach, 0), std::min(span + reach, 2 * span)};
+}
+
+Tensor project_positions(const Linear& layer, const Tensor& positions, Tensors sources) {
+  if (sources.empty() || !layer.is_plain()) return layer(positions);
+  sources.insert(sources.end(), {layer.weight, layer.bias});
+  return derived_from(sources, positions.size(0), [&] { return layer(positions); });
+}
 
 class SelfAttention : public Hookable {
  public:
@@ -69,11 +93,17 @@ class SelfAttention : public Hookable {
         joined_ ? Tensors{project_joined(x)} : Tensors{(*query_)(x), (*key_)(x), (*value_)(x)};
     if (context.positions.defined()) {
       const Tensor positions = position_dropout_(context.positions);
-      if (position_key_) options.position_k = (*position_key_)(positions);
-      if (position_query_) options.position_q = (*position_query_)(positions);
+      const Tensors sources =
+          position_dropout_.probability() == 0 ? context.position_sources : Tensors();
+      if (position_key_) options.position_k = project_positions(*position_key_, positions, sources);
+      if (position_query_)
+        options.position_q = project_positions(*position_query_, positions, sources);
     }
-    if (joined_ && context.weights == nullptr)
-      return hooked(x, interleaved_attention(qkv[0], options));
+    if (joined_ && context.weights == nullptr) {
+      const Packing& packing = Packing::current();
+      qkv[0] = packing.unpack(qkv[0]);
+      return hooked(x, packing.pack(interleaved_attention(qkv[0], options, packing.lengths())));
+    }
     if (joined_) qkv = taken_apart(qkv[0]);
     return hooked(x, attend(qkv[0], qkv[1], qkv[2], options, context.weights));
   }
@@ -169,7 +199,9 @@ struct DisentangledEncoder::Convolution : Module {
         activation(activation_in(s.config, "conv_act", "tanh")) {}
 
   Tensor operator()(const Tensor& input, const Tensor& output, const Lengths& lengths) const {
-    return norm(output + activation(dropout(conv(mask_by_length(input, lengths)))));
+    const Packing& packing = Packing::current();
+    const Tensor mixed = conv(padded_with_zeros(input, lengths));
+    return norm(output + activation(dropout(packing.pack(mixed))));
   }
 
   Conv1d conv;
@@ -202,15 +234,25 @@ ModelOutput DisentangledEncoder::operator()(Tensor x, const Lengths& lengths,
                   .weights = asked.output_attentions ? &output.attentions : nullptr};
   if (reads_positions_) {
     context.position_rows = buckets_.rows(x.size(1));
-    const int64_t first = context.position_rows.back();
-    context.positions = slice(positions_, 0, first, context.position_rows.front() + 1);
+    int64_t first = context.position_rows.back(), end = context.position_rows.front() + 1;
+    if (!is_training()) std::tie(first, end) = shared_part(first, end, buckets_.span);
+    context.positions = slice(positions_, 0, first, end);
     for (int64_t& row : context.position_rows) row -= first;
     if (position_norm_) context.positions = (*position_norm_)(context.positions);
+    // Autocast is asked for to save memory, and a trace of dtypes should see every op.
+    if (!is_training() && !grad_enabled() && !autocast_dtype() && thread_state().tap == nullptr &&
+        !(position_norm_ && position_norm_->has_hooks())) {
+      context.position_sources = position_norm_ ? position_norm_->parameters() : Tensors();
+      context.position_sources.push_back(positions_);
+    }
   }
+  const Packing packing(lengths, x.size(1), x.device());
+  const Packing::Scope scope(packing);
+  x = packing.pack(x);
   const Convolution* convolution = convolution_.get();
   const CastTogether all_casts(weights_to_keep(layers_));
   for (const Layer& layer : layers_) {
-    if (asked.output_hidden_states) output.hidden_states.push_back(x);
+    note_hidden_state(x, asked, output);
     const CastTogether casts(weights_to_cast(layer));
     if (convolution == nullptr) {
       x = layer(std::move(x), context);
@@ -218,8 +260,7 @@ ModelOutput DisentangledEncoder::operator()(Tensor x, const Lengths& lengths,
       x = (*std::exchange(convolution, nullptr))(x, layer(x, context), lengths);
     }
   }
-  if (asked.output_hidden_states) output.hidden_states.push_back(x);
-  output.last_hidden_state = x;
+  output.last_hidden_state = last_hidden_state(x, asked, output);
   return output;
 }
 

@@ -1,6 +1,9 @@
 #include <utility>
 
+#include <encore/autograd/grad_mode.h>
 #include <encore/autograd/policy.h>
+#include <encore/nn/internal/packing.h>
+#include <encore/nn/models/internal/row_groups.h>
 #include <encore/nn/models/internal/subsampling.h>
 #include <encore/ops/activation.h>
 #include <encore/ops/internal/cast.h>
@@ -56,12 +59,18 @@ Padded Subsampling::operator()(const Tensor& features, const Lengths& lengths) c
   }
 
   // The first convolution's result is by far the model's largest, so the rows go in groups.
-  constexpr int64_t most_elements = 16 << 20;
+  const int64_t most_elements = grad_enabled() ? 16 << 20 : 4 << 20;
   const nn::Conv2d& first = *stages_.at(0)[0];
   const int64_t batch = features.size(0);
   const int64_t each =
       first.output_length(features.size(1)) * first.output_length(mel_bins_) * first.weight.size(0);
   const int64_t rows = ceil_div(batch, ceil_div(batch, std::max<int64_t>(most_elements / each, 1)));
+  if (Packing::is_worthwhile(counts, features.size(1))) {
+    return run_in_groups(
+        features, counts, static_cast<double>(rows * features.size(1)),
+        [&](const Tensor& x, const Lengths& own) { return subsample(x, own); },
+        [&](int64_t count) { return frames(count); });
+  }
   Tensors parts;
   for (int64_t begin = 0; begin < batch; begin += rows) {
     const int64_t end = std::min(begin + rows, batch);

@@ -69,6 +69,7 @@ struct Attention : Sublayer {
     Tensor memory{};
     AttentionOptions options{};
     Tensors* weights = nullptr;
+    const Packing* memory_packing = nullptr;
   };
 
   Tensor operator()(const Tensor& x, const Source& source) const {
@@ -82,9 +83,14 @@ struct Attention : Sublayer {
     options.dropout = dropout.probability();
     const Tensor& memory = source.memory.defined() ? source.memory : x;
     const Tensor queries = q(x);
-    const Tensor keys = k(memory);
-    const Tensor values = v(memory);
-    return internal::attend(queries, keys, values, options, source.weights);
+    const Packing& packing = source.memory.defined() ? *source.memory_packing : Packing::current();
+    const auto project = [&](const Linear& layer) {
+      const Packing::Scope for_hooks(packing);
+      return layer(memory);
+    };
+    const Tensor keys = project(k);
+    const Tensor values = project(v);
+    return internal::attend(queries, keys, values, options, source.weights, packing);
   }
 
   Linear q, k, v, o;
@@ -190,14 +196,13 @@ struct Stack : Module {
     return contiguous(transpose(biases(tensor(rows, cpu()))));
   }
 
+  /// `x` and the result are packed as the present scope says.
   template <class Context>
   Tensor operator()(Tensor x, const Context& context, const ModelInput& asked,
                     ModelOutput& output) const {
     x = dropout(x);
-    x = run_layers(blocks, std::move(x), context, 0, asked, output);
-    x = dropout(norm(x));
-    if (asked.output_hidden_states) output.hidden_states.back() = x;
-    return x;
+    x = run_packed_layers(blocks, std::move(x), context, 0, asked, output);
+    return dropout(norm(x));
   }
 
   const T5Settings& settings;

@@ -4,11 +4,11 @@
 #include <utility>
 
 #include <encore/autograd/grad_mode.h>
+#include <encore/nn/models/internal/row_groups.h>
 #include <encore/nn/models/internal/waveform.h>
 #include <encore/nn/models/internal/weight_casts.h>
 #include <encore/ops/compare.h>
 #include <encore/ops/internal/checks.h>
-#include <encore/ops/join.h>
 #include <encore/ops/norm.h>
 #include <encore/ops/view.h>
 
@@ -30,24 +30,6 @@ int64_t positional_groups(const Config& config, int64_t width) {
 /// The share of a batch that may run at once. Its first convolution then takes less memory than a
 /// transformer layer will for the whole batch. A backward pass would hold all of a group's layers.
 double group_share(bool needs_grad) { return needs_grad ? 0 : grad_enabled() ? 1.0 / 8 : 1.0 / 16; }
-
-/// Rows that can run together, each group's longest first. With its padding, a group of several has
-/// at most `share` of all the samples. No row is padded by more than a sixteenth.
-std::vector<std::vector<size_t>> groups_of(const Lengths& samples, double share) {
-  std::vector<size_t> order(samples.size());
-  std::iota(order.begin(), order.end(), 0);
-  if (share > 0)
-    std::ranges::stable_sort(order, std::greater(), [&](size_t row) { return samples[row]; });
-  const double room = share * std::accumulate(samples.begin(), samples.end(), 0.0);
-  std::vector<std::vector<size_t>> groups;
-  for (const size_t row : order) {
-    const int64_t longest = groups.empty() ? 0 : samples[groups.back()[0]];
-    const bool joins = !groups.empty() && longest - samples[row] <= samples[row] / 16 &&
-                       static_cast<double>((std::ssize(groups.back()) + 1) * longest) <= room;
-    (joins ? groups.back() : groups.emplace_back()).push_back(row);
-  }
-  return groups;
-}
 
 nn::SpanOptions spans_in(const Config& config, const std::string& stem,
                          const nn::SpanOptions& fallback) {
@@ -131,23 +113,14 @@ Padded FeatureEncoder::operator()(const Tensor& audio, const Lengths& lengths) c
   const Lengths samples =
       checked_lengths("the model's input", lengths, audio.size(0), audio.size(1));
   const Tensor& weight = layers_[0].conv.weight;
-  Tensors rows = split(audio.to(weight.dtype()).to(weight.device()), 1);
+  const Tensor rows = audio.to(weight.dtype()).to(weight.device());
   const bool needs_grad =
       grad_enabled() &&
-      (rows[0].requires_grad() || std::ranges::any_of(parameters(), &Tensor::requires_grad));
-  for (const std::vector<size_t>& group : groups_of(samples, group_share(needs_grad))) {
-    Tensors members;
-    Lengths counts;
-    for (const size_t row : group) {
-      members.push_back(
-          pad(slice(rows[row], 1, 0, samples[row]), 1, 0, samples[group[0]] - samples[row]));
-      counts.push_back(samples[row]);
-    }
-    members = split(encode(unsqueeze(concat(std::exchange(members, {}), 0), 2), counts), 1);
-    for (size_t i = 0; i < group.size(); ++i)
-      rows[group[i]] = squeeze(slice(members[i], 1, 0, frames(counts[i])), 0);
-  }
-  return pad_rows(rows, 0, frames(audio.size(1)));
+      (rows.requires_grad() || std::ranges::any_of(parameters(), &Tensor::requires_grad));
+  return run_in_groups(
+      rows, samples, group_share(needs_grad) * std::reduce(samples.begin(), samples.end(), 0.0),
+      [&](const Tensor& x, const Lengths& counts) { return encode(unsqueeze(x, 2), counts); },
+      [&](int64_t count) { return frames(count); });
 }
 
 PositionalConv::PositionalConv(Module* parent, std::string name, const Config& config,

@@ -9,8 +9,8 @@ namespace encore::internal {
 
 Tensors weights_to_cast(const nn::Module& module) {
   const Policy policy = current_policy();
-  if (!is_half(autocast_dtype().value_or(DType::f32)) || policy == Policy::cheap ||
-      policy.budget_bytes()) {
+  if (!is_half(autocast_dtype().value_or(DType::f32)) || !grad_enabled() ||
+      policy == Policy::cheap || policy.budget_bytes()) {
     return {};
   }
   Tensors weights;
@@ -25,7 +25,7 @@ Tensors weights_to_cast(const nn::Module& module) {
 }
 
 Tensors weights_to_keep(const nn::Module& stack) {
-  if (!grad_enabled() || current_policy() != Policy::none) return {};
+  if (current_policy() != Policy::none) return {};
   const Tensors weights = weights_to_cast(stack);
   return std::ranges::all_of(weights, &Tensor::requires_grad) ? weights : Tensors();
 }

@@ -24,19 +24,22 @@ class Head {
         row_(row),
         head_(head),
         queries_(args.q.shape[1]),
+        valid_queries_(args.query_lengths.empty() ? queries_ : args.query_lengths[row]),
         keys_(args.k.shape[1]),
         size_(args.q.shape[3]),
         first_query_((row * args.q.shape[2] + head) * queries_) {}
 
   void forward(int64_t query) const {
-    const int64_t queries = std::min(tile_height(args_), queries_ - query);
+    const int64_t height = std::min(tile_height(args_), queries_ - query);
+    const int64_t queries = std::clamp<int64_t>(valid_queries_ - query, 0, height);
     const Scratch<T> scores(queries * score_stride);
-    const Accumulator<T> out = accumulator(args_.out, query, queries);
+    const Accumulator<T> out = accumulator(args_.out, query, height);
+    std::fill_n(data_if<T>(args_.logsumexp, first_query_ + query), height, T(0));
     T tops[query_tile];
     T sums[query_tile]{};
     std::fill_n(tops, queries, minus_infinity<T>);
     const Tile all = seen_part({query, queries, 0, keys_});
-    for (int64_t key = all.key; key < all.key + all.keys; key += key_tile) {
+    for (int64_t key = all.key; queries > 0 && key < all.key + all.keys; key += key_tile) {
       const Tile tile{query, queries, key, std::min(key_tile, all.key + all.keys - key)};
       score(tile, scores.data());
       for (int64_t i = 0; i < queries; ++i) {
@@ -89,8 +92,8 @@ class Head {
     const Accumulator<T>& dq_for_positions = joins ? dq : apart;
     const auto scale = static_cast<T>(args_.scale);
     for (int64_t key = 0; key < keys_; key += key_tile) {
-      for (int64_t query = 0; query < queries_; query += tile_height(args_)) {
-        const int64_t queries = std::min(tile_height(args_), queries_ - query);
+      for (int64_t query = 0; query < valid_queries_; query += tile_height(args_)) {
+        const int64_t queries = std::min(tile_height(args_), valid_queries_ - query);
         const Tile tile = seen_part({query, queries, key, key_tile});
         if (tile.keys <= 0) continue;
         differentiate(tile, expected.data(), weights.data(), dscores.data());
@@ -210,7 +213,7 @@ class Head {
   void find_expected(T* expected) const {
     T out[max_head_size];
     T dout[max_head_size];
-    for (int64_t i = 0; i < queries_; ++i) {
+    for (int64_t i = 0; i < valid_queries_; ++i) {
       expected[i] = sum_of(size_, times, read_line(args_.out, offset(args_.out, i), size_, 1, out),
                            read_line(args_.dout, offset(args_.dout, i), size_, 1, dout));
     }
@@ -246,7 +249,7 @@ class Head {
   }
 
   const AttentionArgs& args_;
-  int64_t row_, head_, queries_, keys_, size_;
+  int64_t row_, head_, queries_, valid_queries_, keys_, size_;
   /// Among all the queries of all heads and rows.
   int64_t first_query_;
 };

@@ -23,8 +23,12 @@ void CpuBackend::gather(const IndexArgs& args) {
     for (int64_t row = begin; row < end; ++row) {
       const int64_t* indices = indices_of(args, row / picks, row % picks);
       for (int64_t i = 0; i < inner; i += run) {
-        const int64_t from = (row / picks * n + indices[i * step]) * inner + i;
         char* target = static_cast<char*>(args.picked.data) + (row * inner + i) * size;
+        if (indices[i * step] < 0) {
+          std::memset(target, 0, run * size);
+          continue;
+        }
+        const int64_t from = (row / picks * n + indices[i * step]) * inner + i;
         const char* source = static_cast<const char*>(args.table.data) + from * size;
         // With a constant size, it is one instruction.
         run* size == 4 ? std::memcpy(target, source, 4) : std::memcpy(target, source, run * size);
