@@ -12,8 +12,8 @@
 #include <encore/core/memory.h>
 #include <encore/core/offload.h>
 
-// Each command's arguments, as plain values, and the function that runs it. Only syntax.cpp knows
-// the command line's syntax.
+// Each command's arguments, as plain values, and the function that runs it. The command line's
+// syntax is in syntax.cpp and options.cpp.
 
 namespace encore::cli {
 
