@@ -37,6 +37,8 @@ struct CommonFlags {
   std::vector<std::string> overrides, freeze;
   /// A folder, or `host`. Empty for no offloading.
   std::string offload;
+  /// Of the tables. Empty for UTF-8.
+  std::string encoding;
   LoraFlags lora;
 };
 

@@ -75,8 +75,8 @@ Status embed_rows(const io::Embedder& embedder, const std::vector<io::TableRow>&
 
 Status embed(const CommonFlags& common, const EmbedFlags& flags) {
   const SetUp set_up(common);
-  const std::vector<io::TableRow> rows =
-      rows_of_pairs(flags.texts, {}, flags.table, flags.columns, {io::detail::text_column()});
+  const std::vector<io::TableRow> rows = rows_of_pairs(
+      flags.texts, {}, flags.table, flags.columns, common.encoding, {io::detail::text_column()});
   const io::EmbedOptions options{flags.max_length, flags.batch, flags.prompt_name, flags.prompt,
                                  /*warn=*/false};
   const auto open = [&](const std::filesystem::path& folder, const nn::LoadOptions& load) {

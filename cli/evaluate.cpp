@@ -22,7 +22,8 @@ Status evaluate(const CommonFlags& common, const EvaluateFlags& flags) {
                           .max_length = flags.max_length,
                           .load = {.device = set_up.device(), .overrides = common.overrides},
                           .batch = flags.batch,
-                          .autocast = common.autocast});
+                          .autocast = common.autocast,
+                          .encoding = common.encoding});
   Json line{{"rows", score.rows}, {"loss", score.loss}};
   add_metrics(line, score);
   common.json

@@ -70,8 +70,8 @@ void run_batch(const io::TextGenerator& generator, std::span<const io::Encoding>
 
 Status generate(const CommonFlags& common, const GenerateFlags& flags) {
   const SetUp set_up(common);
-  const std::vector<io::TableRow> rows =
-      rows_of_pairs(flags.texts, {}, flags.table, flags.columns, {io::detail::text_column()});
+  const std::vector<io::TableRow> rows = rows_of_pairs(
+      flags.texts, {}, flags.table, flags.columns, common.encoding, {io::detail::text_column()});
   const io::TextGenerator generator = open_generator(common, flags, set_up.device());
   if (!flags.table.empty())
     io::detail::warn_of_no_break_spaces(flags.table, rows, 1, generator.tokenizer());

@@ -24,6 +24,13 @@ void check_device_name(const std::string& name) {
   }
 }
 
+CLI::Option* add_encoding(CLI::App& command, CommonFlags& flags) {
+  return command
+      .add_option("--encoding", flags.encoding,
+                  "Of tables without a byte-order mark, such as windows-1251; default: utf-8")
+      ->type_name("NAME");
+}
+
 }  // namespace
 
 CLI::Validator accepted_by(const std::function<void(const std::string&)>& parse) {
@@ -159,16 +166,19 @@ CLI::Option* add_columns(CLI::App& command, std::vector<std::string>& columns,
       ->check(accepted_by(check_assignment));
 }
 
-CLI::Option* add_inputs(CLI::App& command, const std::string& name, const std::string& help,
-                        std::vector<std::string>& inputs, std::string& table) {
+CLI::Option* add_inputs(CLI::App& command, CommonFlags& flags, const std::string& name,
+                        const std::string& help, std::vector<std::string>& inputs,
+                        std::string& table) {
   CLI::Option* given = command.add_option(name, inputs, help);
   command.callback([&inputs, &table, name] {
     if (inputs.empty() && table.empty())
       throw CLI::RequiredError((name == "audio" ? "An audio file" : "A " + name) + ", or --data,");
   });
-  return command.add_option("--data", table, "A CSV, TSV or JSON Lines table")
-      ->excludes(given)
-      ->type_name("TABLE");
+  CLI::Option* data = command.add_option("--data", table, "A CSV, TSV or JSON Lines table")
+                          ->excludes(given)
+                          ->type_name("TABLE");
+  add_encoding(command, flags)->needs(data);
+  return data;
 }
 
 void add_truncation(CLI::App& command, std::optional<int64_t>& max_length) {
@@ -176,11 +186,12 @@ void add_truncation(CLI::App& command, std::optional<int64_t>& max_length) {
             "Truncate texts to this many tokens; default: the model's", INT32_MAX);
 }
 
-void add_examples(CLI::App& command, std::string& table, std::vector<std::string>& columns,
-                  std::optional<int64_t>& max_length) {
+void add_examples(CLI::App& command, CommonFlags& flags, std::string& table,
+                  std::vector<std::string>& columns, std::optional<int64_t>& max_length) {
   command.add_option("--data", table, "A CSV, TSV or JSON Lines table, or CoNLL's columns")
       ->required()
       ->type_name("TABLE");
+  add_encoding(command, flags);
   add_columns(command, columns, "path, text, text_pair, label, target, tokens or ner_tags");
   add_count(command, "--max-length", max_length,
             "Truncate texts to this many tokens; leave out clips of more samples or frames",

@@ -54,11 +54,12 @@ void check_offload(const CommonFlags& flags, const std::vector<std::string>& pol
 CLI::Option* add_columns(CLI::App& command, std::vector<std::string>& columns,
                          const std::string& keys);
 /// The inputs, on the command line or else in a table. Returns the table's option.
-CLI::Option* add_inputs(CLI::App& command, const std::string& name, const std::string& help,
-                        std::vector<std::string>& inputs, std::string& table);
+CLI::Option* add_inputs(CLI::App& command, CommonFlags& flags, const std::string& name,
+                        const std::string& help, std::vector<std::string>& inputs,
+                        std::string& table);
 void add_truncation(CLI::App& command, std::optional<int64_t>& max_length);
 /// The table that `train` or `evaluate` reads, with what the model should give for each row.
-void add_examples(CLI::App& command, std::string& table, std::vector<std::string>& columns,
-                  std::optional<int64_t>& max_length);
+void add_examples(CLI::App& command, CommonFlags& flags, std::string& table,
+                  std::vector<std::string>& columns, std::optional<int64_t>& max_length);
 
 }  // namespace encore::cli

@@ -21,6 +21,7 @@ std::string with_flags(std::string text) {
       std::pair(std::regex("`load\\.new_head`"), "--new-head"),
       std::pair(std::regex("`max_length`"), "--max-length"),
       std::pair(std::regex("`offload`"), "--offload DIR"),
+      std::pair(std::regex("`encoding`"), "--encoding"),
       std::pair(std::regex("`columns`"), "--column"),
       std::pair(std::regex(R"re(`columns\["([^"]{0,200})"\] = "([^"]{0,200})"`)re"),
                 "--column $1=$2")};

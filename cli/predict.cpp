@@ -130,17 +130,18 @@ io::Predictor open_predictor(const std::filesystem::path& folder, const nn::Load
                         .warn = false});
 }
 
-Status predict_texts(const io::Predictor& predictor, const PredictFlags& flags, bool json) {
+Status predict_texts(const io::Predictor& predictor, const CommonFlags& common,
+                     const PredictFlags& flags) {
   const bool answers = predictor.model().head() == Head::question_answering;
   if (answers && flags.table.empty() && !flags.pair)
     fail(flags.model, " answers questions about a context: give one with --pair, or use --data");
   const std::vector<io::TableRow> rows =
-      rows_of_pairs(flags.texts, flags.pair, flags.table, flags.columns,
+      rows_of_pairs(flags.texts, flags.pair, flags.table, flags.columns, common.encoding,
                     answers ? io::detail::question_columns()
                             : std::vector{io::detail::text_column(), io::detail::pair_column()});
   if (!flags.table.empty())
     io::detail::warn_of_no_break_spaces(flags.table, rows, 2, predictor.tokenizer());
-  Batcher batch(predictor, json);
+  Batcher batch(predictor, common.json);
   const Status status = for_each_row(
       rows, flags.table,
       [&](const io::TableRow& row) {
@@ -156,13 +157,14 @@ Status predict_texts(const io::Predictor& predictor, const PredictFlags& flags, 
 }
 
 /// The command's texts are then the paths of clips.
-Status predict_clips(const io::ClipClassifier& classifier, const PredictFlags& flags, bool json) {
+Status predict_clips(const io::ClipClassifier& classifier, const CommonFlags& common,
+                     const PredictFlags& flags) {
   if (flags.pair || flags.max_length)
     fail(flags.model, " classifies whole clips, so it takes no --pair or --max-length");
   std::vector<io::SpeechRow> rows;
   for (const std::string& file : flags.texts) rows.push_back({file});
   if (!flags.table.empty())
-    rows = io::read_speech_manifest(flags.table, column_names(flags.columns));
+    rows = io::read_speech_manifest(flags.table, column_names(flags.columns), common.encoding);
   const std::vector<std::string> labels = classifier.model().config().labels();
   std::vector<std::vector<float>> clips;
   std::vector<std::string> paths;
@@ -171,8 +173,9 @@ Status predict_clips(const io::ClipClassifier& classifier, const PredictFlags& f
     for (size_t i = 0; i < results.size(); ++i) {
       Json line = as_json(results[i], Head::classification, labels);
       line["path"] = paths[i];
-      json ? print_json(line)
-           : print_line(printable(paths[i]) + "\t" + as_text(results[i], Head::classification));
+      common.json
+          ? print_json(line)
+          : print_line(printable(paths[i]) + "\t" + as_text(results[i], Head::classification));
     }
     paths.clear();
   };
@@ -204,8 +207,8 @@ Status predict(const CommonFlags& common, const PredictFlags& flags) {
   const nn::LoadOptions load{.device = set_up.device(), .overrides = common.overrides};
   const Autocast precision(common.autocast);
   if (classifies_clips(folder, load))
-    return predict_clips(io::ClipClassifier(folder, load), flags, common.json);
-  return predict_texts(open_predictor(folder, load, flags), flags, common.json);
+    return predict_clips(io::ClipClassifier(folder, load), common, flags);
+  return predict_texts(open_predictor(folder, load, flags), common, flags);
 }
 
 }  // namespace encore::cli

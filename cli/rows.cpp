@@ -26,8 +26,10 @@ std::vector<io::TableRow> rows_of_pairs(const std::vector<std::string>& texts,
                                         const std::optional<std::string>& pair,
                                         const std::string& table,
                                         const std::vector<std::string>& columns,
+                                        const std::string& encoding,
                                         std::vector<io::Column> wanted) {
-  if (!table.empty()) return io::read_table(table, std::move(wanted), column_names(columns));
+  if (!table.empty())
+    return io::read_table(table, std::move(wanted), column_names(columns), encoding);
   std::vector<io::TableRow> rows;
   for (const std::string& text : texts) {
     if (is_table(text)) warn(text + " is taken as the text itself; to read that file, use --data");

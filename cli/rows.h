@@ -27,6 +27,7 @@ std::vector<io::TableRow> rows_of_pairs(const std::vector<std::string>& texts,
                                         const std::optional<std::string>& pair,
                                         const std::string& table,
                                         const std::vector<std::string>& columns,
+                                        const std::string& encoding,
                                         std::vector<io::Column> wanted);
 
 /// Where a row is: its line in a table or, without a table, its number on the command line.

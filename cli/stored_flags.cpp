@@ -60,7 +60,8 @@ void carry_flags_over(CLI::App& command, TrainFlags& flags) {
                              "--lr",           "--head-lr",    "--warmup",       "--decay-until",
                              "--weight-decay", "--clip",       "--new-head",     "--max-length",
                              "--column",       "--set",        "--freeze",       "--autocast",
-                             "--lora",         "--lora-alpha", "--lora-dropout", "--lora-target"};
+                             "--lora",         "--lora-alpha", "--lora-dropout", "--lora-target",
+                             "--encoding"};
   std::optional<StoredFlags> before = flags.resume ? read_stored_flags(flags.out) : std::nullopt;
   if (before && (flags.steps || flags.epochs)) {
     before->erase("--steps");

@@ -75,8 +75,8 @@ CLI::App& add_transcribe(CLI::App& app, CommonFlags& common, TranscribeFlags& fl
   CLI::App& command = add_command(app, common, "transcribe", "Turn speech into text",
                                   "facebook/wav2vec2-base-960h clip.wav");
   add_model(command, flags.model);
-  CLI::Option* data =
-      add_inputs(command, "audio", "WAV, FLAC, Ogg or MP3 files", flags.files, flags.manifest);
+  CLI::Option* data = add_inputs(command, common, "audio", "WAV, FLAC, Ogg or MP3 files",
+                                 flags.files, flags.manifest);
   add_columns(command, flags.columns, "path or text")->needs(data);
   add_count(command, "--batch", flags.batch, "Clips to run at once; default: 1", 1 << 20);
   add_count(command, "--window", flags.window,
@@ -90,7 +90,7 @@ CLI::App& add_predict(CLI::App& app, CommonFlags& common, PredictFlags& flags) {
                                   "Classify text or speech, tag, answer questions or fill masks",
                                   "my-classifier \"A fine film.\"");
   add_model(command, flags.model);
-  CLI::Option* data = add_inputs(command, "text", "Texts, questions, or clips to classify",
+  CLI::Option* data = add_inputs(command, common, "text", "Texts, questions, or clips to classify",
                                  flags.texts, flags.table);
   command.add_option("--pair", flags.pair, "The second text, or the context, for every text")
       ->excludes(data);
@@ -111,7 +111,7 @@ CLI::App& add_embed(CLI::App& app, CommonFlags& common, EmbedFlags& flags) {
       add_command(app, common, "embed", "Turn texts into vectors",
                   "sentence-transformers/all-MiniLM-L6-v2 --data texts.csv --out vectors.npy");
   add_model(command, flags.model);
-  CLI::Option* data = add_inputs(command, "text", "Texts", flags.texts, flags.table);
+  CLI::Option* data = add_inputs(command, common, "text", "Texts", flags.texts, flags.table);
   add_columns(command, flags.columns, "text")->needs(data);
   const auto check_npy = [](const std::string& file) {
     if (!file.ends_with(".npy"))
@@ -136,7 +136,7 @@ CLI::App& add_tokenize(CLI::App& app, CommonFlags& common, TokenizeFlags& flags)
   CLI::App& command = add_command(app, common, "tokenize", "Show the tokens that a model sees",
                                   "google-bert/bert-base-uncased \"A fine film.\"");
   add_model(command, flags.model);
-  CLI::Option* data = add_inputs(command, "text", "Texts", flags.texts, flags.table);
+  CLI::Option* data = add_inputs(command, common, "text", "Texts", flags.texts, flags.table);
   command.add_option("--pair", flags.pair, "The second text, for every text")->excludes(data);
   add_columns(command, flags.columns, "text or text_pair")->needs(data);
   add_truncation(command, flags.max_length);
@@ -148,7 +148,7 @@ CLI::App& add_generate(CLI::App& app, CommonFlags& common, GenerateFlags& flags)
       add_command(app, common, "generate", "Write text with a T5",
                   "google-t5/t5-small \"translate English to German: Hello.\" --beams 4");
   add_model(command, flags.model);
-  CLI::Option* data = add_inputs(command, "text", "Prompts", flags.texts, flags.table);
+  CLI::Option* data = add_inputs(command, common, "text", "Prompts", flags.texts, flags.table);
   add_columns(command, flags.columns, "text")->needs(data);
   add_count(command, "--batch", flags.batch, "Rows to run at once; default: 1", 1 << 20);
   add_count(command, "--beams", flags.beams, "Default: the model's, or 1", 1 << 20);
@@ -167,7 +167,7 @@ CLI::App& add_train(CLI::App& app, CommonFlags& common, TrainFlags& flags) {
       add_command(app, common, "train", "Fine-tune a model, on one process or under mpirun",
                   "facebook/wav2vec2-base-960h --data clips.csv --out tuned --epochs 3");
   add_model(command, flags.model);
-  add_examples(command, flags.data, flags.columns, flags.max_length);
+  add_examples(command, common, flags.data, flags.columns, flags.max_length);
   command.add_option("--out", flags.out, "The model or adapter folder to make")->type_name("DIR");
   CLI::Option* eval =
       command.add_option("--eval", flags.eval, "A table to evaluate on, at the end")
@@ -223,7 +223,7 @@ CLI::App& add_evaluate(CLI::App& app, CommonFlags& common, EvaluateFlags& flags)
   CLI::App& command = add_command(app, common, "evaluate", "Score a trained model on labelled rows",
                                   "tuned --data held-out.csv");
   add_model(command, flags.model);
-  add_examples(command, flags.table, flags.columns, flags.max_length);
+  add_examples(command, common, flags.table, flags.columns, flags.max_length);
   add_count(command, "--batch", flags.batch, "Rows to run at once; default: 8", 1 << 20);
   add_model_flags(command, common);
   return command;

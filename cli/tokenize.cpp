@@ -45,7 +45,7 @@ Status tokenize(const CommonFlags& common, const TokenizeFlags& flags) {
       .max_length = io::detail::longest_row(config, tokenizer, flags.max_length), .warn = false};
   std::vector<int64_t> truncated;
   const Status status = for_each_row(
-      rows_of_pairs(flags.texts, flags.pair, flags.table, flags.columns,
+      rows_of_pairs(flags.texts, flags.pair, flags.table, flags.columns, common.encoding,
                     {io::detail::text_column(), io::detail::pair_column()}),
       flags.table,
       [&](const io::TableRow& row) {

@@ -182,7 +182,7 @@ Status run_replica(CommonFlags common, const TrainFlags& flags, nn::Communicator
       job.emplace(find_encoder(flags.model, common, flags.dry_run),
                   io::FineTuningOptions{flags.data, flags.eval, column_names(flags.columns),
                                         flags.max_length, load, lora_options(common),
-                                        is_on_hub ? flags.model : ""});
+                                        is_on_hub ? flags.model : "", common.encoding});
     } catch (const OutOfMemory& error) {
       const std::string cause = error.what();
       throw OutOfMemory(

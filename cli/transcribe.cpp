@@ -12,7 +12,8 @@
 namespace encore::cli {
 namespace {
 
-std::vector<io::SpeechRow> rows_to_transcribe(const TranscribeFlags& flags) {
+std::vector<io::SpeechRow> rows_to_transcribe(const CommonFlags& common,
+                                              const TranscribeFlags& flags) {
   std::vector<io::SpeechRow> rows;
   for (const std::string& file : flags.files) {
     if (flags.files.size() == 1 && is_table(file))
@@ -20,7 +21,7 @@ std::vector<io::SpeechRow> rows_to_transcribe(const TranscribeFlags& flags) {
     rows.push_back({file});
   }
   if (flags.manifest.empty()) return rows;
-  return io::read_speech_manifest(flags.manifest, column_names(flags.columns));
+  return io::read_speech_manifest(flags.manifest, column_names(flags.columns), common.encoding);
 }
 
 /// Gathers clips into batches, and prints their texts in order.
@@ -86,7 +87,7 @@ class Batcher {
 
 Status transcribe(const CommonFlags& common, const TranscribeFlags& flags) {
   const SetUp set_up(common);
-  const std::vector<io::SpeechRow> rows = rows_to_transcribe(flags);
+  const std::vector<io::SpeechRow> rows = rows_to_transcribe(common, flags);
   const auto try_out = [](const std::filesystem::path& folder, nn::LoadOptions options) {
     options.head = nn::Head::ctc;
     io::load_model(folder, options);

@@ -63,8 +63,36 @@ class FilesTest(ProgramCase):
             for name, content in as_saved(rows).items():
                 with self.subTest(command, model=model.name, table=name):
                     (self.folder / name).write_bytes(content)
-                    found = self.results(command, model, "--data", self.folder / name, *flags)
+                    more = ["--encoding", "windows-1252"] if name == "german.csv" else []
+                    found = self.results(
+                        command, model, "--data", self.folder / name, *flags, *more
+                    )
                     self.assertEqual(found, expected)
+
+    def test_every_command_takes_the_encoding_of_its_tables(self):
+        speech, classes, writer = (tiny_jobs.lay_out(x, self.folder)[0] for x in tiny_jobs.JOBS)
+        listener = tiny_jobs.clip_classes(self.folder)[0]
+        shutil.copy(self.folder / "0.wav", self.folder / "звук.wav")
+        text = "path,text,label\nзвук.wav,«a» bad ёж,yes\n1.wav,№ he had,no\n"
+        clean, table = self.folder / "clean.csv", self.folder / "russian.csv"
+        clean.write_bytes(text.encode())
+        table.write_bytes(text.encode("cp1251"))
+        commands = ["predict", "embed", "tokenize", "evaluate", "train"]
+        others = [("transcribe", speech), ("predict", listener), ("generate", writer)]
+        for command, model in [*((x, classes) for x in commands), *others]:
+            with self.subTest(command, model=model.name):
+                found = self.results(command, model, "--data", table, "--encoding", "cp1251")
+                self.assertEqual(found, self.results(command, model, "--data", clean))
+        self.fails(1, "line 2 is not UTF-8", "predict", classes, "--data", table)
+        self.fails(1, "with --encoding", "predict", classes, "--data", table)
+
+        table.write_bytes("text,label\na,да\nb,нет\n".encode("cp1251"))
+        out = self.folder / "resumed"
+        train = ["train", classes, "--data", table, "--eval", table, "--out", out]
+        self.lines(*train, "--new-head", "--encoding", "windows-1251")
+        self.assertEqual(self.lines(*train, "--resume", "--steps", 2)[0]["step"], 2)
+        labels = json.loads((out / "config.json").read_bytes())["label2id"]
+        self.assertEqual(labels, {"да": 0, "нет": 1})
 
     def test_RW1_RW4_TX3_what_a_row_would_lose_is_named(self):
         model, _ = tiny_jobs.classes(self.folder)

@@ -9,10 +9,12 @@ namespace {
 
 /// The rows as `line:path=text`, joined by spaces.
 std::string rows_of(const std::string& name, std::string_view content,
-                    const std::map<std::string, std::string>& columns = {}) {
+                    const std::map<std::string, std::string>& columns = {},
+                    const std::string& encoding = {}) {
   const test::TemporaryFolder folder;
   std::string text;
-  for (const SpeechRow& row : read_speech_manifest(folder.write(name, content), columns)) {
+  for (const SpeechRow& row :
+       read_speech_manifest(folder.write(name, content), columns, encoding)) {
     text += message(text.empty() ? "" : " ", row.line, ':', row.path, '=', row.text.value_or("?"));
   }
   return text;
@@ -140,16 +142,34 @@ TEST_CASE("tables are read as spreadsheets save them") {
   CHECK(rows_of("m.csv", "sep=;\nAudio\n;;\npath;text;\na;x, y;\n;;\n") == "5:a=x, y");
   CHECK(rows_of("m.txt", "path|text\na|one\npath|text\nb|two\n") == "2:a=one 4:b=two");
   CHECK(rows_of("m.csv", "file\nfile\n") == "2:file=?");
+}
+
+TEST_CASE("a byte-order mark names a table's encoding, and otherwise the caller does") {
   std::string little = "\xFF\xFE";
   std::string big = "\xFE\xFF";
   for (const char c : std::string_view("path\ttext\r\na\t\xE9")) {
     little += {c, '\0'};
     big += {'\0', c};
   }
-  for (const auto& text : {little, big, little.substr(2)}) CHECK(rows_of("m.csv", text) == "2:a=é");
-  const test::Warnings warnings;
-  CHECK(rows_of("m.csv", "path,text\na,\xE9\x92\n") == "2:a=é’");
-  CHECK(test::Warnings::all().size() == 1);
+  std::string wide = "\xFF\xFE" + std::string(2, '\0');
+  for (const char c : std::string_view("path\ttext\r\na\t\xE9")) wide += {c, '\0', '\0', '\0'};
+  for (const std::string& text : {little, big, wide, std::string("\uFEFFpath,text\na,é")}) {
+    CHECK(rows_of("m.csv", text) == "2:a=é");
+    CHECK(rows_of("m.csv", text, {}, "windows-1251") == "2:a=é");
+  }
+  CHECK_ERROR(rows_of("m.csv", little.substr(2)), "`encoding` utf-16le");
+  CHECK(rows_of("m.csv", little.substr(2), {}, "utf-16le") == "2:a=é");
+  CHECK_ERROR(rows_of("m.csv", little + "x"), "line 2 is not UTF-16");
+
+  const std::string bytes = "path,text\na,\xE9\x92";
+  CHECK_ERROR(rows_of("m.csv", bytes), "line 2 is not UTF-8: save the file as UTF-8, or name");
+  CHECK(rows_of("m.csv", bytes, {}, "windows-1252") == "2:a=é’");
+  CHECK(rows_of("m.csv", bytes, {}, "windows-1251") == "2:a=й’");
+  CHECK(rows_of("m.csv", "path,text\na,\xEA", {}, "windows-1258") == "2:a=ê");
+  CHECK(rows_of("m.csv", "path,text\na," + std::string(20'000, '\x80'), {}, "cp1252").size() ==
+        60'004);
+  CHECK_ERROR(rows_of("m.csv", bytes, {}, "ascii"), "line 2 is not ascii");
+  CHECK_ERROR(rows_of("m.csv", bytes, {}, "runes"), "`iconv -l`");
 }
 
 TEST_CASE("a table that would be misread is an error that names the line") {

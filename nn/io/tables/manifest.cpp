@@ -23,8 +23,10 @@ fs::path find_clip(const fs::path& folder, const std::string& written) {
 fs::path SpeechRow::file() const { return folder ? find_clip(*folder, path) : fs::path(path); }
 
 std::vector<SpeechRow> read_speech_manifest(const fs::path& manifest,
-                                            const std::map<std::string, std::string>& columns) {
-  return detail::clip_rows(detail::TableText(manifest), detail::transcript_column(), columns);
+                                            const std::map<std::string, std::string>& columns,
+                                            const std::string& encoding) {
+  return detail::clip_rows(detail::TableText(manifest, encoding), detail::transcript_column(),
+                           columns);
 }
 
 std::vector<SpeechRow> detail::clip_rows(const TableText& manifest, const Column& wanted,

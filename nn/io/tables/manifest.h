@@ -25,6 +25,7 @@ struct SpeechRow {
 /// Reads a table (see `read_table`) of clips and, optionally, their transcripts, without touching
 /// the clips. `columns` maps `path` or `text` to the name that this file uses.
 std::vector<SpeechRow> read_speech_manifest(const std::filesystem::path& manifest,
-                                            const std::map<std::string, std::string>& columns = {});
+                                            const std::map<std::string, std::string>& columns = {},
+                                            const std::string& encoding = {});
 
 }  // namespace encore::io

@@ -294,8 +294,8 @@ std::string_view delimiters_of(const detail::TableText& table) {
 
 }  // namespace
 
-detail::TableText::TableText(std::filesystem::path file)
-    : path(std::move(file)), text(path.empty() ? "" : read_text_file(path)) {}
+detail::TableText::TableText(std::filesystem::path file, const std::string& encoding)
+    : path(std::move(file)), text(path.empty() ? "" : read_text_file(path, encoding)) {}
 
 bool detail::TableText::has_column(const Names& names) const {
   const TableReader reader(path, {{names}}, {});
@@ -317,8 +317,9 @@ std::vector<TableRow> detail::TableText::rows(
 }
 
 std::vector<TableRow> read_table(const std::filesystem::path& path, std::vector<Column> wanted,
-                                 const std::map<std::string, std::string>& columns) {
-  return detail::TableText(path).rows(std::move(wanted), columns);
+                                 const std::map<std::string, std::string>& columns,
+                                 const std::string& encoding) {
+  return detail::TableText(path, encoding).rows(std::move(wanted), columns);
 }
 
 }  // namespace encore::io

@@ -60,9 +60,13 @@ FineTuningScore evaluate_model(const std::filesystem::path& folder_or_nemo,
   if (options.batch < 1) fail("evaluate_model: batch must be at least 1, got ", options.batch);
   if (options.load.new_head)
     fail("evaluate_model: a new head has learnt nothing: leave out new_head");
-  const detail::TuningRequest request(
-      folder_or_nemo, {options.data, {}, options.columns, options.max_length, options.load},
-      /*trains=*/false);
+  const detail::TuningRequest request(folder_or_nemo,
+                                      {.data = options.data,
+                                       .columns = options.columns,
+                                       .max_length = options.max_length,
+                                       .load = options.load,
+                                       .encoding = options.encoding},
+                                      /*trains=*/false);
   if (internal::named_head(request.config) == nn::Head::question_answering)
     return evaluate_answers(request, options);
   const std::unique_ptr<detail::TuningTask> task = detail::task_for(request);

@@ -14,6 +14,8 @@ struct EvaluateOptions {
   /// The most rows to run at once. A batch that does not fit in memory is halved.
   int64_t batch = 8;
   std::optional<DType> autocast{};
+  /// As for `read_table`.
+  std::string encoding{};
 };
 
 /// What training's evaluation gives for a trained model, without a trainer. It also scores a model

@@ -46,6 +46,8 @@ struct FineTuningOptions {
   std::optional<nn::LoraOptions> lora{};
   /// How the adapter names its base, such as a hub name. By default, by the source's absolute path.
   std::string base_name{};
+  /// Of both tables, as for `read_table`.
+  std::string encoding{};
 };
 
 struct FineTuningScore {

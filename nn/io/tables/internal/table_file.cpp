@@ -2,6 +2,9 @@
 #include <unistr.h>
 
 #include <algorithm>
+#include <array>
+#include <cerrno>
+#include <memory>
 
 #include <encore/core/error.h>
 #include <encore/nn/internal/files.h>
@@ -12,58 +15,61 @@ namespace encore::io::detail {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace std::string_view_literals;
 
 constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 
-std::string to_utf8(std::string text, const char* encoding, const fs::path& path) {
-  std::string result(3 * text.size(), '\0');
-  char* in = text.data();
-  char* out = result.data();
-  size_t in_left = text.size();
-  size_t out_left = result.size();
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<intptr_t>(converter) != -1) {
-    iconv(converter, &in, &in_left, &out, &out_left);
-    iconv_close(converter);
-  }
-  if (in_left != 0) {
-    fail("cannot read ", path.string(), " as UTF-8 or ", encoding, " text: save it as UTF-8");
-  }
-  result.resize(result.size() - out_left);
-  return result;
+[[noreturn]] void fail_to_decode(const fs::path& path, std::string_view text_before,
+                                 std::string_view encoding) {
+  fail(path.string(), ", line ", 1 + std::ranges::count(text_before, '\n'), " is not ", encoding,
+       ": save the file as UTF-8, or name its encoding with `encoding`, such as windows-1252, "
+       "windows-1251 or shift_jis");
 }
 
-/// Without a mark, UTF-16 shows by the zero bytes of its first two letters.
-const char* utf16_encoding(std::string_view text) {
-  const auto zeros_from = [&](size_t at) {
-    return text.size() >= 4 && text[at] == 0 && text[at + 2] == 0 && text[1 - at] != 0;
-  };
-  if (text.starts_with("\xFF\xFE") || zeros_from(1)) return "UTF-16LE";
-  if (text.starts_with("\xFE\xFF") || zeros_from(0)) return "UTF-16BE";
-  return nullptr;
+std::string to_utf8(std::string bytes, const std::string& encoding, const fs::path& path) {
+  iconv_t converter = iconv_open("UTF-8", encoding.c_str());
+  if (reinterpret_cast<intptr_t>(converter) == -1) {
+    fail("cannot read ", path.string(), " as ", encoding,
+         ": give `encoding` one of the names that `iconv -l` lists");
+  }
+  const std::unique_ptr<void, int (*)(iconv_t)> closer(converter, iconv_close);
+  std::string text;
+  char* in = bytes.data();
+  size_t in_left = bytes.size();
+  for (bool is_flushed = false; !is_flushed;) {
+    is_flushed = in_left == 0;  // a converter may hold a letter back, in case an accent follows
+    std::array<char, 1 << 14> block{};
+    char* out = block.data();
+    size_t room = block.size();
+    const size_t result = iconv(converter, is_flushed ? nullptr : &in, &in_left, &out, &room);
+    const bool is_invalid = result == static_cast<size_t>(-1) && errno != E2BIG;
+    text.append(block.data(), out);
+    if (is_invalid) fail_to_decode(path, text, encoding);
+  }
+  return text;
+}
+
+/// Empty for UTF-8.
+std::string encoding_of(std::string_view bytes, const std::string& given) {
+  if (bytes.starts_with("\xFF\xFE\0\0"sv) || bytes.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32";
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) return "UTF-16";
+  return bytes.starts_with(byte_order_mark) ? "" : given;
 }
 
 }  // namespace
 
-std::string read_text_file(const fs::path& path) {
+std::string read_text_file(const fs::path& path, const std::string& encoding) {
   std::string text = internal::read_file(path);
-  if (const char* encoding = utf16_encoding(text)) text = to_utf8(std::move(text), encoding, path);
+  if (text.starts_with("\x1F\x8B")) fail(path.string(), " is compressed: unpack it with gunzip");
+  if (const std::string name = encoding_of(text, encoding); !name.empty())
+    text = to_utf8(std::move(text), name, path);
   if (text.find('\0') != std::string::npos) {
-    fail(path.string(), " is not a text file, as it has zero bytes: ",
-         text.starts_with("\x1F\x8B") ? "unpack it with gunzip"
-                                      : "save it as CSV, TSV or JSON Lines, in UTF-8");
+    fail(path.string(), " is not a text file, as it has zero bytes: save it as CSV, TSV or JSON ",
+         "Lines, in UTF-8. If it is UTF-16 without a byte-order mark, give `encoding` utf-16le");
   }
   const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
-  if (const uint8_t* bad = u8_check(bytes, text.size())) {
-    const std::string_view valid(text.data(), bad - bytes);
-    const auto line = 1 + std::count(valid.begin(), valid.end(), '\n');
-    if (std::ranges::any_of(valid, [](unsigned char c) { return c >= 0x80; })) {
-      fail(path.string(), ", line ", line, " is not UTF-8, unlike the text before it: retype it");
-    }
-    text = to_utf8(std::move(text), "WINDOWS-1252", path);
-    warn(message(path.string(), ", line ", line, " is not UTF-8, so the file is read as ",
-                 "Windows-1252; if that is wrong, save it as UTF-8"));
-  }
+  if (const uint8_t* bad = u8_check(bytes, text.size()))
+    fail_to_decode(path, std::string_view(text).substr(0, bad - bytes), "UTF-8");
   if (text.find(byte_order_mark) != std::string::npos)
     text = replace_all(text, byte_order_mark, "");  // joined files have marks in the middle too
   if (text.find('\r') != std::string::npos) {

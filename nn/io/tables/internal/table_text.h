@@ -14,7 +14,7 @@ namespace encore::io::detail {
 /// before it knows which to read.
 struct TableText {
   /// An empty path gives an empty text.
-  explicit TableText(std::filesystem::path file);
+  explicit TableText(std::filesystem::path file, const std::string& encoding = {});
 
   /// Whether the header, or the first JSON row, has one of these names.
   bool has_column(const std::vector<std::string>& names) const;

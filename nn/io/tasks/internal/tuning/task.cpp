@@ -55,8 +55,8 @@ TuningRequest::TuningRequest(const fs::path& model, FineTuningOptions given, boo
     : source(model),
       options(std::move(given)),
       config(source.config(options.load.overrides)),
-      data(options.data),
-      eval(options.eval),
+      data(options.data, options.encoding),
+      eval(options.eval, options.encoding),
       is_for_training(trains) {
   if (options.data.empty()) fail("there is no table to ", trains ? "train" : "evaluate", " on");
 }
