@@ -192,7 +192,8 @@ void add_examples(CLI::App& command, CommonFlags& flags, std::string& table,
       ->required()
       ->type_name("TABLE");
   add_encoding(command, flags);
-  add_columns(command, columns, "path, text, text_pair, label, target, tokens or ner_tags");
+  add_columns(command, columns,
+              "path, text, text_pair, label, target, tokens, ner_tags, offset, duration or end");
   add_count(command, "--max-length", max_length,
             "Truncate texts to this many tokens; leave out clips of more samples or frames",
             INT64_MAX);

@@ -167,23 +167,24 @@ Status predict_clips(const io::ClipClassifier& classifier, const CommonFlags& co
     rows = io::read_speech_manifest(flags.table, column_names(flags.columns), common.encoding);
   const std::vector<std::string> labels = classifier.model().config().labels();
   std::vector<std::vector<float>> clips;
-  std::vector<std::string> paths;
+  std::vector<const io::SpeechRow*> waiting;
   const auto flush = [&] {
     const std::vector<io::Prediction> results = classifier(std::exchange(clips, {}));
     for (size_t i = 0; i < results.size(); ++i) {
       Json line = as_json(results[i], Head::classification, labels);
-      line["path"] = paths[i];
-      common.json
-          ? print_json(line)
-          : print_line(printable(paths[i]) + "\t" + as_text(results[i], Head::classification));
+      line["path"] = waiting[i]->path;
+      if (waiting[i]->offset > 0) line["offset"] = waiting[i]->offset;
+      common.json ? print_json(line)
+                  : print_line(printable(waiting[i]->path) + "\t" +
+                               as_text(results[i], Head::classification));
     }
-    paths.clear();
+    waiting.clear();
   };
   const Status status = for_each_row(
-      rows, flags.table, [&](const io::SpeechRow& row) { return classifier.read(row.file()); },
+      rows, flags.table, [&](const io::SpeechRow& row) { return classifier.read(row.clip()); },
       [&](const io::SpeechRow& row, std::vector<float> clip) {
         clips.push_back(std::move(clip));
-        paths.push_back(row.path);
+        waiting.push_back(&row);
         if (std::ssize(clips) == flags.batch) flush();
       });
   flush();

@@ -77,7 +77,7 @@ CLI::App& add_transcribe(CLI::App& app, CommonFlags& common, TranscribeFlags& fl
   add_model(command, flags.model);
   CLI::Option* data = add_inputs(command, common, "audio", "WAV, FLAC, Ogg or MP3 files",
                                  flags.files, flags.manifest);
-  add_columns(command, flags.columns, "path or text")->needs(data);
+  add_columns(command, flags.columns, "path, text, offset, duration or end")->needs(data);
   add_count(command, "--batch", flags.batch, "Clips to run at once; default: 1", 1 << 20);
   add_count(command, "--window", flags.window,
             "Longer clips run in windows of this many seconds; default: 40", 1 << 20);

@@ -36,13 +36,13 @@ class Batcher {
 
   /// A clip that is longer than the window runs at once, by itself.
   void add(const io::SpeechRow& row) {
-    const std::filesystem::path file = row.file();
+    const io::AudioClip audio = row.clip();
     std::optional<std::vector<float>> clip;
     if (std::error_code ignored;
-        std::filesystem::is_regular_file(file, ignored))  // a pipe can be read only once
-      clip = transcriber_.read_at_most(file, window_);
+        std::filesystem::is_regular_file(audio.file, ignored))  // a pipe can be read only once
+      clip = transcriber_.read_at_most(audio, window_);
     if (!clip) {
-      const std::string text = transcriber_.transcribe(file, window_);
+      const std::string text = transcriber_.transcribe(audio, window_);
       flush();
       return print(row, text);
     }
@@ -68,7 +68,9 @@ class Batcher {
  private:
   void print(const io::SpeechRow& row, const std::string& text) {
     if (json_) {
-      print_json({{"path", row.path}, {"text", text}});
+      Json line{{"path", row.path}, {"text", text}};
+      if (row.offset > 0) line["offset"] = row.offset;
+      print_json(line);
     } else {
       print_line((show_paths_ ? printable(row.path) + "\t" : "") + printable(text));
     }

@@ -1,4 +1,4 @@
-"""Check that each way in which comparable libraries have failed is in the name of a test."""
+"""Check that each way in which encore or a comparable library has failed is in a test's name."""
 
 import argparse
 import re
@@ -19,6 +19,14 @@ CASES = {
     "WF": "weight norm, tied weights, old names, old container, missing tensors",
     "AU": "stereo, sample rate, WAV layouts, text files, words stay words",
     "LK": "static linking, ABI, locale",
+    "RN": "reader ends, folder in use, divergence, resumed flags, resource limits, "
+    "another launcher, outputs not finite",
+    "RW": "unread question, segment, tab in quotes, second header, last row, placeholder label, "
+    "tagged WAV",
+    "TX": "composed letters, normalizer, unwritable target, space for a bar, two blanks",
+    "ST": "generation settings, masked head's names, saved parameters, stochastic depth, "
+    "order of arguments",
+    "HB": "rate limit, no content length, cut connections",
 }
 
 

@@ -144,7 +144,7 @@ class Trainer::Run {
   Progress progress_;
   /// The step whose state the folder holds.
   std::optional<int64_t> saved_step_;
-  bool resumed_ = false, fitting_ = false, finished_ = false;
+  bool resumed_ = false, excuses_digests_ = false, fitting_ = false, finished_ = false;
   std::optional<OffloadedSteps> offloaded_;
   /// As found when the optimizer's state was last allocated.
   std::string lack_of_room_;
@@ -248,12 +248,15 @@ void Trainer::Run::start_from_first_replica() {
         (options_.dry_run ? save.resume && holds_saved_run(save.folder) : claim_run_folder(save));
     if (resumed_) {
       progress_ = read_progress(save.folder);
-      check_same_settings(save.folder, progress_.settings, save.settings);
+      excuses_digests_ =
+          !save.digests_hold_since.empty() && !progress_.settings.contains(save.digests_hold_since);
+      check_same_settings(save.folder, progress_.settings, save.settings, excuses_digests_);
     }
-    return pack(resumed_, seed_, progress_.packed());
+    return pack(resumed_, excuses_digests_, seed_, progress_.packed());
   };
   std::string packed;
-  unpack(agree(replicas_, "looking for a saved run", read)[0], resumed_, seed_, packed);
+  unpack(agree(replicas_, "looking for a saved run", read)[0], resumed_, excuses_digests_, seed_,
+         packed);
   progress_.unpack_from(packed);
   progress_.settings = save.settings;
   if (resumed_) {
@@ -276,7 +279,7 @@ void Trainer::Run::settle_order(const AnyTask& task, int64_t steps) {
       {"shuffling", options_.shuffle ? message("by buckets of ", options_.bucket) : "off"}};
   check_alike(agree(replicas_, "starting to fit", [&] { return pack(order, steps); }),
               "their data, their batch or their count of steps");
-  if (resumed_) check_same_settings(options_.save.folder, progress_.order, order);
+  if (resumed_) check_same_settings(options_.save.folder, progress_.order, order, excuses_digests_);
   progress_.order = order;
 }
 

@@ -99,6 +99,9 @@ struct SaveOptions {
   /// For a run that saves less than the whole model, such as a LoRA adapter. With it, `write_files`
   /// must save all that training changes, and resuming calls this to read that back.
   std::function<void(const std::filesystem::path& folder)> read_weights{};
+  /// The name of one of `settings`. A run that was saved without that one may have read the same
+  /// files differently, so for it a "digest of" its data that differs is only a warning.
+  std::string digests_hold_since{};
 };
 
 struct TrainerOptions {

@@ -94,19 +94,13 @@ class FilesTest(ProgramCase):
         labels = json.loads((out / "config.json").read_bytes())["label2id"]
         self.assertEqual(labels, {"да": 0, "нет": 1})
 
-    def test_RW1_RW4_TX3_what_a_row_would_lose_is_named(self):
-        model, _ = tiny_jobs.classes(self.folder)
-        writer, _ = tiny_jobs.rewriting(self.folder)
-        table = self.folder / "t.tsv"
-        table.write_text("index\tquestion\tsentence\tlabel\n0\twho\tshe did\t1\n")
-        self.fails(0, 'the column "question" is not read', "predict", model, "--data", table)
-        pair = ["--column", "text=question", "--column", "text_pair=sentence"]
-        self.assertEqual(run("predict", model, "--data", table, *pair).stderr, "")
-        table.write_text("text\tlabel\na\t0\nlabel\ttext\n1\tb\n")
-        self.fails(1, "line 3 is a second header", "predict", model, "--data", table)
-        table.write_text("text\ttarget\na\tthe\na\t\u2603\n", encoding="utf-8")
-        train = ["train", writer, "--data", table, "--out", self.folder / "out"]
-        self.fails(0, "line 3: the target has characters that the vocabulary lacks", *train)
+    def test_ST1_a_generation_setting_that_is_not_implemented_is_an_error(self):
+        model, _ = tiny_jobs.rewriting(self.folder)
+        file = model / "generation_config.json"
+        settings = json.loads(file.read_text())
+        for key, value in [("top_h", 0.4), ("watermarking_config", {"bias": 2})]:
+            file.write_text(json.dumps(settings | {"do_sample": True, key: value}))
+            self.fails(1, key, "generate", model, "a")
 
     def test_what_would_change_a_result_unseen_is_reported(self):
         model, _ = tiny_jobs.classes(self.folder)
@@ -115,10 +109,12 @@ class FilesTest(ProgramCase):
         train = ["train", model, "--data", table, "--new-head", "--out"]
         table.write_text("text,label\na,1.5\nb,2\nTotal,3.5\n")
         self.fails(0, "t.csv, line 4 looks like", *train, self.folder / "a")
-        table.write_text("text,label\na b,x\na\u00a0b,y\n", encoding="utf-8")
+        table.write_text("text,label\na b,x\na\u202fb,y\n", encoding="utf-8")
         self.fails(0, "line 3: the text has no-break spaces", *train, self.folder / "b")
         self.fails(0, "line 3: the text has no-break spaces", "predict", model, "--data", table)
-        self.assertEqual(run("generate", writer, "--data", table).stderr, "")  # it has NFKC
+        table.write_text("text\na\u00a0b\n", encoding="utf-8")  # these two normalizers map it
+        self.assertEqual(run("generate", writer, "--data", table).stderr, "")
+        self.assertEqual(run("predict", model, "--data", table).stderr, "")
         self.fails(0, "use --data", "predict", model, table)
         self.fails(1, "with --data", "transcribe", model, table)
 

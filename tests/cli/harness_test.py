@@ -48,6 +48,20 @@ class ProgramCase(unittest.TestCase):
         self.assertEqual(result.returncode, status, result.stderr)
         return [json.loads(line) for line in result.stdout.splitlines()]
 
+    def first_step(self, model, table, *more):
+        """The loss of a new run's first step, and its warnings."""
+        out = tempfile.mkdtemp(dir=self.folder)
+        result = run("train", model, "--data", table, "--out", out, "--json", *more)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        return json.loads(result.stdout.splitlines()[0])["loss"], result.stderr
+
+    def check_pytorch_loss(self, job, model, table, *more):
+        """The first loss is PyTorch's on that job of `tiny_jobs`. Returns the run's warnings."""
+        expected = json.loads((CASES.parent / "training/expected.json").read_text())[job][0]
+        loss, warnings = self.first_step(model, table, *more)
+        self.assertAlmostEqual(loss / expected, 1, delta=1e-4)
+        return warnings
+
     def fails(self, status, part, *arguments):
         result = run(*arguments)
         self.assertEqual(result.returncode, status, result.stderr)

@@ -77,6 +77,34 @@ class RunSafetyTest(ProgramCase):
         self.assertEqual(result.returncode, 1)
         self.assertIn("File too large", result.stderr)
 
+    def test_RN4_a_save_whose_rows_were_read_by_older_rules_resumes(self):
+        def save_with_other_digests(is_older):
+            saved = json.loads((self.out / "encore_run.json").read_text())
+            saved["order"]["digest of the rows' lengths"] = "1"
+            saved["settings"]["digest of the data"] = "1"
+            if is_older:
+                del saved["settings"]["version of the rules for reading rows"]
+            (self.out / "encore_run.json").write_text(json.dumps(saved))
+
+        self.lines(*self.train, "--new-head")
+        resume = [*self.train, "--resume", "--steps", 2]
+        tiny_jobs.write_table(self.table, ["text", "label"], zip("abcd…", "ababc", strict=True))
+        save_with_other_digests(is_older=False)
+        self.fails(1, "digest of the data", *resume)
+        save_with_other_digests(is_older=True)
+        self.assertIn("read such rows differently", run(*resume).stderr)
+        self.assertEqual(self.saved_step(), 2)
+        tiny_jobs.write_table(self.table, ["text", "label"], zip("abcde", "ababc", strict=True))
+        save_with_other_digests(is_older=True)
+        self.fails(1, "digest of the data", *resume)
+
+    def test_RN5_too_little_address_space_for_a_thread_is_named(self):
+        # A thread's stack is as large as this limit, and no gap in the address space is.
+        limit = ["prlimit", f"--stack={100 << 40}"]
+        result = run(*self.train, "--new-head", "--device", "cpu", before=limit)
+        self.assertEqual(result.returncode, 1, result.stderr)
+        self.assertRegex(result.stderr, "cannot start a thread: .* address space")
+
     @unittest.skipUnless("MPIRUN" in os.environ, "the build has no MPI")
     def test_RN6_another_launcher_is_named(self):
         with mock.patch.dict(os.environ, PMI_SIZE="2"):

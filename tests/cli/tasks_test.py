@@ -62,6 +62,8 @@ class TasksTest(ProgramCase):
         for form in [
             conll("2003.txt", "{1} NN B-NP {2}", "-DOCSTART- -X- -X- O", ""),
             conll("turned.conll", "{2} {1} checked"),
+            conll("quoted.conll", '"{1}" "NN" "{2}"', '"-DOCSTART-" "-X-" "O"', '"" "" ""'),
+            conll("quoted.tsv", '"{1}"\t"{2}"', '"token"\t"tag"'),
             conll("two.tsv", "{1}\t{2}", "token\ttag"),
             conll(
                 "u.conllu", "{0}\t{1}\t_\t{2}\t_\t_\t0\tx\t_\t_", "# id = 1", "1-2\tab" + "\t_" * 8

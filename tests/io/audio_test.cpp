@@ -161,6 +161,57 @@ TEST_CASE("tags and padding leave the samples unchanged") {
   CHECK(read_bytes(padding + bytes + padding, "clip.MP3") == read_bytes(bytes));
 }
 
+TEST_CASE("RW7: an APE tag leaves the samples of every container unchanged") {
+  const std::string item =
+      little_endian({20'000, 2}, 4) + std::string("Cover") + '\0' + std::string(20'000, '\x91');
+  const auto block = [&](int64_t flags) {
+    return "APETAGEX" + little_endian({2000, std::ssize(item) + 32, 1, flags, 0, 0}, 4);
+  };
+  for (const int kind : {wav, rf64, flac, vorbis, opus, mp3}) {
+    CAPTURE(kind);
+    const std::string bytes = encoded(noise(48'000), kind);
+    CHECK(read_bytes(message(bytes, block(0xA0000000), item, block(0x80000000))) ==
+          read_bytes(bytes));
+  }
+}
+
+TEST_CASE("RW2: a segment has the samples of that part of its file") {
+  const test::TemporaryFolder folder;
+  const Samples sound = noise(160'000);
+  std::string streamed = encoded(sound, wav, 16'000, 2);
+  streamed.replace(streamed.find("data") + 4, 4, 4, '\0');
+  const std::string with_xing = encoded(sound, mp3, 16'000);
+  // Opus's decoder only converges on the same samples after a seek.
+  const std::vector<std::pair<std::string, float>> files{
+      {encoded(sound, wav, 16'000, 2), 0},
+      {streamed, 0},
+      {encoded(sound, flac, 16'000), 0},
+      {encoded(sound, vorbis, 16'000), 1e-6F},
+      {encoded(sound, opus, 16'000), 1e-2F},
+      {with_xing, 1e-6F},
+      {with_xing.substr(with_xing.find("\xFF\xF3", 4)), 1e-6F}};
+  for (size_t i = 0; i < files.size(); ++i) {
+    const std::filesystem::path file = folder.write("clip", files[i].first);
+    const Samples whole = read_audio(file, 16'000);
+    for (const int start : {0, 4'640, 70'001, 140'000}) {
+      INFO("file ", i, " from sample ", start);
+      const Samples part = read_audio({file, start / 16e3, 0.75}, 16'000);
+      REQUIRE(part.size() == 12'000);
+      float largest = 0;
+      for (size_t at = 0; at < part.size(); ++at)
+        largest = std::max(largest, std::abs(part[at] - whole[start + at]));
+      CHECK(largest <= files[i].second);
+    }
+    CHECK(read_audio({file, 9}, 16'000).size() == whole.size() - 144'000);
+    CHECK_ERROR(read_audio({file, 11}, 16'000), "but its segment runs from 11 s");
+  }
+  const std::filesystem::path file =
+      folder.write("clip", encoded(sound, SF_FORMAT_WAV | SF_FORMAT_FLOAT));
+  CHECK(read_audio({file, 1, 1}, 16'000) ==
+        resample(std::span(sound).subspan(48'000, 48'000), 48'000, 16'000));
+  CHECK_ERROR(read_audio({file, -1}, 16'000), "at least 0");
+}
+
 TEST_CASE("an MP3 is read to its end, whatever its first frame suggests") {
   Samples fading = noise(9'600);
   fading.resize(96'000);

@@ -110,11 +110,33 @@ TEST_CASE("a row of totals is an error, and a short row a warning") {
   CHECK(test::Warnings::all()[0].find("m.csv, line 3: the row has fewer") != std::string::npos);
 }
 
-TEST_CASE("NeMo's manifests are read, unless they name parts of files") {
+TEST_CASE("RW2: a row's times name a segment") {
+  const test::TemporaryFolder folder;
+  const auto row_of = [&](const std::string& times) {
+    return read_speech_manifest(folder.write("m.json", R"({"audio_filepath": "a", )" + times + "}"))
+        .at(0);
+  };
+  const auto segment_of = [&](const std::string& times) {
+    const AudioClip clip = row_of(times).clip();
+    return message(clip.offset, "+", clip.duration ? to_string(*clip.duration) : "rest");
+  };
+  CHECK(segment_of(R"("offset": 1.5, "duration": 2)") == "1.5+2");
+  CHECK(segment_of(R"("offset": null, "duration": 2)") == "0+2");
+  CHECK(segment_of(R"("offset": 1.5, "duration": 0)") == "1.5+rest");
+  CHECK(segment_of(R"("start": "1:01:02.5", "end": "3663,75")") == "3662.5+1.25");
+  CHECK(segment_of(R"("start": 2, "end": -1)") == "2+rest");
+  CHECK_ERROR(row_of(R"("offset": -1)"), "line 1: the offset -1 is negative");
+  CHECK_ERROR(row_of(R"("start": 2, "end": 2)"), "not after its start");
+  CHECK_ERROR(row_of(R"("start": 2, "end": 3, "duration": 9)"), "the duration 9 is not");
+  for (const char* time : {"3 s", "nan", "1:", "1,2.5"})
+    CHECK_ERROR(row_of(message(R"("duration": ")", time, '"')), "is not a time");
+  CHECK_ERROR(row_of(R"("offset": 1)").file(), "read `clip()`");
+}
+
+TEST_CASE("NeMo's manifests are read") {
   const std::string row =
       R"({"audio_filepath": "a", "duration": 1.5, "text": "\u00e9", "offset": )";
   CHECK(rows_of("m.json", row + "0.0}\n" + row + "null}") == "1:a=é 2:a=é");
-  CHECK_ERROR(rows_of("m.json", row + "0}\n" + row + "1.5}"), "line 2 has an offset");
   CHECK_ERROR(rows_of("m.json", "{\n  \"path\": \"a\"\n}\n"), "one JSON object a line");
 }
 

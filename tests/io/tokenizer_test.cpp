@@ -60,7 +60,7 @@ Tokenizer patched(const std::string& name, const char* patch) {
   return changed(name, "tokenizer.json", file.dump());
 }
 
-TEST_CASE("every layout gives transformers' ids, offsets, words and text") {
+TEST_CASE("every layout gives the reference's ids, offsets, words and text") {
   const std::vector<std::string> lines = read_json(test::data_path("reference/text/lines.json"));
   int layouts = 0;
   for (const fs::path& folder : fs::directory_iterator(fixture(""))) {
@@ -105,6 +105,15 @@ TEST_CASE("a tokenizer's files are enough to make it again") {
   }
   CHECK(Tokenizer(fixture("t5-saved")).model_max_length() == 512);
   CHECK(!Tokenizer(fixture("v3-saved")).model_max_length());
+}
+
+TEST_CASE("TX2: BERT's case is that of tokenizer.json, unless the config says otherwise") {
+  const auto first_token = [](const char* config) {
+    const Tokenizer tokenizer = changed("bert-saved", "tokenizer_config.json", config);
+    return tokenizer.token(tokenizer.encode("Paris").ids.at(1));
+  };
+  CHECK(first_token("{}") == "Paris");
+  CHECK(first_token(R"({"do_lower_case": true})") == "p");
 }
 
 TEST_CASE("truncation keeps the special tokens, and warns once") {

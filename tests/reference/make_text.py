@@ -6,6 +6,7 @@ and many more lines. The tokenizer tests read those when ENCORE_TEST_DATA is DIR
 """
 
 import argparse
+import base64
 import io
 import json
 import random
@@ -127,6 +128,33 @@ def as_described(source: Path, folder: Path, **changes: Any) -> None:
     lay_out(folder, "deberta-v2", {"tokenizer.json": description, "tokenizer_config.json": config})
 
 
+def with_normalizers(source: Path, folder: Path, *steps: dict[str, Any]) -> None:
+    """With a normalizer other than the one that transformers' class for the model makes."""
+    file = shutil.copytree(source, folder) / "tokenizer.json"
+    normalizer = {"type": "Sequence", "normalizers": steps}
+    write_json(file, json.loads(file.read_text()) | {"normalizer": normalizer})
+
+
+def character_map_in(spm: bytes) -> bytes:
+    model = transformers.convert_slow_tokenizer.import_protobuf().ModelProto()
+    model.ParseFromString(spm)
+    return bytes(model.normalizer_spec.precompiled_charsmap)
+
+
+def load_tokenizer(folder: Path, **options: Any) -> Any:
+    """transformers' tokenizer, with the normalizer in the model's own files, which it ignores."""
+    tokenizer = AutoTokenizer.from_pretrained(folder, **options)
+    backend = tokenizer.backend_tokenizer
+    if (folder / "tokenizer.json").exists():
+        backend.normalizer = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json").normalizer
+    elif (folder / "spm.model").exists():
+        steps = list(backend.normalizer)
+        table = character_map_in((folder / "spm.model").read_bytes())
+        steps.insert(int(tokenizer.do_lower_case), tokenizers.normalizers.Precompiled(table))
+        backend.normalizer = tokenizers.normalizers.Sequence(steps)
+    return tokenizer
+
+
 def flags(content: str, **changes: bool) -> dict[str, Any]:
     usual = dict.fromkeys(["lstrip", "rstrip", "single_word", "normalized"], False)
     return {"content": content} | usual | changes
@@ -154,6 +182,11 @@ def make_tiny_tokenizers(out: Path, scratch: Path) -> None:
         out / "v3-saved-by-4", "deberta-v2", {"spm.model": spm, "tokenizer_config.json": config}
     )
     saved = save_again(v3, out / "v3-saved")
+    table = base64.b64encode(character_map_in(spm)).decode()
+    strip = {"type": "Strip", "strip_left": True, "strip_right": True}
+    squeeze = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}
+    precompiled = {"type": "Precompiled", "precompiled_charsmap": table}
+    with_normalizers(saved, out / "v3-normalizer", strip, precompiled, squeeze)
     model = json.loads((saved / "tokenizer.json").read_text())["model"] | {"byte_fallback": True}
     steps = [{"type": "Strip", "strip_left": True, "strip_right": True}, {"type": "NFKC"}]
     steps += [{"type": "Replace", "pattern": {"String": "..."}, "content": "(so on)"}]
@@ -166,6 +199,8 @@ def make_tiny_tokenizers(out: Path, scratch: Path) -> None:
     config |= {"model_max_length": 512}
     files = {"spiece.model": spiece, "tokenizer_config.json": config}
     save_again(lay_out(out / "t5-options", "t5", files), out / "t5-saved")
+    nmt = [{"type": "Nmt"}, {"type": "NFKC"}, squeeze, {"type": "Lowercase"}]
+    with_normalizers(out / "t5-saved", out / "t5-normalizer", *nmt)
 
     pairs = tokenizers.ByteLevelBPETokenizer()
     special = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]"]
@@ -192,6 +227,8 @@ def make_bert_family_tokenizers(out: Path, scratch: Path) -> None:
     config = {"do_lower_case": False, "strip_accents": True, "tokenize_chinese_chars": False}
     files = {"vocab.txt": lines, "tokenizer_config.json": config}
     saved = save_again(lay_out(out / "bert-options", "distilbert", files), out / "bert-saved")
+    plain = [{"type": "NFD"}, {"type": "Lowercase"}, {"type": "StripAccents"}]
+    with_normalizers(saved, out / "bert-normalizer", *plain, {"type": "Prepend", "prepend": " "})
     ends = {"cls": ["[CLS]", 2], "sep": ["[SEP]", 3]}
     as_described(
         saved, out / "described-wordpiece", post_processor={"type": "BertProcessing"} | ends
@@ -246,7 +283,7 @@ def describe(row: tokenizers.Encoding) -> dict[str, str]:
 
 def write_encodings(folder: Path, lines: list[str]) -> None:
     """A row for each line. Every fifth has the line before it as a pair, and is also truncated."""
-    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer = load_tokenizer(folder)
     rng = random.Random(1)
     rows = []
     for i, line in enumerate(lines):
@@ -297,7 +334,7 @@ def make_predictions(out: Path, vocabularies: Path) -> None:
     cases: list[dict[str, Any]] = []
 
     def build(name: str, vocabulary: str, head: str, labels: list[str]) -> tuple[Any, Any]:
-        tokenizer = AutoTokenizer.from_pretrained(vocabularies / vocabulary, model_max_length=48)
+        tokenizer = load_tokenizer(vocabularies / vocabulary, model_max_length=48)
         family = "Deberta" if vocabulary.startswith("v1") else "DebertaV2"
         family = {"bert": "Bert", "roberta": "Roberta"}.get(vocabulary, family)
         config = getattr(transformers, f"{family}Config")(

@@ -13,8 +13,6 @@
 namespace encore::io {
 namespace {
 
-namespace fs = std::filesystem;
-
 /// The bounds keep a damaged header from multiplying a file's size without limit.
 int64_t checked_rate(int64_t rate, const std::string& source) {
   if (rate < 1'000 || rate > 768'000) {
@@ -68,10 +66,11 @@ class Resampler {
 }  // namespace
 
 struct AudioReader::Stream {
-  Stream(const fs::path& path, int64_t sample_rate, Incomplete policy)
-      : name(path.string()),
+  Stream(const AudioClip& clip, int64_t sample_rate, Incomplete policy)
+      : name(clip.file.string()),
         incomplete(policy),
-        decoder(detail::open_sound(path)),
+        decoder(detail::segment_of(detail::open_sound(clip.file), clip,
+                                   policy == Incomplete::warn || clip.offset > 0)),
         resampler(checked_rate(decoder->sample_rate, name),
                   checked_rate(sample_rate, "read_audio")),
         block((1 + 65'536 / decoder->channels) * decoder->channels) {}
@@ -108,8 +107,8 @@ struct AudioReader::Stream {
   bool has_ended = false, has_samples = false;
 };
 
-AudioReader::AudioReader(const fs::path& path, int64_t sample_rate, Incomplete incomplete)
-    : stream_(std::make_unique<Stream>(path, sample_rate, incomplete)) {}
+AudioReader::AudioReader(const AudioClip& clip, int64_t sample_rate, Incomplete incomplete)
+    : stream_(std::make_unique<Stream>(clip, sample_rate, incomplete)) {}
 AudioReader::~AudioReader() = default;
 
 std::vector<float> AudioReader::read(int64_t count) {
@@ -122,8 +121,8 @@ std::vector<float> AudioReader::read(int64_t count) {
   return part;
 }
 
-std::vector<float> read_audio(const fs::path& path, int64_t sample_rate) {
-  return AudioReader(path, sample_rate).read(INT64_MAX);
+std::vector<float> read_audio(const AudioClip& clip, int64_t sample_rate) {
+  return AudioReader(clip, sample_rate).read(INT64_MAX);
 }
 
 std::vector<float> resample(std::span<const float> samples, int64_t from, int64_t to) {

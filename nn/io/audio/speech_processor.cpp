@@ -85,8 +85,8 @@ void SpeechProcessor::normalize(std::span<float> samples) const {
   for (float& sample : samples) sample = static_cast<float>((sample - mean) * scale);
 }
 
-std::vector<float> SpeechProcessor::read(const std::filesystem::path& audio_file) const {
-  std::vector<float> samples = read_audio(audio_file, sample_rate_);
+std::vector<float> SpeechProcessor::read(const AudioClip& clip) const {
+  std::vector<float> samples = read_audio(clip, sample_rate_);
   normalize(samples);
   return samples;
 }

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include <encore/nn/io/audio/audio_clip.h>
 #include <encore/nn/io/audio/log_mel.h>
 
 namespace encore::io {
@@ -25,7 +26,7 @@ class SpeechProcessor {
   /// Gives one unpadded clip zero mean and unit variance, if the model has `do_normalize`.
   void normalize(std::span<float> samples) const;
   /// `read_audio` at the model's rate, then `normalize`.
-  std::vector<float> read(const std::filesystem::path& audio_file) const;
+  std::vector<float> read(const AudioClip& clip) const;
 
   /// One row of `ModelInput::values`, from a clip as `read` gives it: [samples], or log-mel
   /// [frames, bins].

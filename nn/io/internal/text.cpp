@@ -1,5 +1,6 @@
 #include <unicase.h>
 #include <unictype.h>
+#include <unigbrk.h>
 #include <uninorm.h>
 #include <unistr.h>
 
@@ -52,6 +53,13 @@ std::string map_case(std::string_view text, decltype(&u8_tolower) map, uninorm_t
   return {reinterpret_cast<const char*>(result.get()), length};
 }
 
+std::string in_form(std::string_view text, uninorm_t wanted) {
+  const auto normalize = [](const uint8_t* from, size_t size, const char*, uninorm_t form,
+                            uint8_t* to,
+                            size_t* length) { return u8_normalize(form, from, size, to, length); };
+  return is_ascii(text) ? std::string(text) : map_case(text, normalize, wanted);
+}
+
 }  // namespace
 
 std::string_view strip(std::string_view text) {
@@ -87,11 +95,17 @@ std::string lower_case(std::string_view text) { return map_case(text, u8_tolower
 
 std::string upper_case(std::string_view text) { return map_case(text, u8_toupper, nullptr); }
 
-std::string composed(std::string_view text) {
-  const auto normalize = [](const uint8_t* from, size_t size, const char*, uninorm_t form,
-                            uint8_t* to,
-                            size_t* length) { return u8_normalize(form, from, size, to, length); };
-  return is_ascii(text) ? std::string(text) : map_case(text, normalize, UNINORM_NFC);
+std::string composed(std::string_view text) { return in_form(text, UNINORM_NFC); }
+
+std::string decomposed(std::string_view text) { return in_form(text, UNINORM_NFD); }
+
+std::vector<std::string_view> split_graphemes(std::string_view text) {
+  std::string starts(text.size(), 0);
+  u8_grapheme_breaks(bytes(text), text.size(), starts.data());
+  std::vector<std::string_view> graphemes;
+  for (size_t at = 0; at < text.size(); at += graphemes.back().size())
+    graphemes.push_back(text.substr(at, starts.find_first_not_of('\0', at + 1) - at));
+  return graphemes;
 }
 
 std::vector<std::string_view> split_letters(std::string_view text) {

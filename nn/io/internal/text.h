@@ -16,6 +16,10 @@ std::string lower_case(std::string_view text);
 std::string upper_case(std::string_view text);
 /// NFC.
 std::string composed(std::string_view text);
+/// NFD.
+std::string decomposed(std::string_view text);
+/// Each character as a reader sees it: a letter with its accents.
+std::vector<std::string_view> split_graphemes(std::string_view text);
 /// Each code point's bytes.
 std::vector<std::string_view> split_letters(std::string_view text);
 

@@ -1,10 +1,10 @@
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include <encore/core/error.h>
 #include <encore/nn/internal/json.h>
 #include <encore/nn/io/internal/text.h>
+#include <encore/nn/io/tables/internal/lookalikes.h>
 #include <encore/nn/io/tables/internal/records.h>
 #include <encore/nn/io/tables/internal/row_warnings.h>
 #include <encore/nn/io/tables/internal/table_file.h>
@@ -14,6 +14,7 @@
 namespace encore::io {
 namespace {
 
+using detail::comparable;
 using internal::Json;
 using Names = std::vector<std::string>;
 using Positions = std::vector<std::optional<size_t>>;
@@ -22,6 +23,8 @@ using Positions = std::vector<std::optional<size_t>>;
 constexpr int64_t last_header_line = 30;
 /// In bytes. No more of a line is searched for the columns' names.
 constexpr size_t longest_header = 1 << 18;
+/// A row of units shows by how it differs from the rows that follow it, up to this many in all.
+constexpr size_t rows_to_tell_units = 20;
 
 std::string join(const Names& names) {
   std::string text;
@@ -35,35 +38,11 @@ std::string_view take_line(std::string_view& text) {
   return line;
 }
 
-/// `Audio Filepath` and `audio_filepath` are the same name.
-Names comparable(Names names) {
-  for (std::string& name : names) {
-    name = detail::fold_case(detail::tidied(name));
-    std::replace(name.begin(), name.end(), ' ', '_');
-  }
-  return names;
-}
-
 /// Spreadsheets pad rows with empty fields, which do not count.
 size_t width(const Names& fields) {
   size_t count = fields.size();
   while (count > 0 && detail::strip(fields[count - 1]).empty()) --count;
   return count;
-}
-
-/// A word such as `Total`, and after it only numbers.
-bool is_summary(Names fields) {
-  constexpr std::array words{"total",  "totals", "grand_total", "sum",      "average",
-                             "mean",   "summe",  "gesamt",      "ergebnis", "totale",
-                             "totaal", "suma",   "итого",       "合計",     "合计"};
-  fields = comparable(fields);
-  std::erase(fields, "");
-  if (fields.size() < 2) return false;
-  if (fields[0].ends_with(':')) fields[0].pop_back();
-  return std::find(words.begin(), words.end(), fields[0]) != words.end() &&
-         std::all_of(fields.begin() + 1, fields.end(), [](const std::string& field) {
-           return field.find_first_not_of("0123456789+-.,_%") == std::string::npos;
-         });
 }
 
 /// Where each column is among a header's names or a JSON object's keys.
@@ -90,7 +69,8 @@ class TableReader {
   TableReader(const std::filesystem::path& path, std::vector<Column> columns,
               const std::map<std::string, std::string>& renamed)
       : source_(path.string()), columns_(std::move(columns)), renamed_(columns_.size()) {
-    for (const Column& column : columns_) own_names_.push_back(column.names.at(0));
+    for (const Column& column : columns_)
+      own_names_.push_back(column.names.empty() ? "" : column.names[0]);
     for (const auto& [own_name, name] : renamed) {
       const size_t i =
           std::find(own_names_.begin(), own_names_.end(), own_name) - own_names_.begin();
@@ -142,27 +122,42 @@ class TableReader {
     const size_t header_width = width(header);
     const Positions positions = locate_all(header, records.line());
     std::vector<TableRow> rows;
+    const Names names = comparable(header);
+    const auto is_header = [&](const Names& row) {
+      // The sizes rule out nearly every row, which is much quicker than comparing names.
+      const auto is_as_long = [](const std::string& a, const std::string& b) {
+        return a.size() == b.size();
+      };
+      return header.size() > 1 && std::ranges::is_permutation(row, header, is_as_long) &&
+             std::ranges::is_permutation(comparable(row), names);
+    };
     std::vector<int64_t> short_lines;
     Names fields;
+    std::vector<Names> first_rows;
     while (records.next()) {
-      if (header.size() > 1 && records.fields() == header) continue;  // files joined end to end
-      fields = records.fields();
-      if (header.size() > 1 && std::ranges::is_permutation(fields, header)) {
+      if (is_header(records.fields())) {
+        if (comparable(records.fields()) == names) continue;  // files joined end to end
         fail(place(records.line()), " is a second header, with the columns in another order: give ",
              "the joined files one order");
       }
+      fields = records.fields();
       const auto wrong_width = [&](const char* remedy) {
         fail(place(records.line()), " has ", width(fields), " fields, but the header has ",
              header_width, ": ", remedy);
       };
       if (width(fields) > header_width) wrong_width("quote any field that holds the separator");
+      if (first_rows.size() < rows_to_tell_units) first_rows.push_back(fields);
       if (fields.size() < header_width) short_lines.push_back(records.line());
       rows.push_back(make_row(positions, records.line(), [&](size_t at, const Column& column) {
         if (at >= fields.size()) wrong_width("complete the row or remove it");
         return std::string(column.is_prose ? fields[at] : detail::strip(fields[at]));
       }));
     }
-    if (rows.size() > 1 && is_summary(fields)) {
+    if (detail::starts_with_units(first_rows)) {
+      warn(place(rows[0].line) +
+           " looks like a row of units, and is read as an example: if it is none, remove it");
+    }
+    if (rows.size() > 1 && detail::looks_like_totals(fields)) {
       // With every cell filled in, it may as well be an example, such as `average,1`.
       const std::string doubt =
           place(rows.back().line) + " looks like a spreadsheet's row of totals";
@@ -224,21 +219,28 @@ class TableReader {
     return best;
   }
 
-  /// A pair of texts has many names, as in QNLI's `question` and `sentence`, and no fixed order.
-  void warn_of_unused_text(const Names& header, const Positions& positions) const {
-    constexpr std::array texts{"question",   "query",     "passage",   "context",   "premise",
-                               "hypothesis", "sentence1", "sentence2", "question1", "question2",
-                               "text_b",     "text2",     "title"};
-    const size_t pair = std::ranges::find(own_names_, "text_pair") - own_names_.begin();
-    if (pair == own_names_.size() || positions[pair]) return;
+  /// Once for a table.
+  void warn_of_unread(const Names& header, const Positions& positions) const {
+    const auto lacks = [&](const char* own_name) {
+      const size_t i = std::ranges::find(own_names_, own_name) - own_names_.begin();
+      return i < own_names_.size() && !positions[i];
+    };
     const Names names = comparable(header);
-    for (size_t at = 0; at < names.size(); ++at) {
-      if (std::ranges::count(texts, names[at]) == 0 || std::ranges::count(positions, at) > 0)
-        continue;
-      if (std::exchange(has_warned_, true)) return;
-      warn(message(source_, ": the column \"", header[at],
-                   "\" is not read; if a row is a pair of texts, ",
-                   "name them with `columns`, as text and text_pair"));
+    for (size_t at = 0; at < names.size() && !has_warned_; ++at) {
+      if (std::ranges::count(positions, at) > 0) continue;
+      const char* advice = nullptr;
+      if (lacks("text_pair") && detail::names_a_text(names[at]))
+        advice = "if a row is a pair of texts, name them with `columns`, as text and text_pair";
+      if ((lacks("offset") || (lacks("end") && lacks("duration"))) &&
+          detail::names_a_bound(names[at]))
+        advice =
+            "if a row is a segment, give its times in seconds, and name them with `columns`, as "
+            "offset and end";
+      if (own_names_[0] == "path" && names[at].starts_with("channel") && names[at] != "channels")
+        advice = "a file's channels are averaged, so save each as a file if they differ";
+      if (advice == nullptr) continue;
+      has_warned_ = true;
+      warn(message(source_, ": the column \"", header[at], "\" is not read; ", advice));
     }
   }
 
@@ -251,7 +253,7 @@ class TableReader {
            ". Name the columns in a header, or pick one with `columns[\"", own_names_[i],
            R"("] = "NAME"`)");
     }
-    warn_of_unused_text(header, positions);
+    warn_of_unread(header, positions);
     return positions;
   }
 

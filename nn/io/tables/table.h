@@ -11,7 +11,8 @@ namespace encore::io {
 
 /// A column to read from a table.
 struct Column {
-  /// The column's own name, then the others that it goes by, best first. Case is ignored.
+  /// The column's own name, then the others that it goes by, best first. Case is ignored. A
+  /// column without names is never found.
   std::vector<std::string> names;
   /// Whether every row must have a value that is not empty.
   bool required = false;

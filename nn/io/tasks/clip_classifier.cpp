@@ -14,9 +14,9 @@ ClipClassifier::ClipClassifier(const std::filesystem::path& folder, nn::LoadOpti
   model_ = io::load_model(folder, options);
 }
 
-std::vector<float> ClipClassifier::read(const std::filesystem::path& audio_file) const {
-  std::vector<float> samples = processor_.read(audio_file);
-  detail::check_long_enough(audio_file, std::ssize(samples), processor_, *model_);
+std::vector<float> ClipClassifier::read(const AudioClip& audio) const {
+  std::vector<float> samples = processor_.read(audio);
+  detail::check_long_enough(audio, std::ssize(samples), processor_, *model_);
   return samples;
 }
 

@@ -14,8 +14,8 @@ class ClipClassifier {
  public:
   explicit ClipClassifier(const std::filesystem::path& folder, nn::LoadOptions options = {});
 
-  /// A file's samples, mono, at the model's rate and normalised. Too short a clip is an error.
-  std::vector<float> read(const std::filesystem::path& audio_file) const;
+  /// A clip's samples, mono, at the model's rate and normalised. Too short a clip is an error.
+  std::vector<float> read(const AudioClip& audio) const;
   /// Runs clips, as `read` gives them, in one batch. Each gets what it would get alone.
   std::vector<Prediction> operator()(const std::vector<std::vector<float>>& clips) const;
 

@@ -18,6 +18,7 @@ namespace fs = std::filesystem;
 using detail::Example;
 
 constexpr const char* best_file = "encore_best.json";
+constexpr const char* reading_key = "version of the rules for reading rows";
 
 /// Of what the rows ask of the model, so that a resumed run notices other data.
 std::string digest_of(const std::vector<Example>& rows) {
@@ -26,8 +27,25 @@ std::string digest_of(const std::vector<Example>& rows) {
     for (const int64_t id : row.tokens.ids) digest.add(id);
     for (const int64_t id : row.target) digest.add(id);
     digest.add(row.wanted);
+    if (row.clip.offset > 0) digest.add(message(row.clip.offset));
   }
   return digest.text();
+}
+
+/// Whether the rules before version 2 may have made other rows of the same files. They read no
+/// segments, and beyond ASCII they normalised transcripts and DeBERTa-v3's texts differently.
+bool was_read_differently(const detail::TuningRequest& request, const detail::TuningTask& task) {
+  const auto is_ascii = [](const std::string& text) {
+    return text.find("\\u") == std::string::npos &&
+           std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; });
+  };
+  const auto is_segment = [](const Example& row) {
+    return row.clip.offset > 0 || row.clip.duration;
+  };
+  return std::ranges::any_of(task.rows, is_segment) ||
+         ((task.model->head() == nn::Head::ctc ||
+           request.config.text("model_type", "") == "deberta-v2") &&
+          !(is_ascii(request.data.text) && is_ascii(request.eval.text)));
 }
 
 /// So that a resumed run notices another.
@@ -82,6 +100,7 @@ FineTuning::FineTuning(const fs::path& folder_or_nemo, const FineTuningOptions& 
   const detail::TuningRequest request(folder_or_nemo, reported, /*trains=*/true);
   sources_ = {request.source.path(), request.source.base()};
   task_ = detail::task_for(request);
+  was_read_differently_ = was_read_differently(request, *task_);
   if (!options.lora && !nn::has_lora(model())) return;
 
   std::vector<std::string> whole = nn::head_modules(model(), *reported.load.report);
@@ -120,8 +139,10 @@ nn::SaveOptions FineTuning::saving_to(const fs::path& folder, bool keeps_best) c
   }
   nn::SaveOptions save{.folder = folder,
                        .settings = {{"digest of the data", digest_of(task_->rows)},
-                                    {"LoRA", description_of_lora(model())}},
+                                    {"LoRA", description_of_lora(model())},
+                                    {reading_key, "2"}},
                        .write_files = [this](const fs::path& staged) { write_model(staged); }};
+  if (was_read_differently_) save.digests_hold_since = reading_key;
   if (keeps_best) save.settings["digest of the evaluation data"] = digest_of(task_->eval_rows);
   if (adapter_) {
     internal::modules_trained_whole(model(), adapter_->trained_whole);  // to fail before training

@@ -96,6 +96,7 @@ class FineTuning {
   std::filesystem::path eval_table_;
   std::unique_ptr<detail::TuningTask> task_;
   std::optional<nn::AdapterOptions> adapter_;
+  bool was_read_differently_ = false;
 };
 
 }  // namespace encore::io

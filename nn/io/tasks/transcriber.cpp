@@ -7,6 +7,7 @@
 #include <encore/nn/io/audio/internal/clips.h>
 #include <encore/nn/io/load.h>
 #include <encore/nn/io/nemo/internal/nemo_file.h>
+#include <encore/nn/io/tasks/internal/blank.h>
 #include <encore/nn/io/tasks/internal/finite.h>
 #include <encore/nn/io/tasks/transcriber.h>
 
@@ -40,14 +41,16 @@ Transcriber::Transcriber(const std::filesystem::path& folder,
                          const nn::LoadOptions& options)
     : model_(nemo ? nemo->model(options) : io::load_model(folder, options)),
       processor_(nemo ? SpeechProcessor(*nemo) : SpeechProcessor(folder)),
-      vocabulary_(nemo ? CtcVocabulary(*nemo) : CtcVocabulary(folder)) {}
+      vocabulary_(nemo ? CtcVocabulary(*nemo) : CtcVocabulary(folder)) {
+  if (!nemo) detail::agreed_blank(model_->config(), vocabulary_);
+}
 
 int64_t Transcriber::samples_in(double seconds) const {
   if (!(seconds >= 1)) fail("a window must be at least 1 second, got ", seconds);
   return std::llround(std::min(seconds, 1e9) * static_cast<double>(processor_.sample_rate()));
 }
 
-std::string Transcriber::transcribe(const std::filesystem::path& audio_file, double window) const {
+std::string Transcriber::transcribe(const AudioClip& audio, double window) const {
   constexpr int64_t far = 1 << 28;
   const int64_t frame = std::llround(static_cast<double>(processor_.samples_for(far)) /
                                      static_cast<double>(model_->frames(far)));
@@ -58,9 +61,9 @@ std::string Transcriber::transcribe(const std::filesystem::path& audio_file, dou
   const int64_t size = std::max(samples_in(window), (2 * context + 1) * frame);
   const int64_t hop = size / frame - 2 * context;
 
-  AudioReader reader(audio_file, processor_.sample_rate());
+  AudioReader reader(audio, processor_.sample_rate());
   std::vector<float> samples = reader.read(size + 1);  // one more shows whether a window follows
-  detail::check_long_enough(audio_file, std::ssize(samples), processor_, *model_);
+  detail::check_long_enough(audio, std::ssize(samples), processor_, *model_);
   std::vector<int64_t> ids;
   for (int64_t skipped = 0;; skipped = context) {
     const bool is_last = std::ssize(samples) <= size;
@@ -76,16 +79,16 @@ std::string Transcriber::transcribe(const std::filesystem::path& audio_file, dou
   }
 }
 
-std::vector<float> Transcriber::read(const std::filesystem::path& audio_file) const {
-  return *read_at_most(audio_file, HUGE_VAL);
+std::vector<float> Transcriber::read(const AudioClip& audio) const {
+  return *read_at_most(audio, HUGE_VAL);
 }
 
-std::optional<std::vector<float>> Transcriber::read_at_most(const std::filesystem::path& audio_file,
+std::optional<std::vector<float>> Transcriber::read_at_most(const AudioClip& audio,
                                                             double seconds) const {
   std::vector<float> samples =
-      AudioReader(audio_file, processor_.sample_rate()).read(samples_in(seconds) + 1);
+      AudioReader(audio, processor_.sample_rate()).read(samples_in(seconds) + 1);
   if (std::ssize(samples) > samples_in(seconds)) return std::nullopt;
-  detail::check_long_enough(audio_file, std::ssize(samples), processor_, *model_);
+  detail::check_long_enough(audio, std::ssize(samples), processor_, *model_);
   processor_.normalize(samples);
   return samples;
 }

@@ -21,16 +21,14 @@ class Transcriber {
 
   explicit Transcriber(const std::filesystem::path& folder_or_nemo, nn::LoadOptions options = {});
 
-  /// A file of any length, in flat memory. One that is longer than `window` seconds runs in windows
+  /// A clip of any length, in flat memory. One that is longer than `window` seconds runs in windows
   /// of that length, each normalised by itself, whose outer tenths serve only as context.
-  std::string transcribe(const std::filesystem::path& audio_file,
-                         double window = usual_window) const;
+  std::string transcribe(const AudioClip& audio, double window = usual_window) const;
 
-  /// A file's samples, mono, at the model's rate and normalised. Too short a clip is an error.
-  std::vector<float> read(const std::filesystem::path& audio_file) const;
-  /// The same, but none if the file is longer than `seconds`.
-  std::optional<std::vector<float>> read_at_most(const std::filesystem::path& audio_file,
-                                                 double seconds) const;
+  /// A clip's samples, mono, at the model's rate and normalised. Too short a clip is an error.
+  std::vector<float> read(const AudioClip& audio) const;
+  /// The same, but none if the clip is longer than `seconds`.
+  std::optional<std::vector<float>> read_at_most(const AudioClip& audio, double seconds) const;
 
   /// Runs clips, as `read` gives them, in one batch. Each gets the text that it would get alone.
   std::vector<std::string> operator()(const std::vector<std::vector<float>>& clips) const;

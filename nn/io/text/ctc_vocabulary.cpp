@@ -23,6 +23,8 @@ CtcVocabulary::CtcVocabulary(const detail::NemoFile& file) : decoder_(file.decod
 
 int64_t CtcVocabulary::size() const { return decoder_->size(); }
 
+int64_t CtcVocabulary::blank() const { return decoder_->blank_id(); }
+
 std::string CtcVocabulary::decode(std::span<const int64_t> frame_ids) const {
   return decoder_->decode(frame_ids);
 }

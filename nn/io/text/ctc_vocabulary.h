@@ -22,6 +22,8 @@ class CtcVocabulary {
 
   /// The number of tokens, the blank and added ones included. A model may have fewer outputs.
   int64_t size() const;
+  /// The id that `decode` drops: the pad token's.
+  int64_t blank() const;
 
   /// Takes the best id of each frame of one clip; merges repeats, then drops blanks. An id outside
   /// the vocabulary is Wav2Vec2's unknown token, nothing for Parakeet, and an error for NeMo.

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,9 +21,13 @@ struct EncodedTranscript {
 /// Turns transcripts into the targets of a CTC model, by its folder's tokenizer files.
 class TranscriptEncoder {
  public:
-  explicit TranscriptEncoder(const std::filesystem::path& folder);
+  /// Only tokens that the model has an output for are used. `outputs` is how many it has; by
+  /// default, the `vocab_size` of the folder's config.
+  explicit TranscriptEncoder(const std::filesystem::path& folder,
+                             std::optional<int64_t> outputs = {});
 
-  /// Composes accents, and if the vocabulary has letters of only one case, changes to that case.
+  /// A word that the vocabulary can spell is taken as it is written. Any other is changed to the
+  /// vocabulary's case, if it has only one, and to its way of composing accents.
   EncodedTranscript operator()(std::string_view text) const;
 
  private:

@@ -150,10 +150,15 @@ void read_tensors(const nn::SaveOptions& options, nn::Module& model, const nn::O
 }
 
 void check_same_settings(const fs::path& folder, const std::map<std::string, std::string>& saved,
-                         const std::map<std::string, std::string>& given) {
+                         const std::map<std::string, std::string>& given, bool excuses_digests) {
   for (const auto& [name, value] : given) {
     const auto before = saved.find(name);
     if (before == saved.end() || before->second == value) continue;
+    if (excuses_digests && name.starts_with("digest of")) {
+      warn(message(folder.string(), " has another ", name, ": the release that saved it read such ",
+                   "rows differently, so check yourself that the data are the same"));
+      continue;
+    }
     fail("cannot resume ", folder.string(), ": its ", name, " was ", before->second, " and is now ",
          value, "; keep it as it was, or start a new run from the folder's weights");
   }

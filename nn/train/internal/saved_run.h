@@ -43,9 +43,10 @@ void adopt_optimizer_steps(const Progress& progress, nn::Optimizer& optimizer,
 void read_tensors(const nn::SaveOptions& options, nn::Module& model, const nn::Optimizer& optimizer,
                   const std::vector<std::string>& names, nn::Communicator& replicas);
 
-/// An error that shows the first value that differs.
+/// An error that shows the first value that differs. With `excuses_digests`, a digest that differs
+/// is only a warning.
 void check_same_settings(const std::filesystem::path& folder,
                          const std::map<std::string, std::string>& saved,
-                         const std::map<std::string, std::string>& given);
+                         const std::map<std::string, std::string>& given, bool excuses_digests);
 
 }  // namespace encore::internal

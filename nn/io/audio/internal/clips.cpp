@@ -4,12 +4,13 @@
 
 namespace encore::io::detail {
 
-void check_long_enough(const std::filesystem::path& file, int64_t samples,
-                       const SpeechProcessor& processor, const nn::Model& model) {
+void check_long_enough(const AudioClip& clip, int64_t samples, const SpeechProcessor& processor,
+                       const nn::Model& model) {
   const int64_t fewest = processor.samples_for(model.shortest_input());
   if (samples >= fewest) return;
-  fail(file.string(), " has ", samples, " samples at ", processor.sample_rate(),
-       " Hz, but the model needs at least ", fewest, ": leave it out, or add silence");
+  fail(clip.offset > 0 || clip.duration ? "the segment of " : "", clip.file.string(), " has ",
+       samples, " samples at ", processor.sample_rate(), " Hz, but the model needs at least ",
+       fewest, ": leave it out, or add silence");
 }
 
 nn::ModelInput batch_of_clips(const std::vector<std::span<const float>>& clips,

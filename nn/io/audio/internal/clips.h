@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <span>
 #include <vector>
 
@@ -10,8 +9,8 @@
 /// Between clips and a CTC model, for transcribing and for training.
 namespace encore::io::detail {
 
-void check_long_enough(const std::filesystem::path& file, int64_t samples,
-                       const SpeechProcessor& processor, const nn::Model& model);
+void check_long_enough(const AudioClip& clip, int64_t samples, const SpeechProcessor& processor,
+                       const nn::Model& model);
 
 /// The padded features of normalised clips, on the CPU.
 nn::ModelInput batch_of_clips(const std::vector<std::span<const float>>& clips,

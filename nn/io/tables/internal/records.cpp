@@ -36,7 +36,14 @@ void Records::settle_quoting() {
   } else if (text_.find('"', at_) != nowhere) {
     Records ahead = *this;
     while (!ahead.met_bare_quote_ && ahead.next()) continue;
-    if (ahead.met_bare_quote_) quoting_ = Quoting::bare;
+    const bool is_doubtful = !ahead.met_bare_quote_ && ahead.doubtful_line_;
+    if (ahead.met_bare_quote_ || (is_doubtful && ahead.spans_whole_rows_)) quoting_ = Quoting::bare;
+    if (!is_doubtful) return;
+    warn(message(source_, ", line ", *ahead.doubtful_line_,
+                 ": a quote opens here and closes on a later line that could be a row, and ",
+                 quoting_ == Quoting::bare ? "the file's quotes are read as text"
+                                           : "all between them is read as one field",
+                 "; if that is wrong, save the table as CSV or JSON Lines"));
   }
 }
 
@@ -48,17 +55,29 @@ bool Records::ends_field(size_t at) const {
   return at == text_.size() || text_[at] == delimiter_ || text_[at] == '\n';
 }
 
+std::string_view Records::line_at(size_t at) const {
+  const size_t start = at == 0 ? 0 : text_.rfind('\n', at - 1) + 1;
+  return text_.substr(start, text_.find('\n', at) - start);
+}
+
 /// Whether two stray quotes would swallow rows: the lines that they stand on are rows themselves.
 bool Records::joins_rows(size_t open, size_t close) const {
   const std::string_view inside = text_.substr(open, close - open);
   int64_t least = std::max<int64_t>(*header_delimiters_, quoting_ == Quoting::bare ? 0 : 1);
   if (inside.find(delimiter_) != nowhere) least = 1;
-  const auto is_row = [&](size_t at) {
-    const size_t start = text_.rfind('\n', at) + 1;
-    return std::ranges::count(text_.substr(start, text_.find('\n', at) - start), delimiter_) >=
-           least;
-  };
-  return is_row(open) && is_row(close);
+  // An indented line of text is no row, unless the rows' first field is empty.
+  if (line_at(close).starts_with(delimiter_) && !line_at(open).starts_with(delimiter_))
+    return false;
+  return std::ranges::count(line_at(open), delimiter_) >= least &&
+         std::ranges::count(line_at(close), delimiter_) >= least;
+}
+
+void Records::note_doubt(size_t open, size_t close) {
+  if (!doubtful_line_) doubtful_line_ = next_line_;
+  for (size_t at = open; at <= close; at = std::min(text_.find('\n', at), close) + 1) {
+    if (std::ranges::count(line_at(at), delimiter_) != header_delimiters_)
+      spans_whole_rows_ = false;
+  }
 }
 
 /// Nowhere, if the quote at `open` does not start a quoted field.
@@ -68,11 +87,11 @@ size_t Records::closing_quote(size_t open) const {
   while (close != nowhere && text_.substr(close).starts_with("\"\""))
     close = text_.find('"', close + 2);
   if (close == nowhere || !ends_field(skip_spaces(close + 1))) return nowhere;
-  if (quoting_ == Quoting::strict) return close;
+  if (quoting_ != Quoting::bare) return close;
   if (text_.substr(open, close - open).find('\n') != nowhere)
-    return header_delimiters_ && joins_rows(open, close) ? nowhere : close;
+    return joins_rows(open, close) ? nowhere : close;
   // Doubled quotes come from a spreadsheet, even among bare ones.
-  return quoting_ == Quoting::bare && close == first ? nowhere : close;
+  return close == first ? nowhere : close;
 }
 
 std::string Records::take_field() {
@@ -80,7 +99,11 @@ std::string Records::take_field() {
   if (text_.substr(open).starts_with('"')) {
     if (const size_t close = closing_quote(open); close != nowhere) {
       const std::string_view inside = text_.substr(open + 1, close - open - 1);
-      next_line_ += std::ranges::count(inside, '\n');
+      const int64_t breaks = std::ranges::count(inside, '\n');
+      if (breaks > 0 && quoting_ == Quoting::where_it_fits && header_delimiters_ &&
+          joins_rows(open, close))
+        note_doubt(open, close);
+      next_line_ += breaks;
       at_ = skip_spaces(close + 1);
       met_quoted_field_ = true;
       return replace_all(inside, "\"\"", "\"");

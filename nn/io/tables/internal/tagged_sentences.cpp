@@ -32,6 +32,30 @@ Fields split_at(std::string_view text, std::string_view separators) {
   return fields;
 }
 
+bool is_quoted(std::string_view field) {
+  return field.size() > 1 && field.starts_with('"') && field.ends_with('"');
+}
+
+/// A word may be in quotes of its own, but a tag is not. So where the last field is quoted, a
+/// program has quoted the fields. Those that hold quotes are left for `word_in`.
+void unquote(Fields& fields) {
+  if (fields.empty() || !is_quoted(strip(fields.back()))) return;
+  for (std::string_view& field : fields) {
+    const std::string_view bare = strip(field);
+    if (is_quoted(bare) && bare.find('"', 1) + 1 == bare.size())
+      field = bare.substr(1, bare.size() - 2);
+  }
+  std::erase(fields, "");
+}
+
+/// A spreadsheet quotes a field that holds a quote, and doubles that quote.
+std::string word_in(std::string_view field) {
+  if (!is_quoted(field)) return std::string(field);
+  const std::string_view inside = field.substr(1, field.size() - 2);
+  return inside.find("\"\"") == inside.npos ? std::string(field)
+                                            : replace_all(inside, "\"\"", "\"");
+}
+
 /// Each line's fields. An empty line has none, nor has the mark between two documents.
 std::vector<Fields> lines_of(std::string_view text) {
   std::vector<Fields> lines;
@@ -41,7 +65,8 @@ std::vector<Fields> lines_of(std::string_view text) {
     // Between tabs, a word may have spaces in it.
     Fields& fields =
         lines.emplace_back(split_at(line, strip(line).find('\t') != line.npos ? "\t" : " \t"));
-    if (strip(line).empty() || fields[0] == "-DOCSTART-") fields.clear();
+    unquote(fields);
+    if (strip(line).empty() || fields.empty() || fields[0] == "-DOCSTART-") fields.clear();
   }
   return lines;
 }
@@ -103,8 +128,8 @@ class ConllReader {
       // CoNLL-U's `1-2` is a contraction whose words follow, and `1.1` a word that is left unsaid.
       if (is_numbered_ && !parse_count(fields[0])) continue;
       if (!std::exchange(is_open, true)) sentences.push_back({line});
-      sentences.back().words.emplace_back(fields[word_]);
-      sentences.back().tags.emplace_back(strip(fields[tag_]));
+      sentences.back().words.push_back(word_in(fields[word_]));
+      sentences.back().tags.push_back(word_in(strip(fields[tag_])));
     }
     return sentences;
   }

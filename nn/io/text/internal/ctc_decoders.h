@@ -14,6 +14,8 @@ class CtcDecoder {
  public:
   virtual ~CtcDecoder() = default;
   virtual int64_t size() const = 0;
+  /// NeMo's blank is its last token.
+  virtual int64_t blank_id() const { return size() - 1; }
   virtual std::string decode(std::span<const int64_t> frame_ids) const = 0;
 };
 

@@ -62,6 +62,7 @@ class ParakeetDecoder : public CtcDecoder {
   }
 
   int64_t size() const override { return std::ssize(tokens_); }
+  int64_t blank_id() const override { return blank_; }
 
   std::string decode(std::span<const int64_t> frame_ids) const override {
     std::string text;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <encore/nn/io/internal/text.h>
 #include <encore/nn/io/text/internal/ctc_decoders.h>
 #include <encore/nn/io/text/internal/wav2vec2_tokens.h>
@@ -9,6 +11,11 @@ class Wav2Vec2Decoder : public CtcDecoder, Wav2Vec2Tokens {
  public:
   using Wav2Vec2Tokens::Wav2Vec2Tokens;
   int64_t size() const override { return std::ssize(tokens); }
+  int64_t blank_id() const override {
+    int64_t lowest = size();
+    for (const auto& [id, token] : tokens) lowest = token == blank ? std::min(lowest, id) : lowest;
+    return lowest;
+  }
 
   std::string decode(std::span<const int64_t> frame_ids) const override {
     std::string text;

@@ -54,6 +54,16 @@ class SndfileDecoder final : public SoundDecoder {
     return frames;
   }
 
+  bool seek(int64_t frame) override {
+    // A length that is not stated is the largest number.
+    if (!is_regular_ || info_.seekable == 0 || frame >= info_.frames ||
+        info_.frames == SF_COUNT_MAX)
+      return false;
+    frames_ = sf_seek(file_.get(), frame, SEEK_SET);
+    if (frames_ != frame) fail(path_.string(), cut_short);
+    return true;
+  }
+
   std::string shortfall() const override {
     if (!is_regular_ || is(SF_FORMAT_RAW)) return {};
     if (wav_.fit == WavData::Fit::shorter) return cut_short;
@@ -66,9 +76,8 @@ class SndfileDecoder final : public SoundDecoder {
         is(SF_FORMAT_OGG) || (is(SF_FORMAT_FLAC) && info_.frames < SF_COUNT_MAX);
     if (has_length && frames_ < info_.frames - sample_rate / 20) return cut_short;
     constexpr int64_t most_trailing_bytes = 1024;
-    std::error_code ignored;
-    const auto size = static_cast<int64_t>(fs::file_size(path_, ignored));
-    if (is(SF_FORMAT_OGG) && size - lseek(descriptor(), 0, SEEK_CUR) > most_trailing_bytes)
+    if (is(SF_FORMAT_OGG) &&
+        size_without_tags(path_) - lseek(descriptor(), 0, SEEK_CUR) > most_trailing_bytes)
       return " is a chain of recordings, and only the first is read: convert it with ffmpeg";
     return {};
   }

@@ -10,6 +10,9 @@ namespace encore::io::detail {
 /// The first bytes after any ID3 tags.
 std::string signature_of(const std::filesystem::path& path);
 
+/// In bytes, up to the APE and ID3v1 tags at its end.
+int64_t size_without_tags(const std::filesystem::path& path);
+
 /// How a WAV or RF64 file's samples compare with the size in its header.
 struct WavData {
   enum class Fit {

@@ -38,6 +38,13 @@ class Mp3Decoder final : public SoundDecoder {
     return frames;
   }
 
+  bool seek(int64_t frame) override {
+    if (frame >= stated_) return false;
+    frames_ = mpg123_seek(handle_.get(), frame, SEEK_SET);
+    if (frames_ != frame) fail(path_, cut_short);
+    return true;
+  }
+
   std::string shortfall() const override {
     constexpr int64_t two_mpeg_frames = 2304;  // encoders differ in what they count
     return status_ != MPG123_DONE || frames_ + two_mpeg_frames < stated_ ? cut_short : "";

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <set>
@@ -104,6 +105,37 @@ void warn_of_slips(const std::vector<WrittenLabel>& rows, const std::filesystem:
                 "the row if it has no label");
 }
 
+/// Data sets mark a row that has no label with -1, as SNLI and GLUE do, or with -100, `-` or `N/A`.
+void warn_of_placeholders(const std::vector<WrittenLabel>& rows,
+                          const std::vector<std::string>& seen, const std::filesystem::path& table,
+                          Labels::Use use) {
+  constexpr std::array marks{"-", "?", "n/a", "#n/a", "na", "nan", "null", "<na>"};
+  const auto count_numbers = [&](const auto& wanted) {
+    return std::ranges::count_if(seen, [&](const std::string& label) {
+      const std::optional<float> number = number_in(label);
+      return number && wanted(*number);
+    });
+  };
+  // -1 beside 1 alone, and -2 beside -1, are a scale.
+  const bool has_lone_negative =
+      count_numbers([](float number) { return number < 0; }) == 1 && seen.size() > 2;
+  const bool has_words = 2 * count_numbers([](float) { return true; }) < std::ssize(seen);
+  for (const std::string& label : seen) {
+    const bool is_mark = use == Labels::Use::of_a_row && has_words &&
+                         std::ranges::count(marks, fold_case(label)) > 0;
+    if (!is_mark && !(has_lone_negative && number_in(label).value_or(0) < 0)) continue;
+    std::vector<int64_t> lines;
+    for (const WrittenLabel& row : rows) {
+      if ((lines.empty() || lines.back() != row.line) && tidied(row.text) == label)
+        lines.push_back(row.line);
+    }
+    warn_of_lines(
+        table, lines,
+        message("the label ", label,
+                " becomes a class of its own; if it stands for no label, remove the row"));
+  }
+}
+
 /// From `id2label`, or if that has only stand-ins, from `label2id`.
 std::vector<std::string> class_names(const nn::Config& config) {
   std::vector<std::string> names = config.labels();
@@ -186,6 +218,7 @@ Labels::Labels(const std::vector<WrittenLabel>& written, const TuningRequest& re
       warn(message("the model does not name its classes, so they are taken to be the labels of ",
                    table, " in sorted order"));
     warn_of_slips(written, table);
+    warn_of_placeholders(written, seen, table, use);
     name_classes(seen);
   }
 }

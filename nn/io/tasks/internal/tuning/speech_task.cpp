@@ -4,6 +4,7 @@
 #include <encore/core/parallel.h>
 #include <encore/nn/io/audio/audio.h>
 #include <encore/nn/io/audio/internal/clips.h>
+#include <encore/nn/io/audio/internal/sound/decoder.h>
 #include <encore/nn/io/tables/internal/row_warnings.h>
 #include <encore/nn/io/tasks/internal/tuning/speech_task.h>
 
@@ -60,7 +61,7 @@ void SpeechTask::check_rows(const TuningRequest& request,
 }
 
 /// Decodes the whole clip, since a header does not show that a file is cut short.
-int64_t SpeechTask::count_samples(const fs::path& clip) const {
+int64_t SpeechTask::count_samples(const AudioClip& clip) const {
   AudioReader reader(clip, processor->sample_rate(), AudioReader::Incomplete::fail);
   int64_t count = 0;
   while (const int64_t more = std::ssize(reader.read(1 << 20))) count += more;
@@ -75,35 +76,42 @@ std::vector<Example> SpeechTask::checked(const std::vector<SpeechRow>& some,
   std::vector<std::string> faults(some.size());
   parallel_for(std::ssize(some), [&](int64_t i) {
     try {
-      samples[i] = count_samples(some[i].file());
+      samples[i] = count_samples(some[i].clip());
     } catch (const Error& error) {
       faults[i] = error.what();
     }
   });
   std::vector<Example> usable;
-  std::vector<int64_t> too_long;
+  std::vector<int64_t> too_long, overrun;
   for (size_t i = 0; i < some.size(); ++i) {
     const SpeechRow& row = some[i];
     try {
       if (!faults[i].empty()) fail(faults[i]);
       if (!row.text) fail("it has no ", wanted_name_, "; add one or remove the row");
+      const double seconds =
+          static_cast<double>(samples[i]) / static_cast<double>(processor->sample_rate());
+      if (row.duration > seconds + row.rounding + length_tolerance) overrun.push_back(row.line);
       if (processor->length_of(samples[i]) > request.options.max_length.value_or(INT64_MAX)) {
         too_long.push_back(row.line);
         continue;
       }
       encode(usable.emplace_back(Example{
-          .line = row.line, .length = samples[i], .clip = row.file(), .wanted = *row.text}));
+          .line = row.line, .length = samples[i], .clip = row.clip(), .wanted = *row.text}));
     } catch (const Error& error) {
       problems_.add(manifest.path, row.line, error.what());
     }
   }
+  warn_of_lines(manifest.path, overrun,
+                "the file is shorter than the row says, and is read whole; times are in seconds");
   warn_of_lines(manifest.path, too_long, "the clip is longer than `max_length`, and is left out");
   return usable;
 }
 
 Example SpeechTask::loaded(const Example& row) const {
   Example full = row;
-  full.samples = processor->read(row.clip);
+  full.samples = AudioReader(row.clip, processor->sample_rate(), AudioReader::Incomplete::fail)
+                     .read(INT64_MAX);
+  processor->normalize(full.samples);
   return full;
 }
 

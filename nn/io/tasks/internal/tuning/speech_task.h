@@ -46,7 +46,7 @@ class SpeechTask : public TuningTask {
   std::optional<SpeechProcessor> processor;
 
  private:
-  int64_t count_samples(const std::filesystem::path& clip) const;
+  int64_t count_samples(const AudioClip& clip) const;
   std::vector<Example> checked(const std::vector<SpeechRow>& some, const TableText& manifest,
                                const TuningRequest& request,
                                const std::function<void(Example&)>& encode);

@@ -19,7 +19,7 @@ struct Example {
   int64_t length = 0;
   /// The input: tokens, or a clip, whose samples are there only once it is loaded.
   Encoding tokens{};
-  std::string clip{};
+  AudioClip clip{};
   std::vector<float> samples{};
   /// The transcript, label or target as written, and what the loss takes of it.
   std::string wanted{};

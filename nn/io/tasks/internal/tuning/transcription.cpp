@@ -8,6 +8,7 @@
 #include <encore/nn/io/internal/text.h>
 #include <encore/nn/io/nemo/internal/nemo_file.h>
 #include <encore/nn/io/tables/internal/row_warnings.h>
+#include <encore/nn/io/tasks/internal/blank.h>
 #include <encore/nn/io/tasks/internal/tuning/speech_task.h>
 #include <encore/nn/io/text/ctc_vocabulary.h>
 #include <encore/nn/io/text/transcript_encoder.h>
@@ -45,7 +46,9 @@ class MissingLetters {
     constexpr size_t shown = 60;
     std::string list;
     size_t count = 0;
-    for (const std::string& letter : letters_) list += ++count <= shown ? " " + letter : "";
+    for (const std::string& letter : letters_) {
+      if (++count <= shown) list += letter == " " ? " (space)" : " " + letter;
+    }
     if (count > shown) list += message(" and ", count - shown, " more");
     if (is_for_training && unknown_ > known_) {
       fail(manifest.string(), ": most of the transcripts' characters are not in the model's ",
@@ -69,11 +72,12 @@ class Transcription final : public SpeechTask {
     load(request);
     const TrialFolder folder(files);
     vocabulary_.emplace(folder.path());
-    const TranscriptEncoder encoder(folder.path());
+    const TranscriptEncoder encoder(folder.path(), ctc_outputs(model->config()));
     MissingLetters missing;
     std::vector<int64_t> silent, crowded;
     const auto encode = [&](Example& row) {
-      const EncodedTranscript encoded = encoder(row.wanted);
+      const EncodedTranscript encoded =
+          encoder(has_new_vocabulary_ ? composed(row.wanted) : row.wanted);
       row.target = encoded.ids;
       missing.note(encoded, row.line);
       if (encoded.ids.empty()) silent.push_back(row.line);
@@ -139,8 +143,11 @@ class Transcription final : public SpeechTask {
     files = is_nemo(vocabulary) ? request.source.nemo().as_files() : processor_files(request);
     if (load.new_head) {
       make_vocabulary(request.data.path, parakeet, load.overrides);
+      has_new_vocabulary_ = true;
     } else if (!is_nemo(vocabulary)) {
       keep_vocabulary(vocabulary, parakeet);
+      load.overrides.push_back(
+          message("pad_token_id=", agreed_blank(config, CtcVocabulary(vocabulary))));
       has_vocabulary_of_base_ = vocabulary == request.source.base();
     }
     model = request.source.load(load);
@@ -158,7 +165,6 @@ class Transcription final : public SpeechTask {
       fail(source.string(), " has a CTC head but no ", needed, ": save the model's tokenizer ",
            "there too, or make a new vocabulary with `load.new_head`");
     }
-    const CtcVocabulary check(source);
     const TranscriptEncoder further_check(source);
     files.try_emplace("tokenizer_config.json", wav2vec2_letter_files({})["tokenizer_config.json"]);
   }
@@ -176,7 +182,7 @@ class Transcription final : public SpeechTask {
   }
 
   std::optional<CtcVocabulary> vocabulary_;
-  bool has_vocabulary_of_base_ = false;
+  bool has_vocabulary_of_base_ = false, has_new_vocabulary_ = false;
 };
 
 }  // namespace

@@ -54,6 +54,9 @@ Normalizer read_normalizer(const Json& step) {
     return normalizers::unicode_form(type[2] == 'K', type.back() == 'C');
   }
   if (type == "Strip") return normalizers::strip(step.at("strip_left"), step.at("strip_right"));
+  if (type == "StripAccents") return normalizers::strip_marks();
+  if (type == "Nmt") return normalizers::nmt();
+  if (type == "Prepend") return normalizers::prepend(step.at("prepend").get<std::string>());
   if (type == "Precompiled") return normalizers::character_map(character_map_of(step));
   if (type != "Replace") not_implemented("normalizer", type);
   const Json& pattern = step.at("pattern");
@@ -254,19 +257,19 @@ segmenters::Merges read_merges(const Json& merges) {
   return result;
 }
 
-std::string find_character_map(const Json& normalizer) {
+std::vector<Normalizer> read_normalizers(const Json& normalizer) {
+  std::vector<Normalizer> all;
   for (const Json& step : steps_of(normalizer, "normalizers")) {
-    if (type_of(step) == "Precompiled") return character_map_of(step);
+    if (type_of(step) == "Precompiled" && character_map_of(step).empty()) continue;
+    for (Normalizer& one : type_of(step) == "BertNormalizer" ? read_bert_normalizer(step)
+                                                             : std::vector{read_normalizer(step)})
+      all.push_back(std::move(one));
   }
-  return {};
+  return all;
 }
 
 void read_stages(const Json& file, TokenizerParts& parts) {
-  for (const Json& step : steps_of(member(file, "normalizer"), "normalizers")) {
-    for (Normalizer& one : type_of(step) == "BertNormalizer" ? read_bert_normalizer(step)
-                                                             : std::vector{read_normalizer(step)})
-      parts.normalizers.push_back(std::move(one));
-  }
+  parts.normalizers = read_normalizers(member(file, "normalizer"));
   for (const Json& step : steps_of(member(file, "pre_tokenizer"), "pretokenizers")) {
     const bool is_berts = type_of(step) == "BertPreTokenizer";
     if (is_berts) parts.splitters.push_back(splitters::at_spaces());

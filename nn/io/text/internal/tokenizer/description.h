@@ -24,8 +24,8 @@ Vocabulary read_vocabulary(const Json& ids);
 std::vector<double> read_scored_vocabulary(const Json& tokens, Vocabulary& vocabulary);
 /// `"left right"` or `["left", "right"]` for each.
 segmenters::Merges read_merges(const Json& merges);
-/// The bytes of the `Precompiled` normalizer in `normalizer`. Empty if there is none.
-std::string find_character_map(const Json& normalizer);
+/// The steps of a file's `normalizer`, which may be null.
+std::vector<Normalizer> read_normalizers(const Json& normalizer);
 
 /// Sets every stage as the file describes it, but for the added tokens.
 void read_stages(const Json& file, TokenizerParts& parts);

@@ -1,5 +1,6 @@
 // What transformers 5 makes of a folder's tokenizer files. Its classes for each model take only
-// the vocabulary from those files, and set the other stages themselves.
+// the vocabulary from those files, and set the other stages themselves. Here the files also give
+// the normalizer, since that is the one that the model was trained with.
 
 #include <algorithm>
 #include <array>
@@ -142,6 +143,17 @@ class FolderReader {
  private:
   bool is_described() const { return is_there(description_.source); }
 
+  Json described_normalizer() const { return description_.values.value("normalizer", Json()); }
+
+  /// Adds the normalizer of `tokenizer.json`. Returns false if there is none.
+  bool add_described_normalizers() {
+    reading(description_.source, [&] {
+      for (Normalizer& one : read_normalizers(described_normalizer()))
+        parts_.normalizers.push_back(std::move(one));
+    });
+    return !described_normalizer().is_null();
+  }
+
   int64_t configured_number(const char* key, int64_t fallback, int64_t most) const {
     const double number = config_.get(key, static_cast<double>(fallback));
     if (number < 0 || number > static_cast<double>(most)) {
@@ -195,9 +207,8 @@ class FolderReader {
     Scored scored{.source = is_described() ? fs::path(description_.source) : folder_ / class_.file};
     if (is_described()) {
       reading(scored.source, [&] {
-        const Json& file = description_.values;
-        scored.scores = read_scored_vocabulary(file.at("model").at("vocab"), parts_.vocabulary);
-        scored.character_map = find_character_map(file.value("normalizer", Json()));
+        scored.scores =
+            read_scored_vocabulary(description_.values.at("model").at("vocab"), parts_.vocabulary);
       });
       return scored;
     }
@@ -223,13 +234,17 @@ class FolderReader {
     });
   }
 
+  void add_character_map(const Scored& scored) {
+    if (scored.character_map.empty()) return;
+    reading(scored.source, [&] {
+      parts_.normalizers.push_back(normalizers::character_map(scored.character_map));
+    });
+  }
+
   /// The stages that T5 and XLM-RoBERTa share.
   void set_sentencepiece(const Scored& scored, int64_t unknown_id, SpaceMark style) {
     set_unigram(scored, unknown_id);
-    if (!scored.character_map.empty()) {
-      reading(scored.source,
-              [&] { parts_.normalizers = {normalizers::character_map(scored.character_map)}; });
-    }
+    if (!add_described_normalizers()) add_character_map(scored);
     parts_.splitters = {splitters::at_spaces(), splitters::space_marks(style)};
     parts_.joiner = joiners::space_marks(style);
     listed_.add_to(parts_);
@@ -255,6 +270,7 @@ class FolderReader {
   void read_deberta() {
     set_deberta_roles();
     read_byte_pairs();
+    add_described_normalizers();
     parts_.splitters = {splitters::bytes(config_.get("add_prefix_space", false), true)};
     parts_.joiner = joiners::bytes();
     listed_.add_to(parts_);
@@ -269,6 +285,25 @@ class FolderReader {
     parts_.adds_first_space = config_.get("add_prefix_space", false);
   }
 
+  /// `tokenizer_config.json` overrides the settings of a lone `BertNormalizer`, as it does in
+  /// transformers.
+  void set_bert_normalizers() {
+    const Json described = described_normalizer();
+    const bool is_berts = described.contains("type") && described["type"] == "BertNormalizer";
+    if (!is_berts && add_described_normalizers()) return;
+    const auto is_on = [&](const char* key, bool usual) {
+      return described.contains(key) && described[key].is_boolean() ? described[key] == true
+                                                                    : usual;
+    };
+    normalizers::BertRules rules{
+        .cleans = is_on("clean_text", true),
+        .isolates_ideographs =
+            config_.get("tokenize_chinese_chars", is_on("handle_chinese_chars", true)),
+        .lower_case = config_.get("do_lower_case", is_on("lowercase", true))};
+    rules.strips_accents = config_.get("strip_accents", is_on("strip_accents", rules.lower_case));
+    parts_.normalizers = normalizers::bert(rules);
+  }
+
   void read_bert() {
     set_bert_roles();
     const fs::path source = is_described() ? fs::path(description_.source) : folder_ / class_.file;
@@ -281,10 +316,7 @@ class FolderReader {
       parts_.segmenter =
           segmenters::word_pieces(parts_.vocabulary, listed_.text_of("unk_token"), pieces);
     });
-    normalizers::BertRules rules{.isolates_ideographs = config_.get("tokenize_chinese_chars", true),
-                                 .lower_case = config_.get("do_lower_case", true)};
-    rules.strips_accents = config_.get("strip_accents", rules.lower_case);
-    parts_.normalizers = normalizers::bert(rules);
+    set_bert_normalizers();
     parts_.splitters = {splitters::at_spaces(), splitters::around_punctuation()};
     parts_.joiner = joiners::word_pieces(pieces.prefix, true);
     parts_.continuation_prefix = pieces.prefix;
@@ -326,10 +358,13 @@ class FolderReader {
                     ? *named
                     : scored.unknown.value_or(configured_number("unk_id", 1, limits::tokens)));
     if (config_.get("do_lower_case", false)) parts_.normalizers = {normalizers::lower_case()};
-    parts_.normalizers.insert(
-        parts_.normalizers.end(),
-        {normalizers::replace(Pattern::regex(R"(\s{2,}|[\n\r\t])"), " "),
-         normalizers::unicode_form(false, true), normalizers::strip(false, true)});
+    if (!add_described_normalizers()) {
+      add_character_map(scored);
+      parts_.normalizers.insert(
+          parts_.normalizers.end(),
+          {normalizers::replace(Pattern::regex(R"(\s{2,}|[\n\r\t])"), " "),
+           normalizers::unicode_form(false, true), normalizers::strip(false, true)});
+    }
     if (config_.get("split_by_punct", false)) parts_.splitters = {splitters::around_punctuation()};
     const bool always = config_.values.value("add_prefix_space", Json(true)) == true;
     const SpaceMark style{.prefix = always ? SpaceMark::Prefix::always : SpaceMark::Prefix::first};

@@ -156,6 +156,19 @@ std::u32string unless_accent(char32_t code) {
   return {code};
 }
 
+std::u32string unless_mark(char32_t code) {
+  if (uc_is_general_category_withtable(code, UC_CATEGORY_MASK_M)) return {};
+  return {code};
+}
+
+std::u32string cleaned_for_nmt(char32_t code) {
+  constexpr std::u32string_view spaces =
+      U"\t\n\f\r\u1680\u200B\u200C\u200D\u200E\u200F\u2028\u2029\u2581\uFEFF\uFFFD";
+  if (spaces.find(code) != spaces.npos) return U" ";
+  if ((code > 0 && code < ' ') || code == 0x7F || code == 0x8F || code == 0x9F) return {};
+  return {code};
+}
+
 }  // namespace
 
 Normalizer lower_case() {
@@ -199,6 +212,19 @@ Normalizer strip(bool left, bool right) {
     return text.slice(begin, end);
   };
 }
+
+Normalizer prepend(std::string_view prefix) {
+  return [codes = to_codes(prefix)](const Letters& text) {
+    Letters result = text;
+    result.prepend(codes);
+    check_growth(text, result.size());
+    return result;
+  };
+}
+
+Normalizer strip_marks() { return by_letter(unless_mark); }
+
+Normalizer nmt() { return by_letter(cleaned_for_nmt); }
 
 std::vector<Normalizer> bert(const BertRules& rules) {
   std::vector<Normalizer> steps;

@@ -20,6 +20,11 @@ Normalizer lower_case();
 Normalizer unicode_form(bool compatible, bool composed);
 Normalizer replace(const Pattern& pattern, std::string_view content);
 Normalizer strip(bool left, bool right);
+Normalizer prepend(std::string_view prefix);
+/// Drops every combining mark.
+Normalizer strip_marks();
+/// Drops control characters, and makes plain spaces of line ends and invisible separators.
+Normalizer nmt();
 
 struct BertRules {
   /// Drop control characters, and make every kind of white space a plain one.
