@@ -9,6 +9,7 @@
 #include <string>
 #include <thread>
 
+#include <encore/nn/io/hub/hub.h>
 #include <encore/tests/support/support.h>
 
 namespace encore::test {
@@ -101,6 +102,7 @@ class LoopbackServer {
 /// Serves the model `owner/model` as the hub does: small files by a relative redirect, weights by
 /// a redirect to another server. While it lives, the environment points at it and at a new cache.
 struct FakeHub {
+  static constexpr const char* model_name = "owner/model";
   // The two-block example of FIPS 180-2, and its SHA-256.
   static constexpr const char* weights = "abcdbcdecdefdefgefghfghighijhijkijkljklmklmnlmnomnopnopq";
   static constexpr const char* checksum =
@@ -121,9 +123,10 @@ struct FakeHub {
   LoopbackServer hub{[this](const auto& request, auto& answer) { resolve(request, answer); }};
 
   FakeHub() {
-    for (const char* name : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH",
-                             "HUGGING_FACE_HUB_TOKEN", "HF_HUB_DISABLE_IMPLICIT_TOKEN",
-                             "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "XDG_CACHE_HOME"}) {
+    for (const char* name :
+         {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH",
+          "HUGGING_FACE_HUB_TOKEN", "HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_OFFLINE",
+          "TRANSFORMERS_OFFLINE", "XDG_CACHE_HOME", "HF_HUB_DISABLE_SYMLINKS"}) {
       environment.set(name, "");
     }
     environment.set("HOME", home.path());
@@ -175,5 +178,25 @@ struct FakeHub {
                                 });
   }
 };
+
+/// Makes the hub answer the next `times` requests for `file` with an error.
+inline void refuse(FakeHub& fake, const std::string& file, int status, const std::string& code = "",
+                   int times = 1000) {
+  fake.intercept = [=](const httplib::Request& request, httplib::Response& answer) mutable {
+    if (!request.path.ends_with(file) || times-- <= 0) return false;
+    answer.status = status;
+    answer.set_header("Retry-After", "0");
+    if (!code.empty()) answer.set_header("X-Error-Code", code);
+    return true;
+  };
+}
+
+inline std::string offline_result(const std::string& name) {
+  Environment environment;
+  environment.set("HF_HUB_OFFLINE", "True");
+  return error_of([&] { io::resolve_model(name); });
+}
+
+inline bool works_offline() { return offline_result(FakeHub::model_name) == "(no error)"; }
 
 }  // namespace encore::test
