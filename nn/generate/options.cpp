@@ -54,39 +54,50 @@ constexpr std::array implemented{"max_new_tokens",
                                  "top_k",
                                  "top_p",
                                  "decoder_start_token_id",
+                                 "bos_token_id",
                                  "eos_token_id"};
 
 /// These change no token.
-constexpr std::array harmless{"pad_token_id", "bos_token_id", "use_cache", "output_scores",
+constexpr std::array harmless{"pad_token_id", "use_cache", "output_scores",
                               "return_dict_in_generate"};
 
-/// Each with the value, as JSON, at which it does nothing.
-constexpr std::array<std::pair<const char*, const char*>, 27> not_implemented{{
+/// The searches that read a setting.
+enum class ReadBy { all, sampling, beams, greedy };
+
+struct Lacking {
+  const char* key;
+  /// The value, as JSON, at which it does nothing.
+  const char* neutral;
+  ReadBy read_by = ReadBy::all;
+};
+
+constexpr std::array<Lacking, 28> not_implemented{{
     {"bad_words_ids", "[]"},
     {"begin_suppress_tokens", "[]"},
     {"constraints", "[]"},
-    {"diversity_penalty", "0"},
+    {"diversity_penalty", "0", ReadBy::beams},
     {"dola_layers", "null"},
     {"encoder_no_repeat_ngram_size", "0"},
     {"encoder_repetition_penalty", "1"},
-    {"epsilon_cutoff", "0"},
-    {"eta_cutoff", "0"},
+    {"epsilon_cutoff", "0", ReadBy::sampling},
+    {"eta_cutoff", "0", ReadBy::sampling},
     {"exponential_decay_length_penalty", "null"},
+    {"force_bos_token_to_be_generated", "false"},
     {"force_words_ids", "[]"},
     {"forced_bos_token_id", "null"},
     {"forced_eos_token_id", "null"},
     {"guidance_scale", "1"},
     {"max_time", "null"},
-    {"min_p", "0"},
-    {"num_beam_groups", "1"},
-    {"penalty_alpha", "0"},
+    {"min_p", "0", ReadBy::sampling},
+    {"num_beam_groups", "1", ReadBy::beams},
+    {"penalty_alpha", "0", ReadBy::greedy},
     {"remove_invalid_values", "false"},
     {"renormalize_logits", "false"},
     {"sequence_bias", "[]"},
     {"stop_strings", "[]"},
     {"token_healing", "false"},
-    {"top_h", "null"},
-    {"typical_p", "1"},
+    {"top_h", "null", ReadBy::sampling},
+    {"typical_p", "1", ReadBy::sampling},
     {"use_mtp", "false"},
     {"watermarking_config", "null"},
 }};
@@ -99,11 +110,36 @@ Stopping stopping_in(const Config& config) {
   return value == true ? Stopping::early : Stopping::heuristic;
 }
 
-GenerationOptions options_in(const Config& config) {
-  for (const auto& [key, neutral] : not_implemented) {
-    if (config.has(key) && value_of(config, key) != Json::parse(neutral))
+/// A setting that is not obeyed is an error if it would change the tokens, and otherwise a warning.
+/// An override is meant to change them, so one that is not implemented is always an error.
+void check_the_rest(const Config& config, const GenerationOptions& options) {
+  const auto is_set = [&](const char* key, const char* neutral) {
+    return config.has(key) && value_of(config, key) != Json::parse(neutral);
+  };
+  const auto warn_of = [](const char* key, std::string_view reason) {
+    warn(message("the generation setting ", key, " has no effect ", reason));
+  };
+  for (const auto& [key, neutral, read_by] : not_implemented) {
+    if (!is_set(key, neutral)) continue;
+    const bool is_idle = (read_by == ReadBy::sampling && !options.sample) ||
+                         (read_by == ReadBy::beams && options.beams == 1) ||
+                         (read_by == ReadBy::greedy && (options.sample || options.beams > 1));
+    if (!is_idle || config.is_overridden(key))
       config.reject(key, "encore does not implement that setting; set it to null");
+    warn_of(key, "with this do_sample and num_beams");
   }
+  for (const auto& [key, neutral] :
+       {std::pair("temperature", "1"), {"top_k", "50"}, {"top_p", "1"}}) {
+    if (!options.sample && is_set(key, neutral)) warn_of(key, "unless do_sample is true");
+  }
+  for (const auto& [key, stronger] :
+       {std::pair("max_length", "max_new_tokens"), {"min_length", "min_new_tokens"}}) {
+    if (config.is_overridden(key) && config.has(key) && config.has(stronger))
+      warn_of(key, message("while ", stronger, " is set"));
+  }
+}
+
+GenerationOptions options_in(const Config& config) {
   GenerationOptions options;
   // `max_length` and `min_length` count the start token, and give way to the other two.
   options.max_new_tokens = config.has("max_new_tokens")
@@ -135,9 +171,14 @@ GenerationOptions options_in(const Config& config) {
     options.top_k = config.integer("top_k", options.top_k, 0);
     options.top_p = config.probability("top_p", options.top_p);
   }
-  if (config.has("decoder_start_token_id"))
-    options.start_token = config.integer("decoder_start_token_id", 0, 0);
+  if (options.results > options.beams && (!options.sample || options.beams > 1))
+    config.reject("num_return_sequences",
+                  "it must be at most num_beams, unless do_sample is true and num_beams is 1");
+  const char* start =
+      config.has("decoder_start_token_id") ? "decoder_start_token_id" : "bos_token_id";
+  if (config.has(start)) options.start_token = config.integer(start, 0, 0);
   options.end_tokens = internal::tokens_in(config, "eos_token_id");
+  check_the_rest(config, options);
   return options;
 }
 
@@ -146,7 +187,7 @@ GenerationOptions options_in(const Config& config) {
 bool is_generation_setting(std::string_view key) {
   const auto is_it = [&](std::string_view known) { return known == key; };
   return std::ranges::any_of(implemented, is_it) || std::ranges::any_of(harmless, is_it) ||
-         std::ranges::any_of(not_implemented, [&](const auto& row) { return is_it(row.first); });
+         std::ranges::any_of(not_implemented, [&](const auto& row) { return is_it(row.key); });
 }
 
 GenerationOptions read_generation_options(const std::filesystem::path& folder,

@@ -51,6 +51,6 @@ inline constexpr int64_t regex_bytes = 64 << 20;
 
 /// Of the headers of an HTTP answer, with the body of a redirect or an error.
 inline constexpr int64_t http_overhead_bytes = 1'000'000;
-inline constexpr int64_t redirects = 10;
+inline constexpr int64_t redirects = 20;
 
 }  // namespace encore::internal::limits

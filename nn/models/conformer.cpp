@@ -160,6 +160,7 @@ struct ConformerEncoder::Parts {
       : width(s.width),
         input_scale(s.scale_input ? std::sqrt(static_cast<double>(s.width)) : 1),
         layerdrop(s.layerdrop),
+        ignored(s),
         subsampling(model, "subsampling", s),
         dropout(model, "dropout", s.dropout),
         position_dropout(model, "dropout_positions", s.position_dropout),
@@ -167,6 +168,7 @@ struct ConformerEncoder::Parts {
 
   int64_t width;
   double input_scale, layerdrop;
+  IgnoredInTraining ignored;
   Subsampling subsampling;
   Dropout dropout, position_dropout;
   List<Block> blocks;
@@ -179,6 +181,7 @@ ConformerEncoder::~ConformerEncoder() = default;
 
 ModelOutput ConformerEncoder::operator()(const ModelInput& input) const {
   if (input.time_mask.defined()) fail("a Conformer takes no time mask: mask its features");
+  if (is_training()) parts_->ignored.warn_once();
   auto [x, lengths] = parts_->subsampling(input.values, input.lengths);
   x = parts_->dropout(autocast(x * parts_->input_scale));
   ModelOutput output{.lengths = lengths};

@@ -6,6 +6,7 @@
 #include <encore/core/memory.h>
 #include <encore/core/random.h>
 #include <encore/nn/internal/files.h>
+#include <encore/nn/internal/json.h>
 #include <encore/nn/lora.h>
 #include <encore/nn/models/internal/adapter_folder.h>
 #include <encore/nn/models/internal/families.h>
@@ -18,6 +19,26 @@ namespace encore::nn {
 namespace {
 
 using namespace internal;
+
+/// Keys that transformers obeys in any family's config.
+void refuse_common_settings(const Config& config) {
+  if (config.has("quantization_config"))
+    config.reject("quantization_config", "quantized models are not implemented");
+  for (const auto& [key, reason] :
+       {std::pair("pruned_heads", "pruned attention heads are not implemented"),
+        {"per_layer_config", "layers with settings of their own are not implemented"},
+        {"configuration_files",
+         "only config.json is read: put the newest of those in its place"}}) {
+    if (config.has(key) && !parse_json(config.to_json(), "the config").at(key).empty())
+      config.reject(key, reason);
+  }
+  const auto [whole, index] = weight_names[0];
+  if (const std::string file = config.text("transformers_weights", whole);
+      file != whole && file != index) {
+    config.reject("transformers_weights",
+                  message("rename that file to ", whole, " or ", index, ", and remove this key"));
+  }
+}
 
 /// On `meta()`, where without a limit only sizes that no memory could hold fail.
 std::unique_ptr<Model> make_outline(const Config& config, const LoadOptions& options,
@@ -95,8 +116,7 @@ void save_merged_weights(const Model& model, const std::filesystem::path& file) 
 std::unique_ptr<Model> make_model(const Config& config, const LoadOptions& options) {
   Config changed = config;
   for (const std::string& assignment : options.overrides) changed = changed.with(assignment);
-  if (changed.has("quantization_config"))
-    changed.reject("quantization_config", "quantized models are not implemented");
+  refuse_common_settings(changed);
   const DefaultDevice there(options.device);
   std::unique_ptr<Model> model = variant_of(changed, options.head).make(changed);
   changed.check_overrides_were_read();
@@ -182,6 +202,10 @@ std::unique_ptr<nn::Model> load_model_from(const nn::Config& config, const Weigh
       make_outline(source.adapter != nullptr ? source.adapter->model_config(config) : config,
                    options, source.name);
   const Family family = family_of(model->config());
+  if (source.open && model->config().has("auto_map")) {
+    warn(message(source.name, " names Python code of its own in auto_map, which encore does not ",
+                 "run: it is loaded as a plain ", family.model_type));
+  }
   StoredTensors stored = source.open ? source.open() : StoredTensors();
   if (family.fit_to_weights != nullptr && source.open) {
     model = make_model(family.fit_to_weights(model->config(), model->head(), stored),

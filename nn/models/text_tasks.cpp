@@ -144,6 +144,7 @@ void TextForSequenceClassification<Encoder>::finish(ModelOutput& output,
   const int64_t batch = output.logits.size(0), classes = output.logits.size(1);
   const bool one_a_row = labels.shape() == Shape{batch} || labels.shape() == Shape{batch, 1};
   if (problem_ == single_label || (problem_.empty() && classes > 1 && one_a_row)) {
+    if (classes == 1) this->config().reject("problem_type", "it needs at least two labels");
     if (!one_a_row) check_labels(labels, {batch});
     const Tensor ids = flatten(labels);
     return add_class_loss(

@@ -185,25 +185,19 @@ void replace_folder(const fs::path& folder, const std::function<void(const fs::p
 namespace encore::internal {
 
 FolderLock::FolderLock(const std::filesystem::path& folder) {
-  std::error_code ignored;
-  if (!folder.empty()) path_ = nn::beside(nn::real_path(folder), "lock");
-  std::filesystem::create_directories(path_.parent_path(), ignored);
-  for (struct stat status{}; status.st_nlink == 0;) {  // none if its last holder has removed it
-    if (file_ >= 0) ::close(file_);
-    file_ = ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (file_ < 0) return;  // then saving is impossible too, and says why
-    if (::flock(file_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-      ::close(file_);
+  if (folder.empty()) return;
+  try {
+    path_ = nn::beside(nn::real_path(folder), "lock");
+    lock_.emplace(path_, [&] {
       fail(folder.string(), " is in use by another run: wait for that, or save to another folder");
-    }
-    if (::fstat(file_, &status) != 0) break;
+    });
+  } catch (const std::filesystem::filesystem_error&) {
+    return;  // then saving is impossible too, and says why
   }
 }
 
 FolderLock::~FolderLock() {
-  if (file_ < 0) return;
-  ::unlink(path_.c_str());
-  ::close(file_);
+  if (lock_) ::unlink(path_.c_str());
 }
 
 }  // namespace encore::internal

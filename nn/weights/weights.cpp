@@ -61,6 +61,8 @@ void check_fits(const std::string& name, const StoredTensor& stored, const Tenso
 struct Match {
   NamedTensor entry;
   std::string stored{};
+  /// The file's other names for it, if it is tied.
+  std::vector<std::string> copies{};
 };
 
 std::vector<Match> match_names(const Module& module, const StoredTensors& stored,
@@ -77,7 +79,9 @@ std::vector<Match> match_names(const Module& module, const StoredTensors& stored
       const std::string name = source.stored_name ? source.stored_name(spelling) : spelling;
       if (!stored.contains(name)) continue;
       check_fits(name, stored.at(name), entry.tensor);
-      if (Match& match = matches[position->second]; match.stored.empty()) match.stored = name;
+      Match& match = matches[position->second];
+      if (match.stored.empty()) match.stored = name;
+      if (name != match.stored) match.copies.push_back(name);
       used.insert(name);
       break;
     }
@@ -110,6 +114,14 @@ void check_growth(const std::vector<Match>& matches, const std::string& source,
        " more elements than the weights have: correct the config's sizes");
 }
 
+void warn_of_differing_copies(const Match& match, const StoredTensors& stored) {
+  for (const std::string& copy : match.copies) {
+    if (internal::same_values(stored.at(match.stored), stored.at(copy))) continue;
+    warn(message(stored.at(copy).file, ": ", copy, " is not used: the model ties it to ",
+                 match.stored, ", which has other values"));
+  }
+}
+
 /// A part at a time, so that there is never a second copy.
 void read_into(const Tensor& target, const StoredTensor& source) {
   constexpr int64_t part = 1 << 18;
@@ -124,6 +136,7 @@ void load_one(const Match& match, const StoredTensors& stored, std::optional<Dev
   const Tensor& target = match.entry.tensor;
   const bool replaces = device && target.device() == meta();
   if (replaces && *device == meta()) return;
+  warn_of_differing_copies(match, stored);
   if (match.stored.empty()) {
     if (!replaces) return;
     if (!match.entry.init) fail("'", match.entry.name, "' is missing and has no initialiser");

@@ -169,5 +169,61 @@ TEST_CASE_FIXTURE(FakeHub, "two threads at once download each file once") {
   CHECK(hub.count("GET /small/config.json") == 1);
 }
 
+TEST_CASE_FIXTURE(FakeHub, "paths in the variables are expanded as Python expands them") {
+  const fs::path rest = fs::path("models--owner--model/snapshots") / commit;
+  environment.set("ENCORE_TEST_SCRATCH", home / "scratch");
+  environment.set("HF_HOME", "$ENCORE_TEST_SCRATCH/$ENCORE_TEST_UNSET");
+  const auto folder_in_error = [](const fs::path& folder) {
+    return offline_result(model).find(" in " + folder.string()) != std::string::npos;
+  };
+  REQUIRE(folder_in_error(home / "scratch/$ENCORE_TEST_UNSET/hub"));
+  environment.set("HF_HUB_CACHE", "${ENCORE_TEST_SCRATCH}2");
+  environment.set("HF_TOKEN_PATH", "~/own-token");
+  home.write("own-token", "from-file");
+  CHECK(resolve_model(model) == home / "scratch2" / rest);
+  CHECK(hub.count("Bearer from-file") == hub.count());
+
+  if (const passwd* user = getpwuid(getuid())) {
+    const std::string name = user->pw_name;
+    const fs::path own = fs::path(user->pw_dir) / "no-such-cache";
+    environment.set("HF_HUB_CACHE", "~" + name + "/no-such-cache");
+    CHECK(folder_in_error(own));
+    environment.set("HOME", "");
+    environment.set("HF_HUB_CACHE", "~/no-such-cache");
+    CHECK(folder_in_error(own));
+  }
+}
+
+TEST_CASE_FIXTURE(FakeHub, "HF_HUB_OFFLINE comes before TRANSFORMERS_OFFLINE") {
+  environment.set("TRANSFORMERS_OFFLINE", "1");
+  CHECK_ERROR(resolve_model(model), "offline mode is on");
+  environment.set("HF_HUB_OFFLINE", "0");
+  CHECK(resolve_model(model) == snapshot());
+}
+
+TEST_CASE_FIXTURE(FakeHub, "without links a snapshot holds files, and older links still work") {
+  const fs::path linked = resolve_model(model);
+  environment.set("HF_HUB_DISABLE_SYMLINKS", "1");
+  commit = std::string(40, 'b');
+  files["config.json"] = "{ }";
+  resolve_model(model);
+  for (const auto& [name, content] : files) {
+    CHECK(!fs::is_symlink(snapshot() / name));
+    CHECK(read_file(snapshot() / name) == content);
+  }
+  CHECK(read_file(linked / "model.safetensors") == weights);
+  CHECK(storage.count("GET") == 1);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "the cache is tagged for backups, and its group may take its locks") {
+  const mode_t before = umask(022);
+  resolve_model(model);
+  umask(before);
+  CHECK(read_file(home / "hub/CACHEDIR.TAG")
+            .starts_with("Signature: 8a477f597d28d172789f06886806bc55"));
+  const fs::path lock = home / "hub/.locks/models--owner--model" / message(checksum, ".lock");
+  CHECK(fs::status(lock).permissions() == fs::perms(0664));
+}
+
 }  // namespace
 }  // namespace encore::io

@@ -1,5 +1,7 @@
 // Tokens, redirects and proxies, and servers that fail or answer in unusual ways.
 
+#include <utility>
+
 #include <encore/nn/internal/files.h>
 #include <encore/nn/io/hub/hub.h>
 #include <encore/tests/io/fake_hub.h>
@@ -210,6 +212,124 @@ TEST_CASE_FIXTURE(FakeHub, "an ETag or a commit cannot name a file outside the c
   };
   CHECK_ERROR(resolve_model(model), "lacks a valid commit, ETag or size");
   CHECK(fs::is_empty(home.path()));
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a server is asked as many times as huggingface_hub asks it") {
+  refuse(*this, "config.json", 503, "", 6);
+  CHECK(resolve_model(model) == snapshot());
+}
+
+TEST_CASE_FIXTURE(FakeHub, "an outage of some seconds is waited out") {
+  const auto ends_at = std::chrono::steady_clock::now() + std::chrono::seconds(3);
+  intercept = [&](const httplib::Request&, httplib::Response& answer) {
+    if (std::chrono::steady_clock::now() >= ends_at) return false;
+    answer.status = 502;
+    return true;
+  };
+  CHECK(read_file(resolve_model(model) / "model.safetensors") == weights);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a server that is slow to describe a file gets longer the second time") {
+  environment.set("HF_HUB_ETAG_TIMEOUT", "1");
+  intercept = [](const httplib::Request& request, httplib::Response&) {
+    if (request.path.ends_with("main/config.json"))
+      std::this_thread::sleep_for(std::chrono::seconds(3));
+    return false;
+  };
+  CHECK(resolve_model(model) == snapshot());
+}
+
+TEST_CASE_FIXTURE(FakeHub, "the end of a rate limit that is not used up is not waited for") {
+  intercept = [is_first = true](const httplib::Request&, httplib::Response& answer) mutable {
+    if (!std::exchange(is_first, false)) return false;
+    answer.status = 429;
+    answer.set_header("RateLimit", R"("resolvers";r=40;t=6)");
+    answer.set_header("Retry-After", "0");
+    return true;
+  };
+  const test::Warnings warnings;
+  CHECK(resolve_model(model) == snapshot());
+  CHECK(test::Warnings::all().empty());  // a wait of six seconds would be announced
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a chain of fifteen redirects is followed") {
+  intercept = [](const httplib::Request& request, httplib::Response& answer) {
+    const size_t hops = request.get_param_value("hops").size();
+    if (!request.path.ends_with("main/config.json") || hops == 15) return false;
+    answer.set_redirect(request.path + "?hops=" + std::string(hops + 1, 'x'));
+    return true;
+  };
+  CHECK(resolve_model(model) == snapshot());
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a redirect may describe a file whose storage refuses HEAD") {
+  const test::LoopbackServer signed_for_get([](const auto& request, httplib::Response& answer) {
+    answer.status = request.method == "GET" ? 200 : 403;
+    answer.set_content(weights, "text/plain");
+  });
+  std::string header;
+  SUBCASE("by X-Linked-Etag") { header = "X-Linked-Etag"; }
+  SUBCASE("by ETag") { header = "ETag"; }
+  intercept = [&](const httplib::Request& request, httplib::Response& answer) {
+    if (!request.path.ends_with("model.safetensors")) return false;
+    answer.set_header("X-Repo-Commit", commit);
+    answer.set_header(header, checksum);
+    answer.set_redirect(signed_for_get.url() + "/weights");
+    return true;
+  };
+  CHECK(read_file(resolve_model(model) / "model.safetensors") == weights);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a mirror may compress a file, and have ETags of its own kind") {
+  // Python's zlib.compress(b'{"a": 0}')
+  const std::string packed("\x78\x9c\xab\x56\x4a\x54\xb2\x52\x30\xa8\x05\x00\x09\xe3\x02\x28", 16);
+  std::string etag = "plain", body = files["vocab.json"];
+  SUBCASE("compressed") { body = packed; }
+  SUBCASE("base 64") { etag = "8-vy_Gp6+Pv.Fo=="; }
+  intercept = [&](const httplib::Request& request, httplib::Response& answer) {
+    if (!request.path.ends_with("vocab.json")) return false;
+    answer.set_header("X-Repo-Commit", commit);
+    answer.set_header("ETag", '"' + etag + '"');
+    if (body == packed) answer.set_header("Content-Encoding", "deflate");
+    answer.set_content(body, "application/octet-stream");
+    return true;
+  };
+  CHECK(read_file(resolve_model(model) / "vocab.json") == files["vocab.json"]);
+  CHECK(fs::exists(cache() / "blobs" / etag));
+}
+
+TEST_CASE_FIXTURE(FakeHub, "the server's own reason for a refusal is shown") {
+  intercept = [](const httplib::Request&, httplib::Response& answer) {
+    answer.status = 403;
+    answer.set_header("X-Error-Message", "Access to this resource is disabled.");
+    return true;
+  };
+  CHECK_ERROR(resolve_model(model), "403: Access to this resource is disabled.");
+  CHECK(test::error_of([] { resolve_model(model); }).find("spelling") == std::string::npos);
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a password in the endpoint comes before the token") {
+  environment.set("HF_TOKEN", "secret");
+  environment.set("HF_ENDPOINT", "http://me:word@" + hub.url().substr(hub.url().find("127")));
+  resolve_model(model);
+  CHECK(hub.count("Basic bWU6d29yZA==") == hub.count());
+}
+
+TEST_CASE_FIXTURE(FakeHub, "HTTP_PROXY may be in upper case") {
+  test::LoopbackServer proxy([](const auto&, httplib::Response& answer) { answer.status = 407; });
+  for (const char* name : {"no_proxy", "NO_PROXY", "http_proxy", "all_proxy", "ALL_PROXY"})
+    environment.set(name, "");
+  environment.set("HTTP_PROXY", proxy.url());
+  CHECK_ERROR(resolve_model(model), "HTTP status 407");
+  CHECK((proxy.count() == 1 && hub.count() == 0));
+  environment.set("NO_PROXY", "127.0.0.1");
+  CHECK(resolve_model(model) == snapshot());
+}
+
+TEST_CASE_FIXTURE(FakeHub, "a file of certificates that is not there is named as the cause") {
+  environment.set("SSL_CERT_FILE", home / "absent.pem");
+  environment.set("HF_ENDPOINT", message("https://127.0.0.1:", hub.port()));
+  CHECK_ERROR(resolve_model(model), "set SSL_CERT_FILE");
 }
 
 }  // namespace

@@ -98,6 +98,7 @@ TEST_CASE("NeMo's settings that are not implemented are errors that name the key
   const std::pair<std::string, std::string> settings[]{
       {"encoder", "self_attention_model: abs_pos"},
       {"encoder", "att_context_size: [70, 13]"},
+      {"encoder", "att_context_size: [[70, 13], [-1, -1]]"},
       {"encoder", "conv_context_size: causal"},
       {"encoder", "causal_downsampling: true"},
       {"encoder", "subsampling: stacking"},
@@ -119,6 +120,50 @@ TEST_CASE("NeMo's settings that are not implemented are errors that name the key
     const std::string key = message(section, ".", line.substr(0, line.find(':')));
     CHECK_ERROR(text_of(model.pack()), "changed.nemo: model_config.yaml: " + key);
   }
+}
+
+TEST_CASE("ST4: NeMo's settings for training leave inference alone, and training warns of them") {
+  const TensorMap expected =
+      load_safetensors(original().parent_path() / "striding.a.safetensors", cpu());
+  const std::pair<std::string, std::string> settings[]{
+      {"encoder", "stochastic_depth_drop_prob: 0.5"},
+      {"encoder", "att_context_size: [[-1, -1], [70, 13]]"},
+      {"preprocessor", "dither: 1.0e-05"},
+      {"preprocessor", "nb_augmentation_prob: 0.5"},
+      {"spec_augment", "time_masks: 10"},
+      {"interctc", "loss_weights: [0.3]"}};
+  for (const auto& [section, line] : settings) {
+    Repacker archive;
+    const std::string heading = message("\n", section, ":\n");
+    if (archive.config.find(heading) == std::string::npos) archive.config += heading;
+    archive.replace(heading, message(heading, "  ", line, "\n"));
+    const test::Warnings warnings;
+    const auto model = io::load_model(archive.pack());
+    const nn::ModelInput input{.values = unsqueeze(expected.at("features"), 0)};
+    CHECK(test::relative_error((*model)(input).logits, expected.at("logits")) <= 1e-4);
+    CHECK(text_of(archive.pack()) == text_of(original()));
+    CHECK(test::Warnings::all().empty());
+
+    model->train();
+    for (int step = 0; step < 2; ++step) (*model)(input);
+    REQUIRE(test::Warnings::all().size() == 1);
+    const std::string key = message(section, ".", line.substr(0, line.find(':')));
+    CHECK(test::Warnings::all()[0].find(key) != std::string::npos);
+  }
+}
+
+TEST_CASE_FIXTURE(Repacker, "NeMo's settings that change no transcript are not refused") {
+  replace("\nencoder:\n",
+          "\nctc_reduction: none\nencoder:\n  att_context_style: chunked_limited\n");
+  CHECK(text_of(pack()) == text_of(original()));
+}
+
+TEST_CASE_FIXTURE(Repacker, "a .nemo file that asks for a beam search gets a warning") {
+  replace("strategy: greedy_batch", "strategy: flashlight");
+  const test::Warnings warnings;
+  text_of(pack());
+  REQUIRE(test::Warnings::all().size() == 1);
+  CHECK(test::Warnings::all()[0].find("decoding.strategy") != std::string::npos);
 }
 
 TEST_CASE_FIXTURE(Repacker, "a bad .nemo file is an error that names it and the cause") {

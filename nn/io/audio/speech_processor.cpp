@@ -53,8 +53,11 @@ SpeechProcessor::SpeechProcessor(const std::filesystem::path& folder_or_nemo) {
     fail(settings.source, ": ", key, " ", value.dump(), " is not implemented, only ",
          supported.dump(), "; use a model with Wav2Vec2's or Parakeet's own input");
   };
-  require("padding_side", "right");
-  require("padding_value", 0);
+  if (settings.get("processor_class", std::string()) == "Wav2Vec2ProcessorWithLM") {
+    warn(message(settings.source,
+                 ": the processor's language model is not used, so a transcript is the best token "
+                 "of each frame"));
+  }
 
   const double rate = settings.get("sampling_rate", 16'000.0);
   if (rate < 1 || rate > 1e9 || rate != std::floor(rate)) {

@@ -3,6 +3,7 @@
 
 #include <encore/core/error.h>
 #include <encore/nn/internal/bad_downloads.h>
+#include <encore/nn/internal/file_lock.h>
 #include <encore/nn/internal/files.h>
 #include <encore/nn/io/hub/hub.h>
 #include <encore/nn/io/hub/internal/base_model.h>
@@ -96,7 +97,9 @@ fs::path cached_model(const std::string& model, const HubCache& cache, const std
   if (code == "GatedRepo") {
     fail(model, " is gated: ask for access at ", hub.endpoint(), '/', model, ", then set HF_TOKEN");
   }
-  if (answer.transient() || file.name != config_file) {
+  const bool may_not_exist =
+      answer.failure.empty() && (answer.status == 401 || answer.status == 404);
+  if (!may_not_exist || file.name != config_file) {
     fail(model, " is not a local path, and its ", file.name, " cannot be fetched from ",
          hub.endpoint(), ": ", answer.describe(), "; ", detail::remedy_for(answer));
   }
@@ -132,7 +135,10 @@ class SnapshotFetch {
         fetch_weights();
       }
     }
-    if (changed_) cache_.set_unfinished(first_.commit, false);
+    if (changed_) {
+      cache_.set_unfinished(first_.commit, false);
+      cache_.tag();
+    }
     // A commit without its weights must not hide an older one that has them.
     if (is_usable(model_, cache_, first_.commit, true) ||
         !is_usable(model_, cache_, cache_.main_commit(), true))
@@ -154,10 +160,13 @@ class SnapshotFetch {
       cache_.set_lacks(commit, name);
       return false;
     }
-    const detail::FileLock lock(cache_.lock(file.etag));
+    const internal::FileLock lock(cache_.lock(file.etag), [&] {
+      warn(message("waiting for another download, which holds ", cache_.lock(file.etag).string()));
+    });
     if (cache_.has(commit, name)) return true;
-    if (!fs::exists(cache_.blob(file.etag))) hub_.download(file, cache_.blob(file.etag));
-    cache_.add(commit, name, file.etag);
+    const bool is_new = !fs::exists(cache_.blob(file.etag));
+    if (is_new) hub_.download(file, cache_.blob(file.etag));
+    cache_.add(commit, name, file.etag, is_new);
     return true;
   }
 
@@ -206,8 +215,9 @@ fs::path fetch_model(const std::string& model, const HubCache& cache, const Reso
   const std::string cached = cache.main_commit();
   const bool usable = is_usable(model, cache, cached, options.weights);
   if (usable && refresh == detail::Refresh::no) return model_in(model, cache, cached);
-  if (detail::environment_flag("HF_HUB_OFFLINE") ||
-      detail::environment_flag("TRANSFORMERS_OFFLINE")) {
+  if (detail::environment_flag(detail::environment("HF_HUB_OFFLINE").empty()
+                                   ? "TRANSFORMERS_OFFLINE"
+                                   : "HF_HUB_OFFLINE")) {
     if (usable) return cached_model(model, cache, cached);
     fail(model, " is neither a local path nor a complete model in ", cache.folder().string(),
          ", and offline mode is on: check the spelling, or unset HF_HUB_OFFLINE and ",

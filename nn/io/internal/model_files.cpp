@@ -35,7 +35,8 @@ void write_files(const Files& files, const fs::path& folder) {
 std::vector<std::string> sentence_files(const fs::path& folder) {
   const fs::path list = folder / file_groups::sentence[0];
   if (!internal::is_there(list)) return {};
-  std::vector<std::string> names{"sentence_bert_config.json", "config_sentence_transformers.json"};
+  std::vector<std::string> names{"config_sentence_transformers.json"};
+  names.insert(names.end(), std::begin(sentence_encoder_files), std::end(sentence_encoder_files));
   const internal::Json modules = internal::parse_json(internal::read_model_file(list), list);
   for (const internal::Json& module : modules) {
     const internal::Json path = module.is_object() ? module.value("path", internal::Json()) : "";
@@ -81,16 +82,17 @@ bool ModelFiles::has_trained_head(const nn::Config& config, Head head) const {
   internal::StoredTensors stored = internal::open_weights(base_);
   if (adapter_) stored.merge(adapter_->whole_tensors());
   const internal::Family family = internal::family_of(config);
+  // The overrides may be for another head, so none has to be read here.
+  nn::Config fitted = nn::Config::parse(config.to_json(), path_ / "config.json");
+  if (head == Head::masked_lm && family.fit_to_weights != nullptr)
+    fitted = family.fit_to_weights(fitted, head, stored);
+  // A norm's weight may have its older name.
   const auto is_lacking = [&](const nn::NamedTensor& entry) {
     return family.in_head(head, entry.name) && entry.name.ends_with(".weight") &&
-           !stored.contains(entry.name);
+           entry.tensor.rank() > 1 && !stored.contains(entry.name);
   };
-  // The overrides may be for another head, so none has to be read here.
   return std::ranges::none_of(
-      internal::outline_of(nn::Config::parse(config.to_json(), path_ / "config.json"),
-                           {.head = head}, path_.string())
-          ->named_parameters(),
-      is_lacking);
+      internal::outline_of(fitted, {.head = head}, path_.string())->named_parameters(), is_lacking);
 }
 
 std::unique_ptr<nn::Model> ModelFiles::load(const nn::LoadOptions& options) const {

@@ -32,6 +32,11 @@ inline constexpr const char* generation[]{"generation_config.json"};
 inline constexpr const char* sentence[]{"modules.json"};
 }  // namespace file_groups
 
+/// The names that sentence-transformers has had for its encoder's settings. The first found counts.
+inline constexpr const char* sentence_encoder_files[]{
+    "sentence_bert_config.json", "sentence_roberta_config.json", "sentence_distilbert_config.json",
+    "sentence_xlm-roberta_config.json"};
+
 class NemoFile;
 
 /// Contents by name.

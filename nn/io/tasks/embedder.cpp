@@ -72,6 +72,8 @@ Embedder::Embedder(const std::filesystem::path& folder, nn::LoadOptions load,
       options.max_length || !modules_->max_length
           ? detail::longest_row(config, tokenizer_, options.max_length)
           : std::min(*modules_->max_length, detail::most_positions(config).value_or(INT64_MAX));
+  if (!options.max_length && !modules_->max_length)  // even where positions are relative
+    max_length_ = std::min(max_length_, config.integer("max_position_embeddings", max_length_));
   if (!modules_->pools_prompt && !prompt_.empty()) {
     const Encoding alone = prepare("");
     skipped_ =

@@ -2,11 +2,14 @@
 #include <utility>
 
 #include <encore/autograd/grad_mode.h>
-#include <encore/nn/io/load.h>
+#include <encore/nn/io/internal/model_files.h>
+#include <encore/nn/io/nemo/internal/nemo_file.h>
 #include <encore/nn/io/tasks/internal/finite.h>
 #include <encore/nn/io/tasks/internal/readouts.h>
 #include <encore/nn/io/tasks/predictor.h>
 #include <encore/nn/io/text/internal/row_length.h>
+#include <encore/nn/models/internal/families.h>
+#include <encore/nn/weights/internal/model_folder.h>
 #include <encore/ops/index.h>
 #include <encore/ops/view.h>
 
@@ -19,8 +22,22 @@ using nn::Head;
 constexpr int64_t usual_window = 384, usual_overlap = 128;
 
 std::unique_ptr<nn::Model> load_text_model(const std::filesystem::path& folder,
-                                           const nn::LoadOptions& options) {
-  std::unique_ptr<nn::Model> model = io::load_model(folder, options);
+                                           nn::LoadOptions options) {
+  if (!detail::is_nemo(folder)) internal::check_model_folder(folder);
+  const detail::ModelFiles files(folder);
+  const nn::Config config = files.config(options.overrides);
+  // Pretrained DeBERTas are published without `architectures`. The weights tell a head for masks
+  // from any other, but not a classifier from a tagger.
+  if (!options.head && config.texts("architectures").empty() && internal::reads_text(config) &&
+      config.text("model_type", "") != "t5") {
+    if (internal::has_weights(files.base()) && !files.has_trained_head(config, Head::masked_lm)) {
+      config.reject("architectures",
+                    "if the model has a head, set architectures to its class in transformers; "
+                    "otherwise use `encore embed`, or fine-tune it with `encore train`");
+    }
+    options.head = Head::masked_lm;
+  }
+  std::unique_ptr<nn::Model> model = files.load(options);
   const Head head = model->head();
   if (head == Head::none || head == Head::ctc || head == Head::generation) {
     fail(folder.string(), " has no head that classifies, tags, answers or fills masks: ",

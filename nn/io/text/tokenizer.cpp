@@ -165,7 +165,7 @@ nn::ModelInput Tokenizer::batch(std::span<const Encoding> rows) const {
   }
   const Shape shape{std::ssize(rows), longest};
   input.values = tensor(ids, shape, cpu());
-  if (std::ranges::count(types, 0) < std::ssize(types))
+  if (parts_->gives_token_types && std::ranges::count(types, 0) < std::ssize(types))
     input.token_types = tensor(types, shape, cpu());
   return input;
 }

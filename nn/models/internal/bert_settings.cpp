@@ -43,23 +43,25 @@ BertSettings::BertSettings(nn::Config from)
     : config(std::move(from)), kind(kind_of(config)), linear(standard_linear(config)) {
   const bool distilled = kind == Kind::distilbert;
   const auto key = [&](const char* berts, const char* own) { return distilled ? own : berts; };
+  const auto either = [&](const char* berts, const char* own) {
+    return distilled ? key_in(config, own, berts) : berts;
+  };
+  const char* width_key = either("hidden_size", "dim");
+  const char* heads_key = either("num_attention_heads", "n_heads");
   names = distilled ? distilbert_names : bert_names;
-  width = config.integer(key("hidden_size", "dim"), 768);
-  heads = config.integer(key("num_attention_heads", "n_heads"), 12);
-  layers = layer_count_in(config, key("num_hidden_layers", "n_layers"), distilled ? 6 : 12);
+  width = config.integer(width_key, 768);
+  heads = config.integer(heads_key, 12);
+  layers = layer_count_in(config, either("num_hidden_layers", "n_layers"), distilled ? 6 : 12);
   inner_width = config.integer(key("intermediate_size", "hidden_dim"), 3072);
   epsilon = distilled ? 1e-12 : epsilon_in(config, "layer_norm_eps", 1e-12);
   dropout = config.probability(key("hidden_dropout_prob", "dropout"), 0.1);
   attention_dropout =
       config.probability(key("attention_probs_dropout_prob", "attention_dropout"), 0.1);
   activation = activation_in(config, key("hidden_act", "activation"), "gelu");
-  if (width % heads != 0) {
-    config.reject(key("num_attention_heads", "n_heads"),
-                  message("it must divide ", key("hidden_size", "dim")));
-  }
+  if (width % heads != 0) config.reject(heads_key, message("it must divide ", width_key));
   if (config.text("position_embedding_type", "absolute") != "absolute")
     config.reject("position_embedding_type", "only absolute positions are implemented");
-  for (const char* flag : {"is_decoder", "add_cross_attention"}) {
+  for (const char* flag : {"is_decoder", "is_causal", "add_cross_attention"}) {
     if (config.flag(flag, false)) config.reject(flag, "only the encoder is implemented");
   }
 }

@@ -10,6 +10,14 @@
 
 namespace encore::internal {
 
+/// transformers lets `alias` stand for a family's `own` key, and prefers it if a config has both.
+inline const char* key_in(const nn::Config& config, const char* own, const char* alias) {
+  if (!config.has(alias)) return own;
+  if (config.is_overridden(own))
+    config.reject(alias, message("it comes before ", own, ", so set ", alias, " instead"));
+  return alias;
+}
+
 inline int64_t layer_count_in(const nn::Config& config, std::string_view key, int64_t fallback,
                               int64_t least = 0) {
   const int64_t count = config.integer(key, fallback, least);

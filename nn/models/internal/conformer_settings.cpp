@@ -1,6 +1,7 @@
 #include <bit>
 #include <utility>
 
+#include <encore/nn/internal/files.h>
 #include <encore/nn/models/internal/conformer_settings.h>
 
 namespace encore::internal {
@@ -15,6 +16,9 @@ ConformerSettings::ConformerSettings(nn::Config from) : config(std::move(from)) 
   const auto require = [&](bool holds, const std::string& name, std::string_view reason) {
     if (!holds) config.reject(key(name), reason);
   };
+  for (const std::string& name : {std::string("is_causal"), key("is_causal")}) {
+    if (config.flag(name, false)) config.reject(name, "a Conformer attends both ways");
+  }
   require(width % 2 == 0, "hidden_size", "it must be even");
   require(width % heads == 0, "num_attention_heads", "it must divide hidden_size");
   require(config.integer(key("num_key_value_heads"), heads) == heads, "num_key_value_heads",
@@ -29,6 +33,16 @@ ConformerSettings::ConformerSettings(nn::Config from) : config(std::move(from)) 
   require(std::has_single_bit(static_cast<uint64_t>(subsampling_factor)), "subsampling_factor",
           "it must be a power of two");
   require(subsampling_taps % 2 == 1, "subsampling_conv_kernel_size", "it must be odd");
+}
+
+void IgnoredInTraining::warn_once() const {
+  std::call_once(warned_, [&] {
+    std::string listed;
+    for (const std::string& key : keys_)
+      listed += message(listed.empty() ? "" : ", ", printable(key));
+    if (!listed.empty())
+      warn("training ignores these settings of NeMo's, which are not implemented: " + listed);
+  });
 }
 
 }  // namespace encore::internal

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <mutex>
 #include <string>
+#include <vector>
 
 #include <encore/nn/linear.h>
 #include <encore/nn/models/internal/activations.h>
@@ -44,6 +46,18 @@ struct ConformerSettings {
   int64_t subsampling_stride = config.integer(key("subsampling_conv_stride"), 2);
   bool fp32_subsampling =
       config.flag("fp32_subsampling", config.flag(key("fp32_subsampling"), true));
+};
+
+/// The settings of a `.nemo` file that only training would read, and that are not implemented.
+class IgnoredInTraining {
+ public:
+  explicit IgnoredInTraining(const ConformerSettings& settings)
+      : keys_(settings.config.texts(settings.key("ignored_in_training"))) {}
+  void warn_once() const;
+
+ private:
+  std::vector<std::string> keys_;
+  mutable std::once_flag warned_;
 };
 
 }  // namespace encore::internal

@@ -8,6 +8,7 @@
 #include <encore/nn/models/deberta.h>
 #include <encore/nn/models/internal/families.h>
 #include <encore/nn/models/internal/t5_settings.h>
+#include <encore/nn/models/internal/text_weights.h>
 #include <encore/nn/models/sew_d.h>
 #include <encore/nn/models/t5.h>
 #include <encore/nn/models/wav2vec2.h>
@@ -39,15 +40,7 @@ Family text_encoder(std::string_view model_type, const char* prefix, const std::
                        {Head::masked_lm,
                         {stem + "ForMaskedLM", stem + "ForPreTraining"},
                         make<TextForMaskedLM<Encoder>>}},
-          .idle_tensors = {"position_ids", "position_embeddings"},
           .reads_text = true};
-}
-
-/// A bare encoder has a pooler only if its weights do.
-Config fit_bert_to_weights(const Config& config, Head head, StoredTensors& stored) {
-  const auto is_pooler = [](const auto& entry) { return has_dotted_parts(entry.first, "pooler"); };
-  if (head != Head::none || std::ranges::any_of(stored, is_pooler)) return config;
-  return config.with("add_pooling_layer=false");
 }
 
 Family bert(std::string_view model_type, const char* prefix, const std::string& stem) {
@@ -55,8 +48,22 @@ Family bert(std::string_view model_type, const char* prefix, const std::string& 
   // The heads of pretraining are in most published files.
   family.idle_tensors = {"position_ids", "token_type_ids",  "pooler",           "cls",
                          "lm_head",      "vocab_transform", "vocab_layer_norm", "vocab_projector"};
-  if (model_type != "distilbert") family.fit_to_weights = fit_bert_to_weights;
+  family.fit_to_weights = fit_bert_to_weights;
   return family;
+}
+
+Family deberta(std::string_view model_type, const std::string& stem) {
+  Family family = text_encoder<DebertaModel>(model_type, "deberta", stem);
+  family.idle_tensors = {"position_ids", "position_embeddings", "cls", "lm_predictions",
+                         "mask_predictions"};
+  family.fit_to_weights = fit_deberta_to_weights;
+  return family;
+}
+
+std::unique_ptr<Model> make_t5_encoder(const Config& config) {
+  if (config.flag("is_decoder", false))
+    config.reject("is_decoder", "the encoder attends both ways");
+  return make<T5EncoderModel>(config);
 }
 
 std::vector<Family> families() {
@@ -64,8 +71,8 @@ std::vector<Family> families() {
           bert("roberta", "roberta", "Roberta"),
           bert("xlm-roberta", "roberta", "XLMRoberta"),
           bert("distilbert", "distilbert", "DistilBert"),
-          text_encoder<DebertaModel>("deberta", "deberta", "Deberta"),
-          text_encoder<DebertaModel>("deberta-v2", "deberta", "DebertaV2"),
+          deberta("deberta", "Deberta"),
+          deberta("deberta-v2", "DebertaV2"),
           {"sew-d",
            "sew_d",
            {{Head::none, {"SEWDModel"}, make<SewDModel>},
@@ -97,7 +104,7 @@ std::vector<Family> families() {
            {"num_batches_tracked"}},
           {"t5",
            "",
-           {{Head::none, {"T5EncoderModel"}, make<T5EncoderModel>},
+           {{Head::none, {"T5EncoderModel"}, make_t5_encoder},
             {Head::generation,
              {"T5ForConditionalGeneration", "T5WithLMHeadModel"},
              make<T5ForConditionalGeneration>}},
@@ -110,12 +117,21 @@ std::vector<Family> families() {
            true}};
 }
 
+/// Any family's class will do, since transformers builds the model that `model_type` names.
+std::optional<Head> head_of_class(const std::string& name) {
+  for (const Family& family : families()) {
+    for (const Variant& variant : family.variants) {
+      if (std::ranges::count(variant.architectures, name) > 0) return variant.head;
+    }
+  }
+  return std::nullopt;
+}
+
 const Variant* find_variant(const Family& family, const Config& config, std::optional<Head> head) {
   const std::vector<std::string> named = config.texts("architectures");
-  if (!head && named.empty()) return family.variants.data();
+  if (!head) head = named.empty() ? Head::none : head_of_class(named[0]);
   for (const Variant& variant : family.variants) {
-    if (head ? variant.head == *head : std::ranges::count(variant.architectures, named[0]) > 0)
-      return &variant;
+    if (variant.head == head) return &variant;
   }
   return nullptr;
 }
@@ -166,6 +182,9 @@ void write_config(const Model& model, const std::filesystem::path& file) {
   const DType dtype = model.parameters().at(0).dtype();
   config.erase("torch_dtype");
   config["dtype"] = dtype == DType::bf16 ? "bfloat16" : message("float", 8 * size_of(dtype));
+  config.erase("transformers_weights");
+  if (model.head() == Head::generation && config.contains("scale_decoder_outputs"))
+    config["scale_decoder_outputs"] = T5Settings(model.config()).scales_outputs;
   write_file(file, [&](std::ostream& stream) { stream << config.dump(2) << "\n"; });
 }
 

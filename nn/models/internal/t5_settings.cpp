@@ -12,36 +12,28 @@ namespace {
 /// Not transformers' key: its `tie_word_embeddings` would also switch the scaling off.
 constexpr std::string_view own_head_key = "has_own_lm_head";
 
-bool same_values(const StoredTensor& a, const StoredTensor& b) {
-  if (a.shape != b.shape) return false;
-  if (!a.read_bytes || !b.read_bytes || !is_floating(a.dtype()) || !is_floating(b.dtype()))
-    return to_bytes(a.read(cpu()).to(DType::f32)) == to_bytes(b.read(cpu()).to(DType::f32));
-  constexpr int64_t part = 1 << 18;
-  for (int64_t first = 0; first < a.shape.numel(); first += part) {
-    const int64_t count = std::min(part, a.shape.numel() - first);
-    if (a.read_elements(first, count, DType::f32) != b.read_elements(first, count, DType::f32))
-      return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 T5Settings::T5Settings(const nn::Config& config)
     : vocabulary(config.integer("vocab_size", 32128)),
-      width(config.integer("d_model", 512)),
-      heads(config.integer("num_heads", 8)),
-      head_size(config.integer("d_kv", 64)),
+      width(config.integer(key_in(config, "d_model", "hidden_size"), 512)),
+      heads(config.integer(key_in(config, "num_heads", "num_attention_heads"), 8)),
+      head_size(config.integer(key_in(config, "d_kv", "head_dim"), 64)),
       inner_width(config.integer("d_ff", 2048)),
-      encoder_layers(layer_count_in(config, "num_layers", 6, 1)),
-      decoder_layers(layer_count_in(config, "num_decoder_layers", encoder_layers, 1)),
+      encoder_layers(
+          layer_count_in(config, key_in(config, "num_layers", "num_hidden_layers"), 6, 1)),
+      decoder_layers(layer_count_in(config, "num_decoder_layers",
+                                    layer_count_in(config, "num_layers", 6, 1), 1)),
       buckets(config.integer("relative_attention_num_buckets", 32, 4)),
       farthest(config.integer("relative_attention_max_distance", 128)),
       dropout(config.probability("dropout_rate", 0.1)),
       epsilon(epsilon_in(config, "layer_norm_epsilon", 1e-6)),
       init_factor(config.number("initializer_factor", 1)) {
   if (head_size > max_head_size)
-    config.reject("d_kv", message("it must be at most ", max_head_size));
+    config.reject(key_in(config, "d_kv", "head_dim"),
+                  message("it must be at most ", max_head_size));
+  if (config.has("is_causal"))
+    config.reject("is_causal", "T5's encoder attends both ways, and its decoder is causal");
   if (farthest <= buckets / 2) {
     config.reject("relative_attention_max_distance",
                   "it must be more than half of relative_attention_num_buckets");
@@ -60,7 +52,10 @@ T5Settings::T5Settings(const nn::Config& config)
 
   const bool says_tied = config.flag("tie_word_embeddings", true);
   tied = !config.flag(own_head_key, false) && says_tied;
-  scales_outputs = config.flag("scale_decoder_outputs", true) && says_tied;
+  // An override that unties the weights also ends the scaling that the file asks for.
+  const bool was_untied = !says_tied && config.is_overridden("tie_word_embeddings") &&
+                          !config.is_overridden("scale_decoder_outputs");
+  scales_outputs = config.flag("scale_decoder_outputs", says_tied) && !was_untied;
 
   const auto checked = [&](std::string_view key, int64_t token) {
     if (token >= vocabulary)

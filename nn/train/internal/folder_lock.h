@@ -1,6 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
+
+#include <encore/nn/internal/file_lock.h>
 
 namespace encore::internal {
 
@@ -16,7 +19,7 @@ class FolderLock {
 
  private:
   std::filesystem::path path_;
-  int file_ = -1;
+  std::optional<FileLock> lock_;
 };
 
 }  // namespace encore::internal

@@ -99,6 +99,19 @@ std::vector<std::byte> StoredTensor::read_elements(int64_t first, int64_t count,
   return own == as ? bytes : to_bytes(from_bytes(bytes, {count}, own, cpu()).to(as));
 }
 
+bool same_values(const StoredTensor& a, const StoredTensor& b) {
+  if (a.shape != b.shape) return false;
+  if (!a.read_bytes || !b.read_bytes || !is_floating(a.dtype()) || !is_floating(b.dtype()))
+    return to_bytes(a.read(cpu()).to(DType::f32)) == to_bytes(b.read(cpu()).to(DType::f32));
+  constexpr int64_t part = 1 << 18;
+  for (int64_t first = 0; first < a.shape.numel(); first += part) {
+    const int64_t count = std::min(part, a.shape.numel() - first);
+    if (a.read_elements(first, count, DType::f32) != b.read_elements(first, count, DType::f32))
+      return false;
+  }
+  return true;
+}
+
 bool is_there(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(fs::symlink_status(path, ignored));

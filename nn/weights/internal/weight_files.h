@@ -29,6 +29,9 @@ struct StoredTensor {
 };
 using StoredTensors = std::map<std::string, StoredTensor>;
 
+/// Compared in f32, a part at a time where the files allow.
+bool same_values(const StoredTensor& a, const StoredTensor& b);
+
 /// The names of a model's weights in one format: a whole file, or else an index of shards.
 struct WeightNames {
   const char *whole, *index;

@@ -1,8 +1,10 @@
+#include <algorithm>
 #include <array>
 #include <exception>
 
 #include <curl/curl.h>
 #include <encore/core/error.h>
+#include <encore/nn/internal/files.h>
 #include <encore/nn/internal/limits.h>
 #include <encore/nn/io/hub/internal/http.h>
 #include <encore/nn/io/internal/environment.h>
@@ -56,6 +58,8 @@ CURL* new_handle() {
   if (curl == nullptr) fail("cannot start libcurl");
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "encore");
+  // With this set, libcurl also decodes a body that the server compresses all the same.
+  curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "identity");
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
   const std::string bundle = environment(
@@ -66,6 +70,20 @@ CURL* new_handle() {
   return curl;
 }
 
+/// libcurl reads every other proxy variable in both cases. It leaves this one out because a CGI
+/// program's client can set it.
+std::string upper_case_proxy(const std::string& url) {
+  const bool applies = url.starts_with("http://") && environment("http_proxy").empty() &&
+                       environment("REQUEST_METHOD").empty();
+  return applies ? environment("HTTP_PROXY") : "";
+}
+
+Response::Cause cause_of(CURLcode code) {
+  if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
+    return Response::Cause::certificate;
+  return code == CURLE_OPERATION_TIMEDOUT ? Response::Cause::silence : Response::Cause::connection;
+}
+
 }  // namespace
 
 std::string Response::header(const std::string& name) const {
@@ -73,15 +91,22 @@ std::string Response::header(const std::string& name) const {
   return found == headers.end() ? std::string() : found->second;
 }
 
+bool Response::is_encoded() const {
+  const std::string encoding = fold_case(header("content-encoding"));
+  return !encoding.empty() && encoding != "identity";
+}
+
 std::string Response::describe() const {
-  return failure.empty() ? message("HTTP status ", status) : failure;
+  if (!failure.empty()) return failure;
+  const std::string reason = internal::printable(header("x-error-message"));
+  return message("HTTP status ", status, reason.empty() ? "" : ": ", reason);
 }
 
 // With its closing slash, the origin is a prefix only of URLs on the same host and port.
 HttpClient::HttpClient(const std::string& trusted_url, std::string token)
     : curl_(new_handle(), curl_easy_cleanup),
       origin_(trusted_url.substr(0, trusted_url.find('/', trusted_url.find("//") + 2)) + '/'),
-      token_(std::move(token)) {}
+      token_(origin_.find('@') == std::string::npos ? std::move(token) : "") {}
 
 Response HttpClient::send(Request request) {
   for (int hop = 0; hop <= limits::redirects; ++hop) {
@@ -94,23 +119,26 @@ Response HttpClient::send(Request request) {
     const std::string next = location;
     if (!next.starts_with("https://") &&
         !(next.starts_with("http://") && request.url.starts_with("http://"))) {
-      return {.failure = "the server redirects to an address that is not HTTPS"};
+      return {.failure = "the server redirects to an address that is not HTTPS",
+              .cause = Response::Cause::content};
     }
     request.url = next;
   }
-  return {.failure = "too many redirects"};
+  return {.failure = "too many redirects", .cause = Response::Cause::content};
 }
 
 Response HttpClient::exchange(const Request& request) {
   CURL* curl = curl_.get();
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
-      curl_slist_append(nullptr, "Accept-Encoding: identity"), curl_slist_free_all);
+      curl_slist_append(nullptr, "Accept: */*"), curl_slist_free_all);
   if (!token_.empty() && request.url.starts_with(origin_)) {
     curl_slist_append(headers.get(), ("Authorization: Bearer " + token_).c_str());
   }
   if (request.first_byte > 0) {
     curl_slist_append(headers.get(), message("Range: bytes=", request.first_byte, "-").c_str());
   }
+  const std::string proxy = upper_case_proxy(request.url);
+  curl_easy_setopt(curl, CURLOPT_PROXY, proxy.empty() ? nullptr : proxy.c_str());
   Transfer transfer{curl, request};
   std::array<char, CURL_ERROR_SIZE> reason{};
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
@@ -119,7 +147,7 @@ Response HttpClient::exchange(const Request& request) {
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, reason.data());
-  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, 10L);
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, std::max<long>(request.patience_seconds, 10));
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, static_cast<long>(request.patience_seconds));
   const CURLcode code = curl_easy_perform(curl);
@@ -130,8 +158,10 @@ Response HttpClient::exchange(const Request& request) {
     transfer.response.failure =
         message("an answer with ", transfer.response.describe(), " runs on for over ",
                 limits::http_overhead_bytes, " bytes");
+    transfer.response.cause = Response::Cause::content;
   } else if (code != CURLE_OK) {
     transfer.response.failure = reason[0] != '\0' ? reason.data() : curl_easy_strerror(code);
+    transfer.response.cause = cause_of(code);
   }
   return transfer.response;
 }

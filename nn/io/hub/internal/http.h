@@ -10,16 +10,23 @@
 namespace encore::io::detail {
 
 struct Response {
+  /// What kind of thing a `failure` is.
+  enum class Cause { connection, silence, certificate, content };
+
   long status = 0;
   std::map<std::string, std::string> headers;  ///< by lower-case name
   std::string failure;                         ///< why the exchange broke off, if it did
+  Cause cause = Cause::connection;
 
   std::string header(const std::string& name) const;
   bool ok() const { return failure.empty() && status / 100 == 2; }
   /// Whether asking again may help.
   bool transient() const {
-    return !failure.empty() || status == 408 || status == 429 || status >= 500;
+    if (!failure.empty()) return cause != Cause::certificate;
+    return status == 408 || status == 429 || status >= 500;
   }
+  /// Whether the server compressed the body, so that its lengths and ranges are not the file's.
+  bool is_encoded() const;
   std::string describe() const;
 };
 
@@ -36,7 +43,8 @@ struct Request {
 /// Keeps connections open between requests. For one thread at a time.
 class HttpClient {
  public:
-  /// `token` is sent only to the scheme, host and port of `trusted_url`.
+  /// `token` is sent only to the scheme, host and port of `trusted_url`, and not at all if that has
+  /// a user's name and password of its own.
   HttpClient(const std::string& trusted_url, std::string token);
 
   Response send(Request request);

@@ -6,21 +6,11 @@
 
 namespace encore::io::detail {
 
+/// With a leading `~` or `~user`, and each `$NAME` or `${NAME}` that is set, replaced as in Python.
+std::filesystem::path expand_path(std::string path);
 /// `HF_HOME`, or its default.
 std::filesystem::path hub_home();
 bool is_hex(std::string_view text, size_t digits);
-
-/// An exclusive `flock`, which is what Python's `filelock` takes. Waits for other holders.
-class FileLock {
- public:
-  explicit FileLock(const std::filesystem::path& path);
-  ~FileLock();
-  FileLock(const FileLock&) = delete;
-  FileLock& operator=(const FileLock&) = delete;
-
- private:
-  int file_ = -1;
-};
 
 /// One model's part of the Hugging Face cache, in huggingface_hub's layout. Arguments become
 /// paths, so the caller checks them first.
@@ -40,8 +30,12 @@ class HubCache {
   void set_main_commit(const std::string& commit) const;
 
   bool has(const std::string& commit, const std::string& file) const;
-  /// Puts a finished blob into a snapshot.
-  void add(const std::string& commit, const std::string& file, const std::string& etag) const;
+  /// Puts a finished blob into a snapshot, by a link. Where there are none, a blob that `is_new` is
+  /// moved. Any other is copied, since another snapshot may link to it.
+  void add(const std::string& commit, const std::string& file, const std::string& etag,
+           bool is_new) const;
+  /// Tells backup programs that they may skip the whole cache.
+  void tag() const;
 
   /// Whether the hub has said that this commit has no such file.
   bool lacks(const std::string& commit, const std::string& file) const;

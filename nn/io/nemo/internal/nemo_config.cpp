@@ -22,7 +22,9 @@ constexpr std::string_view encoder_keys =
     "untie_biases subsampling subsampling_factor subsampling_conv_channels causal_downsampling "
     "reduction self_attention_model att_context_size att_context_style att_chunk_context_size "
     "pos_emb_max_len conv_kernel_size conv_norm_type conv_context_size conv_context_style dropout "
-    "dropout_pre_encoder dropout_emb dropout_att stochastic_depth_drop_prob "
+    "dropout_pre_encoder dropout_emb dropout_att "
+    // Only for training.
+    "stochastic_depth_drop_prob "
     // Without effect on the results, given what is required.
     "subsampling_conv_chunking_factor reduction_position reduction_factor att_context_probs "
     "stochastic_depth_mode stochastic_depth_start_layer global_tokens global_tokens_spacing "
@@ -94,14 +96,17 @@ Json NemoConfig::encoder() const {
   require("encoder.reduction", "[null]");
   require("encoder.feat_out", message("[-1, ", width, "]"));
   require("encoder.self_attention_model", R"(["rel_pos"])");
-  require("encoder.att_context_size", "[null, [-1, -1], [[-1, -1]]]");
-  require("encoder.att_context_style", R"(["regular"])");
+  // Of several contexts, inference takes the first. Without a limit, both styles mask nothing.
+  const Json* contexts = find("encoder.att_context_size");
+  if (contexts == nullptr || !contexts->is_array() || contexts->empty() ||
+      contexts->front() != Json{-1, -1})
+    require("encoder.att_context_size", "[null, [-1, -1]]");
+  require("encoder.att_context_style", R"(["regular", "chunked_limited"])");
   require("encoder.att_chunk_context_size", "[null]");
   require("encoder.untie_biases", "[true]");
   require("encoder.conv_norm_type", R"(["batch_norm", "layer_norm"])");
   require("encoder.conv_context_size", message("[null, [", kernel / 2, ", ", kernel / 2, "]]"));
   require("encoder.conv_context_style", R"(["regular"])");
-  require("encoder.stochastic_depth_drop_prob", "[0]");
 
   const bool bias = values_.flag("encoder.use_bias", true);
   const int64_t heads = values_.integer("encoder.n_heads", 4);
@@ -134,6 +139,21 @@ Json NemoConfig::encoder() const {
           {"layerdrop", 0}};
 }
 
+std::vector<std::string> NemoConfig::ignored_in_training() const {
+  std::vector<std::string> keys;
+  for (const char* key :
+       {"encoder.stochastic_depth_drop_prob", "preprocessor.dither",
+        "preprocessor.nb_augmentation_prob", "spec_augment.freq_masks", "spec_augment.time_masks",
+        "spec_augment.rect_masks", "interctc.loss_weights"}) {
+    const Json* value = find(key);
+    if (value != nullptr && !value->empty() && *value != 0) keys.emplace_back(key);
+  }
+  const Json* contexts = find("encoder.att_context_size");
+  if (contexts != nullptr && contexts->size() > 1 && contexts->front().is_array())
+    keys.emplace_back("encoder.att_context_size");
+  return keys;
+}
+
 int64_t NemoConfig::classes() const {
   const int64_t stated = values_.integer("decoder.num_classes", -1, -1);
   const int64_t count = stated > 0 ? stated : std::ssize(values_.texts("decoder.vocabulary"));
@@ -144,17 +164,18 @@ int64_t NemoConfig::classes() const {
 nn::Config NemoConfig::model() const {
   require_known("decoder", "_target_ feat_in num_classes init_mode vocabulary add_blank");
   require("decoder.add_blank", "[true]");
-  require("ctc_reduction", R"(["mean_batch", "mean_volume", "mean", "sum"])");
+  require("ctc_reduction", R"(["mean_batch", "mean_volume", "mean", "sum", "none"])");
   // Each of NeMo's own two reductions becomes the one that equals it on a single clip.
   const std::string reduction = values_.text("ctc_reduction", "mean_batch");
-  const Json config{
-      {"model_type", "parakeet_ctc"},
-      {"architectures", {"ParakeetForCTC"}},
-      {"vocab_size", classes() + 1},
-      {"pad_token_id", classes()},
-      {"ctc_loss_reduction", reduction == "mean_batch" || reduction == "sum" ? "sum" : "mean"},
-      {"ctc_zero_infinity", true},
-      {"encoder_config", encoder()}};
+  const char* same = reduction == "mean_batch"    ? "sum"
+                     : reduction == "mean_volume" ? "mean"
+                                                  : reduction.c_str();
+  Json config{{"model_type", "parakeet_ctc"}, {"architectures", {"ParakeetForCTC"}},
+              {"vocab_size", classes() + 1},  {"pad_token_id", classes()},
+              {"ctc_loss_reduction", same},   {"ctc_zero_infinity", true},
+              {"encoder_config", encoder()}};
+  if (const std::vector<std::string> keys = ignored_in_training(); !keys.empty())
+    config["encoder_config"]["ignored_in_training"] = keys;
   return nn::Config::parse(dump(config), source_);
 }
 

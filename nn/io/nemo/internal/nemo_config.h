@@ -33,6 +33,8 @@ class NemoConfig {
   /// `keys` is a list of words.
   void require_known(const std::string& section, std::string_view keys) const;
   internal::Json encoder() const;
+  /// The keys that are set, that only NeMo's training reads, and that are not implemented.
+  std::vector<std::string> ignored_in_training() const;
   int64_t samples(const std::string& name, double default_seconds) const;
   double log_guard() const;
 

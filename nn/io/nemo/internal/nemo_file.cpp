@@ -71,6 +71,11 @@ std::shared_ptr<const CtcDecoder> NemoFile::decoder() const {
          file.empty() ? "decoder.vocabulary" : file, " has ", decoder->size() - 1,
          " tokens: save the model with the vocabulary that it was trained on");
   }
+  if (!config_.values().text("decoding.strategy", "greedy").starts_with("greedy")) {
+    warn(message(archive_.name(),
+                 ": its decoding.strategy is not implemented, so a transcript is the best token of "
+                 "each frame"));
+  }
   return decoder;
 }
 

@@ -36,7 +36,11 @@ void require(const nn::Config& config, const char* key, const char* usual) {
 }
 
 void read_transformer(const fs::path& folder, SentenceModules& modules) {
-  const nn::Config config = optional_config(folder / "sentence_bert_config.json");
+  fs::path file;
+  for (const char* name : sentence_encoder_files) {
+    if (!internal::is_there(file)) file = folder / name;
+  }
+  const nn::Config config = optional_config(file);
   require(config, "transformer_task", "feature-extraction");
   require(config, "module_output_name", "token_embeddings");
   require(config, "modality_config.text.method_output_name", "last_hidden_state");
@@ -44,6 +48,14 @@ void read_transformer(const fs::path& folder, SentenceModules& modules) {
   for (const char* key :
        {"processing_kwargs", "query_length", "document_length", "query_expansion"}) {
     if (!json.value(key, Json()).empty()) config.reject(key, "that setting is not implemented");
+  }
+  for (const char* key : {"model_args", "model_kwargs", "config_args", "config_kwargs",
+                          "tokenizer_args", "processor_kwargs", "tokenizer_name_or_path"}) {
+    Json arguments = json.value(key, Json());
+    if (arguments.is_object()) arguments.erase("trust_remote_code");
+    if (!arguments.empty())
+      warn(message(file.string(), ": ", key,
+                   " is not implemented, so the vectors may differ from sentence-transformers'"));
   }
   if (config.has("max_seq_length")) modules.max_length = config.integer("max_seq_length", 0);
   modules.lower_case = config.flag("do_lower_case", false);

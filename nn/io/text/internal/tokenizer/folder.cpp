@@ -128,8 +128,20 @@ class FolderReader {
     parts_.class_name = class_.name;
     parts_.splits_special_tokens = config_.get("split_special_tokens", false);
     // The clean-up would take out spaces that byte pairs kept on purpose.
-    parts_.cleans_up_spaces = config_.get("clean_up_tokenization_spaces", false) && !has_merges_;
-    parts_.cuts_from_left = config_.get("truncation_side", std::string()) == "left";
+    parts_.cleans_up_spaces =
+        config_.get("clean_up_tokenization_spaces", false) &&
+        (!has_merges_ ||
+         config_.get("clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output",
+                     false));
+    const bool is_saved_left =
+        description_.get("truncation", Json::object()).value("direction", Json()) == "Left";
+    parts_.cuts_from_left =
+        config_.get("truncation_side", std::string(is_saved_left ? "left" : "")) == "left";
+    const bool is_untyped = class_.name == "DistilBertTokenizer" ||
+                            config_.get("tokenizer_class", std::string()) == "TokenizersBackend";
+    const Json inputs = config_.get("model_input_names",
+                                    is_untyped ? Json::array() : Json::array({"token_type_ids"}));
+    parts_.gives_token_types = std::count(inputs.begin(), inputs.end(), "token_type_ids") > 0;
     const double longest = config_.get("model_max_length", config_.get("max_len", 0.0));
     if (longest >= 1 && longest <= INT32_MAX) {  // 1e30 stands for no limit
       parts_.model_max_length = static_cast<int64_t>(longest);

@@ -59,7 +59,9 @@ void ListedTokens::read_older_files() {
   const Settings map(folder_, "special_tokens_map.json"), added(folder_, "added_tokens.json");
   reading(map.source, [&] {
     read_roles(map.values);
-    extra = special_tokens_in(map.get("additional_special_tokens", Json::array()));
+    const Json newer = map.values.value("extra_special_tokens", Json());
+    extra = special_tokens_in(
+        newer.is_array() ? newer : map.get("additional_special_tokens", Json::array()));
   });
   std::set<std::string> special = contents_of(by_role_);
   for (const AddedToken& token : configured_extra_.value_or(std::vector<AddedToken>())) {

@@ -53,6 +53,8 @@ struct TokenizerParts {
   Vocabulary vocabulary;
   SpecialIds special_ids;
   bool splits_special_tokens = false, cleans_up_spaces = false, cuts_from_left = false;
+  /// Whether the model is told which text of a pair each token is from.
+  bool gives_token_types = true;
   /// RoBERTa's offsets leave out the spaces in a token, but for one that was put before the text.
   bool trims_offsets = false, adds_first_space = false;
   /// WordPiece's mark on a token that does not start a word.
