@@ -1,5 +1,5 @@
 # The host-built test device: the sources of cuda/, compiled as C++ against the stand-ins in
-# ../cuda_stand_ins. docs/host-device.md says what it can and cannot show.
+# ../cuda_stand_ins. See docs/maintainers/host-device.md.
 
 find_package(Boost CONFIG REQUIRED COMPONENTS context)
 

@@ -1,5 +1,5 @@
 # The PTX test device: nvcc's objects of cuda/, with an interpreter and the stand-ins of
-# ../cuda_stand_ins in place of CUDA's libraries. See docs/ptx-device.md.
+# ../cuda_stand_ins in place of CUDA's libraries. See docs/maintainers/ptx-device.md.
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)

@@ -6,7 +6,7 @@
 #include <encore/tests/cuda_ptx/kernel.h>
 
 // The PTX test device. It takes the registrations and launches of nvcc's objects in place of CUDA's
-// runtime, and interprets their PTX. docs/ptx-device.md says what that can and cannot show.
+// runtime, and interprets their PTX. docs/maintainers/ptx-device.md gives the limits of that.
 
 namespace encore::cuda_ptx {
 

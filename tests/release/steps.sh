@@ -1,5 +1,6 @@
 # shellcheck shell=bash disable=SC2154
-# The steps of `./dev release-check`, which sources this file. docs/linking.md describes them.
+# The steps of `./dev release-check`, which sources this file. See
+# docs/maintainers/development.md.
 
 steps=(g++ clang++ fetch-content headers bare-root few-packages random-programs threads kernel-races
   ptx-speech offloading sanitize)
