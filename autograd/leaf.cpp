@@ -3,6 +3,7 @@
 #include <encore/autograd/grad_mode.h>
 #include <encore/autograd/internal/node.h>
 #include <encore/core/borrow.h>
+#include <encore/core/internal/derived.h>
 #include <encore/core/internal/map.h>
 
 namespace encore {
@@ -105,7 +106,9 @@ detail::Loan detail::lend(const Tensor& x, const DType* dtype, bool writes) {
   // The tape may record the tensor while it is on loan, so the loan's end counts as a write too.
   const auto end = [storage, lease = view.lease, writes](const void*) {
     if (writes) storage->mark_written();
+    internal::end_loan(*storage);
   };
+  internal::begin_loan(*storage);
   return {view.data, std::shared_ptr<const void>(nullptr, end)};
 }
 

@@ -23,17 +23,17 @@ bool is_castable(const Tensor& x) {
 }
 
 /// The casts of parameters that code with grad mode off has made under one outermost guard. A
-/// cast is kept from its second use on, so that one forward pass holds no half copy of the model.
+/// cast is kept from its third use on, so that one forward pass holds no half copy of the model,
+/// even where a layer reads a weight twice, as DeBERTa v3's do.
 class CastCache {
  public:
   Tensor get(const Tensor& parameter, DType dtype) {
     const std::lock_guard lock(mutex_);
     const std::shared_ptr<Storage>& storage = data_of(parameter).storage;
     Entry& entry = entries_[{&data_of(parameter), dtype}];
-    if (entry.source.lock() != storage || entry.version != storage->version()) {
-      entry = {storage, storage->version(), {}};
-      return cast(parameter, dtype, true);
-    }
+    if (entry.source.lock() != storage || entry.version != storage->version())
+      entry = {storage, storage->version()};
+    if (++entry.uses < 3) return cast(parameter, dtype, true);
     if (!entry.value.defined()) entry.value = cast(parameter, dtype, true);
     return entry.value;
   }
@@ -42,7 +42,8 @@ class CastCache {
   struct Entry {
     std::weak_ptr<Storage> source;
     uint64_t version = 0;
-    Tensor value;
+    int64_t uses = 0;
+    Tensor value{};
   };
 
   std::mutex mutex_;  // the library's threads inherit the guard

@@ -23,6 +23,7 @@ struct Entry {
 struct Cache {
   std::mutex mutex;
   std::list<Entry> newest_first;
+  std::vector<const Storage*> on_loan;
 };
 
 /// Never destroyed, since a weight may outlive `main`.
@@ -47,11 +48,26 @@ Tensor derived_from(const Tensors& weights, int64_t key, const std::function<Ten
   for (const Entry& entry : cache().newest_first) {
     if (entry.key == key && entry.sources == sources) return entry.value;
   }
+  const bool may_change = std::ranges::any_of(sources, [](const Source& source) {
+    return std::ranges::count(cache().on_loan, source.first) > 0;
+  });
   lock.unlock();
   Tensor value = make();
+  if (may_change) return value;
   lock.lock();
   cache().newest_first.push_front({std::move(sources), key, value});
   return value;
+}
+
+void begin_loan(const Storage& storage) {
+  forget_derived_from(storage);
+  const std::lock_guard lock(cache().mutex);
+  cache().on_loan.push_back(&storage);
+}
+
+void end_loan(const Storage& storage) {
+  const std::lock_guard lock(cache().mutex);
+  cache().on_loan.erase(std::ranges::find(cache().on_loan, &storage));
 }
 
 void forget_derived_from(const Storage& weight) {

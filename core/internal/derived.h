@@ -18,6 +18,10 @@ class Storage;
 /// under offloading, or for a weight in a user's memory, where a write may go unseen.
 Tensor derived_from(const Tensors& weights, int64_t key, const std::function<Tensor()>& make);
 
+/// A user may write through a loan at any time, so nothing is cached from a storage that is on one.
+void begin_loan(const Storage& storage);
+void end_loan(const Storage& storage);
+
 void forget_derived_from(const Storage& weight);
 /// Forgets the newest on a device, so that a pass over many layers keeps those of its first. False
 /// if there was none.

@@ -190,6 +190,10 @@ std::unique_ptr<nn::Model> load_folder(const std::filesystem::path& folder,
                                        const AdapterFolder* adapter) {
   if (is_adapter_folder(folder))
     fail(folder.string(), " is an adapter, so it cannot be another's base: merge it first");
+  if (adapter == nullptr && is_there(folder / adapter_config_file)) {
+    warn(message(folder.string(), " holds both full weights and an adapter, which is not applied: ",
+                 "to use it, move the adapter's files to a folder of their own"));
+  }
   WeightSource source{folder.string(), [&] { return open_weights(folder); }, {}, adapter};
   if (options.device == meta() && !has_weights(folder)) source.open = nullptr;
   return load_model_from(nn::Config::read(folder / "config.json"), source, options);

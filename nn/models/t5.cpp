@@ -3,6 +3,7 @@
 #include <optional>
 #include <utility>
 
+#include <encore/autograd/grad_mode.h>
 #include <encore/core/random.h>
 #include <encore/nn/models/internal/checks.h>
 #include <encore/nn/models/internal/t5_blocks.h>
@@ -128,6 +129,23 @@ struct T5ForConditionalGeneration::Parts : EncoderParts {
   const Tensor& head_weight() const { return head ? head->weight : shared.weight; }
   Tensor logits(const Tensor& x) const { return head ? (*head)(x) : linear(x, shared.weight); }
 
+  /// The same for a pass that reads the head only once. A half cast of the whole head can be larger
+  /// than all that autocast saves, so with grad mode off it is cast a piece at a time.
+  Tensor logits_once(const Tensor& x) const {
+    const DType dtype = autocast_dtype().value_or(DType::f32);
+    const Tensor& weight = head_weight();
+    const int64_t rows = std::max<int64_t>((2 << 20) / settings.width, 1);
+    if (grad_enabled() || !is_half(dtype) || weight.dtype() != DType::f32 ||
+        weight.size(0) <= rows || (head && !head->is_plain()))
+      return logits(x);
+    Tensor all = empty(x.shape().with(-1, weight.size(0)), dtype, x.device());
+    for (int64_t first = 0; first < weight.size(0); first += rows) {
+      const int64_t end = std::min(first + rows, weight.size(0));
+      slice(all, -1, first, end).copy_from(linear(x, slice(weight, 0, first, end)));
+    }
+    return all;
+  }
+
   Stack<DecoderBlock> decoder;
   std::optional<Linear> head;
 };
@@ -165,7 +183,7 @@ ModelOutput T5ForConditionalGeneration::operator()(const ModelInput& input) cons
   x = parts_->scaled(x);
   output.decoder_hidden_states = std::move(decoded.hidden_states);
   if (input.output_logits || (parts_->head && !parts_->head->is_plain())) {
-    output.logits = packing.unpack(parts_->logits(std::exchange(x, {})));
+    output.logits = packing.unpack(parts_->logits_once(std::exchange(x, {})));
     output.loss = cross_entropy(output.logits, teacher.labels);
   } else {
     output.loss = linear_cross_entropy(x, parts_->head_weight(), {}, packing.pack(teacher.labels));

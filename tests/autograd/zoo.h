@@ -28,8 +28,6 @@ class Zoo : public nn::Module {
  public:
   struct Graph {
     std::string name;
-    /// The constants of the rule were chosen on these graphs, and on none of the others.
-    bool is_tuned_on;
     /// The loss of a tape of about that many ops.
     std::function<Tensor(int64_t ops, bool in_segments)> loss;
   };
@@ -42,20 +40,22 @@ class Zoo : public nn::Module {
         return chain(cell, ops / ops_of_step, losses, in_segments);
       };
     };
-    return {{"LSTM", true, of(&Zoo::lstm, 14, Losses::last)},
-            {"LSTM, outputs stacked", true, of(&Zoo::lstm, 15, Losses::stacked)},
-            {"residual", true, of(&Zoo::residual, 4, Losses::last)},
-            {"plain, loss at each step", true, of(&Zoo::plain, 6, Losses::each)},
-            {"running sum", true, of(&Zoo::running_sum, 4, Losses::last)},
-            {"U-Net", true, std::bind_front(&Zoo::u_net, this)},
-            {"plain", false, of(&Zoo::plain, 2, Losses::last)},
-            {"LSTM, loss at each step", false, of(&Zoo::lstm, 18, Losses::each)},
-            {"GRU", false, of(&Zoo::gru, 18, Losses::last)},
-            {"GRU, loss at each step", false, of(&Zoo::gru, 22, Losses::each)},
-            {"residual, loss at each step", false, of(&Zoo::residual, 8, Losses::each)},
-            {"mixture of experts", false, of(&Zoo::experts, 27, Losses::last)},
-            {"DenseNet", false, std::bind_front(&Zoo::dense_net, this)},
-            {"encoder-decoder", false, std::bind_front(&Zoo::encoder_decoder, this)}};
+    // The constants of the rule were chosen on the first six, so the others show how it
+    // generalises.
+    return {{"LSTM", of(&Zoo::lstm, 14, Losses::last)},
+            {"LSTM, outputs stacked", of(&Zoo::lstm, 15, Losses::stacked)},
+            {"residual", of(&Zoo::residual, 4, Losses::last)},
+            {"plain, loss at each step", of(&Zoo::plain, 6, Losses::each)},
+            {"running sum", of(&Zoo::running_sum, 4, Losses::last)},
+            {"U-Net", std::bind_front(&Zoo::u_net, this)},
+            {"plain", of(&Zoo::plain, 2, Losses::last)},
+            {"LSTM, loss at each step", of(&Zoo::lstm, 18, Losses::each)},
+            {"GRU", of(&Zoo::gru, 18, Losses::last)},
+            {"GRU, loss at each step", of(&Zoo::gru, 22, Losses::each)},
+            {"residual, loss at each step", of(&Zoo::residual, 8, Losses::each)},
+            {"mixture of experts", of(&Zoo::experts, 27, Losses::last)},
+            {"DenseNet", std::bind_front(&Zoo::dense_net, this)},
+            {"encoder-decoder", std::bind_front(&Zoo::encoder_decoder, this)}};
   }
 
  private:

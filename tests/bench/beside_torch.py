@@ -102,11 +102,14 @@ def time_torch(args: argparse.Namespace, step: bench_torch.Step, ours: Result) -
     return step.workload.typical(bench_torch.time_steps(step, batches))
 
 
-def product_rate(device: str) -> float:
-    """FLOP/s of PyTorch's large f32 product: the best of several runs."""
-    side = 1536 if device == "cpu" else 8192
-    square = torch.ones(side, side, device=device)
-    seconds = min(bench_torch.timed(lambda: square @ square, device) for _ in range(4))
+def peak_rate(args: argparse.Namespace) -> float:
+    """f32 FLOP/s of nothing but multiply-adds, or on a GPU of PyTorch's large product."""
+    if args.device == "cpu":
+        command = [Path(args.program).with_name("encore-peak"), str(args.threads)]
+        return float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    side = 8192
+    square = torch.ones(side, side, device=args.device)
+    seconds = min(bench_torch.timed(lambda: square @ square, args.device) for _ in range(4))
     return 2 * side**3 / seconds
 
 
@@ -115,7 +118,7 @@ def measure(args: argparse.Namespace, name: str, kind: str) -> Row:
     eager = torch_step(args, name, kind)
     row = Row(name, kind, bench_torch.measure_memory(eager)["peak_bytes"])  # it warms up too
     for seed in range(args.rounds):
-        ours = run_encore(args, row, seed) | {"product_rate": product_rate(args.device)}
+        ours = run_encore(args, row, seed) | {"peak_rate": peak_rate(args)}
         row.ours.append(ours)
         row.eager.append(time_torch(args, eager, ours))
     return row
@@ -140,7 +143,7 @@ def beside_compiled(args: argparse.Namespace, row: Row) -> str:
 
 def cells(row: Row, compiled: str) -> list[str]:
     seconds = statistics.median(ours["step_seconds"] for ours in row.ours)
-    share = statistics.median(x["flops"] / x["step_seconds"] / x["product_rate"] for x in row.ours)
+    share = statistics.median(x["flops"] / x["step_seconds"] / x["peak_rate"] for x in row.ours)
     return [
         row.workload,
         row.step,
@@ -212,7 +215,7 @@ def main() -> None:
     args = parse_args()
     bench_torch.set_up(args.threads)
     print(f"{hardware(args.device)}, torch {torch.__version__}, autocast {args.autocast}\n")
-    print("| workload | step | seconds | speed | to compiled | peak MB | resident MB | of rate |")
+    print("| workload | step | seconds | speed | to compiled | peak MB | resident MB | of peak |")
     print("|" + " --- |" * 8)
     for kind in args.step:
         for is_ragged, label in ((False, "geometric mean"), (True, "geometric mean, ragged")):

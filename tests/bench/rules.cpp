@@ -115,7 +115,7 @@ void compare_on_a_chain(const char* figure) {
 void judge_the_zoo(const std::vector<int64_t>& sizes) {
   constexpr double step = 1.25;
   Zoo zoo;
-  std::cout << "| graph | tuned on | beyond √n segments | beyond a smaller budget | µs an op |\n";
+  std::cout << "| graph | beyond √n segments | beyond a smaller budget | µs an op |\n";
   for (const Zoo::Graph& graph : zoo.graphs()) {
     Verdict worst;
     std::string times;
@@ -132,9 +132,8 @@ void judge_the_zoo(const std::vector<int64_t>& sizes) {
       times += (times.empty() ? "" : ", ") +
                fixed(seconds * 1e6 / static_cast<double>(segments.tape_nodes), 0);
     }
-    std::cout << "| " << graph.name << " | " << (graph.is_tuned_on ? "yes" : "no") << " | "
-              << fixed(worst.beyond_segments) << " | " << fixed(worst.beyond_smaller) << " | "
-              << times << " |\n"
+    std::cout << "| " << graph.name << " | " << fixed(worst.beyond_segments) << " | "
+              << fixed(worst.beyond_smaller) << " | " << times << " |\n"
               << std::flush;
   }
 }

@@ -125,6 +125,21 @@ TEST_CASE("a feature extractor's padding is not refused, and its language model 
   CHECK(warned_once_of("language model"));
 }
 
+TEST_CASE("a language model gets a warning in the layout of transformers 5 too") {
+  const test::TemporaryFolder folder;
+  folder.write("processor_config.json",
+               R"({"processor_class": "Wav2Vec2ProcessorWithLM", "feature_extractor": {}})");
+  const test::Warnings warnings;
+  CHECK(SpeechProcessor(folder.path()).sample_rate() == 16000);
+  CHECK(warned_once_of("language model"));
+}
+
+TEST_CASE("a tokenizer file that is chosen by transformers' version is an error") {
+  const Folder folder("bert-saved");
+  folder.patch("tokenizer_config.json", R"({"fast_tokenizer_files": ["tokenizer.4.0.0.json"]})");
+  CHECK_ERROR(Tokenizer(folder.path()), "fast_tokenizer_files is not implemented");
+}
+
 TEST_CASE("an embedder's length comes from its older settings file, or else the positions") {
   const Folder folder("v3", "classifier");
   folder.list_modules();

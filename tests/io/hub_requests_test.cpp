@@ -308,6 +308,20 @@ TEST_CASE_FIXTURE(FakeHub, "the server's own reason for a refusal is shown") {
   CHECK(test::error_of([] { resolve_model(model); }).find("spelling") == std::string::npos);
 }
 
+TEST_CASE_FIXTURE(FakeHub, "a token that has expired is not taken for a misspelt name") {
+  intercept = [](const httplib::Request&, httplib::Response& answer) {
+    answer.status = 401;
+    answer.set_header("X-Error-Message", "Invalid credentials in Authorization header");
+    return true;
+  };
+  CHECK_ERROR(resolve_model(model), "Authorization header; set HF_TOKEN");
+}
+
+TEST_CASE_FIXTURE(FakeHub, "an adapter's config beside full weights is fetched with them") {
+  files["adapter_config.json"] = "{}";
+  CHECK(fs::exists(resolve_model(model) / "adapter_config.json"));
+}
+
 TEST_CASE_FIXTURE(FakeHub, "a password in the endpoint comes before the token") {
   environment.set("HF_TOKEN", "secret");
   environment.set("HF_ENDPOINT", "http://me:word@" + hub.url().substr(hub.url().find("127")));

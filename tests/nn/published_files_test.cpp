@@ -174,6 +174,23 @@ TEST_CASE("a config that names its own Python code gets a warning") {
   CHECK(Warnings::all()[0].find("auto_map") != std::string::npos);
 }
 
+TEST_CASE("an adapter beside full weights gets a warning") {
+  const Case model("bert_masked_lm");
+  model.folder.write("adapter_config.json", "{}");
+  const Warnings warnings;
+  CHECK(model.error_from(model.expected) < 1e-4);
+  REQUIRE(Warnings::all().size() == 1);
+  CHECK(Warnings::all()[0].find("not applied") != std::string::npos);
+}
+
+TEST_CASE("T5's copies of its embeddings must be equal") {
+  Case model("t5_loss");
+  model.weights["decoder.embed_tokens.weight"] = model.weights.at("shared.weight");
+  CHECK(model.error_from(model.expected) < 1e-4);
+  model.weights["decoder.embed_tokens.weight"] = model.weights.at("shared.weight") * 2;
+  CHECK_ERROR(nn::load_model(model.written()), "untied input embeddings");
+}
+
 TEST_CASE("a choice among one class, whose loss is always zero, is an error") {
   const auto model = nn::load_model(data_path("reference/cases/distilbert_regression"),
                                     {.overrides = {"problem_type=single_label_classification"}});

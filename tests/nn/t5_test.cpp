@@ -235,6 +235,23 @@ TEST_CASE("generating within and between training steps changes no weight") {
                   train(Policy::layers, DType::bf16, false)));
 }
 
+TEST_CASE("in bf16 inference, a large head is never cast whole") {
+  const auto model = nn::make_model(nn::Config::parse(R"({"model_type": "t5", "vocab_size": 140000,
+      "architectures": ["T5ForConditionalGeneration"], "d_model": 32, "d_kv": 4, "num_heads": 2,
+      "d_ff": 8, "num_layers": 1})"),
+                                    {.device = cpu()});
+  model->eval();
+  const DefaultDevice here(cpu());
+  const Autocast low(DType::bf16);
+  const Tensor expected = (*model)(example()).logits.detach();
+  const int64_t before = live_bytes();
+  reset_peak_memory(cpu());
+  const NoGrad off;
+  const Tensor logits = (*model)(example()).logits;
+  CHECK(memory_stats(cpu()).peak_bytes - before < 140000 * 32 * 2);
+  CHECK(same_bits(logits, expected));
+}
+
 TEST_CASE("beams share the encoder's keys and values") {
   const std::unique_ptr<nn::Model> model = smallest();
   const auto held = [&](int64_t beams, int64_t length) {

@@ -161,7 +161,7 @@ TEST_CASE("MP4: cached casts follow the weight, and never cost it its gradient")
   };
   {
     const Autocast guard(bf16);
-    CHECK(infer() == 1);
+    for (int use = 0; use < 2; ++use) CHECK(infer() == 1);
     CHECK(memory_stats(default_device()).weight_cast_bytes == 0);
     CHECK(infer() == 1);
     CHECK(memory_stats(default_device()).weight_cast_bytes == 2);

@@ -53,7 +53,9 @@ SpeechProcessor::SpeechProcessor(const std::filesystem::path& folder_or_nemo) {
     fail(settings.source, ": ", key, " ", value.dump(), " is not implemented, only ",
          supported.dump(), "; use a model with Wav2Vec2's or Parakeet's own input");
   };
-  if (settings.get("processor_class", std::string()) == "Wav2Vec2ProcessorWithLM") {
+  const std::string older_class = settings.get("processor_class", std::string());
+  if (Settings(path, "processor_config.json").get("processor_class", older_class) ==
+      "Wav2Vec2ProcessorWithLM") {
     warn(message(settings.source,
                  ": the processor's language model is not used, so a transcript is the best token "
                  "of each frame"));

@@ -98,7 +98,8 @@ fs::path cached_model(const std::string& model, const HubCache& cache, const std
     fail(model, " is gated: ask for access at ", hub.endpoint(), '/', model, ", then set HF_TOKEN");
   }
   const bool may_not_exist =
-      answer.failure.empty() && (answer.status == 401 || answer.status == 404);
+      answer.failure.empty() && (answer.status == 401 || answer.status == 404) &&
+      answer.header("x-error-message") != "Invalid credentials in Authorization header";
   if (!may_not_exist || file.name != config_file) {
     fail(model, " is not a local path, and its ", file.name, " cannot be fetched from ",
          hub.endpoint(), ": ", answer.describe(), "; ", detail::remedy_for(answer));
@@ -133,6 +134,7 @@ class SnapshotFetch {
         if (options.check && !has_model_folder(cache_, first_.commit, true))
           options.check(snapshot);
         fetch_weights();
+        fetch(adapter_config_file);  // so that loading can warn of an adapter beside the weights
       }
     }
     if (changed_) {

@@ -89,7 +89,13 @@ nn::Config fit_t5_to_weights(const nn::Config& config, StoredTensors& stored) {
   const std::string shared = "shared.weight";
   const std::string head = "lm_head.weight";
   for (const char* copy : {"encoder.embed_tokens.weight", "decoder.embed_tokens.weight"}) {
-    if (const auto node = stored.extract(copy)) stored.try_emplace(shared, node.mapped());
+    const auto node = stored.extract(copy);
+    if (!node) continue;
+    const auto [kept, is_new] = stored.try_emplace(shared, node.mapped());
+    if (!is_new && !same_values(kept->second, node.mapped())) {
+      fail(node.mapped().file, ": ", copy, " differs from the model's other embeddings: ",
+           "untied input embeddings are not implemented");
+    }
   }
   if (!stored.contains(head) || !config.flag("tie_word_embeddings", true) ||
       config.flag(own_head_key, false))

@@ -105,6 +105,10 @@ class FolderReader {
            class_.family == Family::as_described ? "" : message(" or ", class_.file),
            ": save the model's tokenizer there too");
     }
+    if (!config_.get("fast_tokenizer_files", Json::array()).empty()) {
+      fail(config_.source, ": fast_tokenizer_files is not implemented: rename the newest of those ",
+           "to tokenizer.json, and remove this key");
+    }
     switch (class_.family) {
       case Family::bert:
         return read_bert();
