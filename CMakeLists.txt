@@ -51,7 +51,7 @@ file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS
 list(FILTER sources EXCLUDE REGEX "^(ops/cpu|nn/io|nn/mpi)/")
 set(engine_sources ${sources})
 list(FILTER engine_sources EXCLUDE REGEX "^nn/(.+/|study|recorder|dtype_trace)|selftest|op_cases")
-list(APPEND engine_sources nn/train/optimizer.cpp nn/train/internal/update.cpp)
+list(APPEND engine_sources nn/internal/packing.cpp nn/train/optimizer.cpp nn/train/internal/update.cpp)
 list(REMOVE_ITEM sources ${engine_sources})
 add_library(encore_engine OBJECT ${engine_sources})
 add_library(encore_models OBJECT ${sources})

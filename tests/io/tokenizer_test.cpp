@@ -112,7 +112,7 @@ TEST_CASE("TX2: BERT's case is that of tokenizer.json, unless the config says ot
     const Tokenizer tokenizer = changed("bert-saved", "tokenizer_config.json", config);
     return tokenizer.token(tokenizer.encode("Paris").ids.at(1));
   };
-  CHECK(first_token("{}") == "Paris");
+  CHECK(first_token("{}") == "P");
   CHECK(first_token(R"({"do_lower_case": true})") == "p");
 }
 

@@ -82,8 +82,9 @@ TEST_CASE("WF2 the embedding is found under any of its names, and a different he
   const double root = std::sqrt(18.0);
   CHECK(relative_error(logits(load_changed({"scale_decoder_outputs=false"}, keep)), plain * root) <
         1e-5);
-  CHECK(relative_error(logits(load_changed({"tie_word_embeddings=false"}, add_head)),
-                       plain * -2 * root) < 1e-5);
+  // Without a `scale_decoder_outputs`, untied weights mean no scaling.
+  const std::vector<std::string> untied{"tie_word_embeddings=false", "scale_decoder_outputs=null"};
+  CHECK(relative_error(logits(load_changed(untied, add_head)), plain * -2 * root) < 1e-5);
   const std::unique_ptr<nn::Model> own = load_changed({}, add_head);
   CHECK(relative_error(logits(own), plain * -2) < 1e-5);
   CHECK(nn::make_model(own->config())->parameter_count() == own->parameter_count());

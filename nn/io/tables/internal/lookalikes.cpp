@@ -51,6 +51,8 @@ bool starts_with_units(const std::vector<Fields>& rows) {
     return std::ranges::all_of(row, is_bracketed_or_blank);
   };
   if (is_units(rows[0]) && !is_units(rows[1])) return true;
+  constexpr size_t fewest_to_tell = 4;
+  if (rows.size() < fewest_to_tell) return false;
   bool has_word = false;
   for (size_t at = 0; at < rows[0].size(); ++at) {
     const auto has_number = [&](const Fields& row) {

@@ -26,6 +26,34 @@ using namespace std::string_view_literals;
        ". Convert it to WAV, FLAC, Ogg or MP3, as with `ffmpeg -i FILE out.flac`");
 }
 
+/// The first `size` bytes of a file, as libsndfile's virtual I/O.
+struct FileStart {
+  static SF_VIRTUAL_IO calls() {
+    static constexpr auto self = [](void* file) -> FileStart& {
+      return *static_cast<FileStart*>(file);
+    };
+    return {.get_filelen = [](void* file) { return self(file).size; },
+            .seek =
+                [](sf_count_t by, int from, void* file) {
+                  FileStart& f = self(file);
+                  return f.at = by + (from == SEEK_CUR ? f.at : from == SEEK_END ? f.size : 0);
+                },
+            .read =
+                [](void* to, sf_count_t count, void* file) {
+                  FileStart& f = self(file);
+                  count = std::max<sf_count_t>(std::min(count, f.size - f.at), 0);
+                  count = std::max<sf_count_t>(pread(f.descriptor, to, count, f.at), 0);
+                  f.at += count;
+                  return count;
+                },
+            .write = nullptr,
+            .tell = [](void* file) { return self(file).at; }};
+  }
+
+  int descriptor = -1;
+  sf_count_t size = 0, at = 0;
+};
+
 /// It never allocates by the header's frame count, which may be anything.
 class SndfileDecoder final : public SoundDecoder {
  public:
@@ -76,8 +104,7 @@ class SndfileDecoder final : public SoundDecoder {
         is(SF_FORMAT_OGG) || (is(SF_FORMAT_FLAC) && info_.frames < SF_COUNT_MAX);
     if (has_length && frames_ < info_.frames - sample_rate / 20) return cut_short;
     constexpr int64_t most_trailing_bytes = 1024;
-    if (is(SF_FORMAT_OGG) &&
-        size_without_tags(path_) - lseek(descriptor(), 0, SEEK_CUR) > most_trailing_bytes)
+    if (is(SF_FORMAT_OGG) && untagged_.size - untagged_.at > most_trailing_bytes)
       return " is a chain of recordings, and only the first is read: convert it with ffmpeg";
     return {};
   }
@@ -89,8 +116,15 @@ class SndfileDecoder final : public SoundDecoder {
   void open() {
     static std::mutex mutex;  // libsndfile keeps the reason for a failed open in a global
     const std::lock_guard lock(mutex);
-    // It gets a descriptor of its own, since some versions close that on failure, asked or not.
-    file_.reset(sf_open_fd(dup(descriptor()), SFM_READ, &info_, SF_TRUE));
+    if (is_regular_ && signature_of(path_).starts_with("OggS")) {
+      // It finds an Ogg file's length in the last page, so it must not see a tag after that.
+      untagged_ = {descriptor(), size_without_tags(path_)};
+      SF_VIRTUAL_IO calls = FileStart::calls();
+      file_.reset(sf_open_virtual(&calls, SFM_READ, &info_, &untagged_));
+    } else {
+      // It gets a descriptor of its own, since some versions close that on failure, asked or not.
+      file_.reset(sf_open_fd(dup(descriptor()), SFM_READ, &info_, SF_TRUE));
+    }
     if (!file_) refusal_ = sf_strerror(nullptr);
   }
 
@@ -112,6 +146,7 @@ class SndfileDecoder final : public SoundDecoder {
   fs::path path_;
   bool is_regular_;
   std::unique_ptr<FILE, int (*)(FILE*)> stream_{std::fopen(path_.c_str(), "rbe"), std::fclose};
+  FileStart untagged_;
   std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> file_{nullptr, sf_close};
   SF_INFO info_{};
   WavData wav_;

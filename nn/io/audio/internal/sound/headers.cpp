@@ -27,15 +27,18 @@ int64_t start_of_tags(ByteReader& file) {
   file.skip(4);  // the version
   const int64_t size = file.number(4);
   file.skip(4);  // the count of items
-  return end - size - ((file.number(4) & has_header) != 0 ? footer_bytes : 0);
+  const int64_t start = end - size - ((file.number(4) & has_header) != 0 ? footer_bytes : 0);
+  return start >= 0 ? start : end;
 }
 
 /// Whether a chunk or a tag stands there, or padding of up to `most_padding` bytes, as opposed to
 /// more samples. With `may_be_cut`, a chunk's name is enough, whatever size follows it.
 bool is_trailer(ByteReader& file, int64_t offset, int64_t most_padding, bool may_be_cut) {
+  const int64_t end = start_of_tags(file);
+  if (offset + 8 > end) return true;
   const std::string padded = text_at(file, offset, most_padding);
   offset += static_cast<int64_t>(std::min(padded.find_first_not_of('\0'), padded.size()));
-  if (offset + 8 > start_of_tags(file)) return true;
+  if (offset + 8 > end) return offset >= end || may_be_cut;
   const std::string start = text_at(file, offset, 12), name = start.substr(0, 4);
   if (name == "RIFF" && start.ends_with("WAVE")) return false;  // a second recording
   if (start.starts_with("ID3") || start.starts_with("TAG") || start.starts_with("APETAGEX"))
