@@ -65,16 +65,19 @@ class Workers {
     add_workers(helpers);
     const internal::RestoreThreadState restore;
     internal::thread_state().task_mutex = &task_mutex_;
-    job_ = {&task, count, internal::thread_state(), nullptr};
-    next_task_ = 0;
-    failed_ = false;
     const uint32_t called = std::min(helpers, started_);
+    job_ = {&task, called + 1, internal::thread_state(), nullptr};
+    for (uint32_t i = 0; i <= called; ++i) {
+      shares_.at(i).next = count * i / job_.threads;
+      shares_.at(i).end = count * (i + 1) / job_.threads;
+    }
+    failed_ = false;
     working_ = called;
     for (uint32_t i = 0; i < called; ++i) {
       ++calls_.at(i).count;
       calls_.at(i).count.notify_one();
     }
-    take_tasks();
+    take_tasks(0);
     for (uint32_t left = working_; left != 0; left = working_) wait_while_equal(working_, left);
     const std::exception_ptr error = std::move(job_.error);
     busy_ = false;
@@ -85,7 +88,7 @@ class Workers {
  private:
   struct Job {
     const std::function<void(int64_t)>* task = nullptr;
-    int64_t count = 0;
+    uint32_t threads = 0;
     internal::ThreadState state;
     std::exception_ptr error;
   };
@@ -93,42 +96,53 @@ class Workers {
     std::atomic<uint32_t> count{0};
   };
 
+  /// The tasks that one thread begins with.
+  struct alignas(64) Share {
+    std::atomic<int64_t> next{0};
+    int64_t end = 0;
+  };
+
   void add_workers(uint32_t wanted) {
     try {
       for (; started_ < wanted; ++started_) {
-        std::thread([this, index = started_] { serve(calls_.at(index).count); }).detach();
+        std::thread([this, index = started_] { serve(index); }).detach();
       }
     } catch (const std::system_error&) {
       // The system allows no more threads. Those that exist take the same tasks.
     }
   }
 
-  [[noreturn]] void serve(const std::atomic<uint32_t>& calls) {
+  [[noreturn]] void serve(uint32_t index) {
     for (uint32_t served = 0;; ++served) {
-      wait_while_equal(calls, served);
+      wait_while_equal(calls_.at(index).count, served);
       internal::thread_state() = job_.state;
-      take_tasks();
+      take_tasks(index + 1);
       if (--working_ == 0) working_.notify_one();
     }
   }
 
-  void take_tasks() {
-    for (int64_t i = next_task_++; i < job_.count && !failed_; i = next_task_++) {
-      try {
-        (*job_.task)(i);
-      } catch (...) {
-        if (!failed_.exchange(true)) job_.error = std::current_exception();
+  /// A thread takes its own share first, and then helps the others. So from one kernel to the next
+  /// it tends to get the same rows, which are still in its core's cache.
+  void take_tasks(uint32_t thread) {
+    for (uint32_t turn = 0; turn < job_.threads; ++turn) {
+      Share& share = shares_.at((thread + turn) % job_.threads);
+      for (int64_t i = 0; share.next < share.end && (i = share.next++) < share.end && !failed_;) {
+        try {
+          (*job_.task)(i);
+        } catch (...) {
+          if (!failed_.exchange(true)) job_.error = std::current_exception();
+        }
       }
     }
   }
 
   std::atomic<bool> busy_{false}, failed_{false};
-  std::atomic<int64_t> next_task_{0};
   std::atomic<uint32_t> working_{0};
   uint32_t started_ = 0;
   Job job_;
   internal::TaskMutex task_mutex_;
   std::array<Calls, most_threads> calls_;
+  std::array<Share, most_threads> shares_;
 };
 
 }  // namespace

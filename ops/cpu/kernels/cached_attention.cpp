@@ -6,17 +6,39 @@
 namespace encore::internal::cpu_kernels {
 namespace {
 
+/// `scores[i] += scale * q · keys[i]`. Meanwhile it asks for `values`, which are read next.
 template <class T>
-[[gnu::flatten]] T dot(int64_t count, const T* a, const T* b) {
-  T total = 0;
-  int64_t i = 0;
+[[gnu::flatten]] void add_scores(int64_t size, const T* q, int64_t count, const T* const* keys,
+                                 const T* const* values, T scale, T* scores) {
   if constexpr (std::is_same_v<T, float>) {
-    Floats sums = 0;
-    for (; i + Floats::width <= count; i += Floats::width) sums = sums + load(a + i) * load(b + i);
-    total = packets::predux(sums.packet);
+    // The sums of a vector's worth of keys are transposed, so that they add up side by side.
+    constexpr int64_t width = Floats::width;
+    for (int64_t first = 0; first < count; first += width) {
+      Square sums;
+#pragma GCC unroll 16
+      for (int64_t i = 0; i < width; ++i) {
+        const int64_t key = std::min(first + i, count - 1);
+        Floats sum = 0;
+        int64_t at = 0;
+        for (; at + 2 * width <= size; at += 2 * width) {
+          __builtin_prefetch(values[key] + at, 0, 2);
+          __builtin_prefetch(keys[std::min(key + 16, count - 1)] + at);
+          sum = sum + load(q + at) * load(keys[key] + at);
+          sum = sum + load(q + at + width) * load(keys[key] + at + width);
+        }
+        for (; at < size; at += width)
+          sum = sum + load(q + at, 0, size - at) * load(keys[key] + at, 0, size - at);
+        sums.packet[i] = sum.packet;
+      }
+      packets::ptranspose(sums);
+      Floats total = 0;
+      for (const Floats::Packet& part : sums.packet) total = total + part;
+      store(scores + first, load(scores + first, 0, count - first) + total * scale, 0,
+            count - first);
+    }
+  } else {
+    for (int64_t i = 0; i < count; ++i) scores[i] += scale * sum_of(size, times, q, keys[i]);
   }
-  for (; i < count; ++i) total += a[i] * b[i];
-  return total;
 }
 
 /// `out` is the sum of `weights[i] * lines[i]`, which stays in registers.
@@ -25,12 +47,13 @@ template <class T>
                           const T* const* lines) {
   int64_t at = 0;
   if constexpr (std::is_same_v<T, float>) {
-    constexpr int64_t chains = 4, width = Floats::width;
+    constexpr int64_t width = Floats::width, chains = std::min<int64_t>(64 / width, 8);
     for (; at + chains * width <= size; at += chains * width) {
-      std::array<Floats, chains> sums{0, 0, 0, 0};
+      Floats::Packet sums[chains]{};
       for (int64_t i = 0; i < count; ++i) {
+#pragma GCC unroll 8
         for (int64_t j = 0; j < chains; ++j)
-          sums[j] = sums[j] + load(lines[i] + at + j * width) * weights[i];
+          sums[j] = (load(lines[i] + at + j * width) * weights[i] + sums[j]).packet;
       }
       for (int64_t j = 0; j < chains; ++j) store(out + at + j * width, sums[j]);
     }
@@ -48,21 +71,22 @@ template <class T>
 void attend(const CachedAttentionArgs& args, int64_t row, int64_t head) {
   const int64_t size = args.q.shape[2];
   const int64_t keys = args.lengths ? *data_if<int64_t>(args.lengths, row) : args.slots.shape[1];
-  const Scratch<T> buffer(2 * size + keys + (is_half(args.k.dtype) ? keys * size : 0));
-  const Scratch<const T*> lines(keys);
+  const Scratch<T> buffer(2 * size + keys + (is_half(args.k.dtype) ? 2 * keys * size : 0));
+  const Scratch<const T*> lines(2 * keys);
   T* const out = buffer.data();
   T* const weights = out + 2 * size;
   const int64_t place = (row * args.q.shape[1] + head) * size;
   const T* q = read_line(args.q, place, size, 1, out + size);
   const auto find_lines = [&, slots = data_if<int64_t>(args.slots, row * args.slots.strides[0]),
                            slot_step = args.slots.strides[1], slot_stride = args.k.strides[0],
-                           head_start = head * args.k.strides[1]](const View& cache) {
+                           head_start = head * args.k.strides[1]](const View& cache,
+                                                                  int64_t first) {
     const T* direct = data_if<T>(cache);
     for (int64_t key = 0; key < keys; ++key) {
       const int64_t offset = slots[key * slot_step] * slot_stride + head_start + key * size;
-      lines[key] = direct != nullptr
-                       ? direct + offset
-                       : read_line(cache, offset, size, 1, weights + keys + key * size);
+      lines[first + key] = direct != nullptr ? direct + offset
+                                             : read_line(cache, offset, size, 1,
+                                                         weights + keys + (first + key) * size);
     }
   };
 
@@ -71,9 +95,10 @@ void attend(const CachedAttentionArgs& args, int64_t row, int64_t head) {
   } else {
     std::fill_n(weights, keys, T(0));
   }
-  find_lines(args.k);
-  const auto scale = static_cast<T>(args.scale);
-  for (int64_t key = 0; key < keys; ++key) weights[key] += scale * dot(size, q, lines[key]);
+  find_lines(args.k, 0);
+  find_lines(args.v, keys);
+  const T* const* values = lines.data() + keys;
+  add_scores(size, q, keys, lines.data(), values, static_cast<T>(args.scale), weights);
 
   const T top = max_of(keys, weights);
   const int64_t seen = top == minus_infinity<T> ? 0 : keys;
@@ -82,8 +107,7 @@ void attend(const CachedAttentionArgs& args, int64_t row, int64_t head) {
   transform(
       seen, weights, [total = sum_of(seen, weights)](auto weight) { return weight / total; },
       weights);
-  find_lines(args.v);
-  mix(size, out, seen, weights, lines.data());
+  mix(size, out, seen, weights, values);
   store_line(args.out, place, size, 1, out);
 }
 

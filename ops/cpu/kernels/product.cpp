@@ -24,7 +24,10 @@ int64_t even_block(int64_t size, int64_t most, int64_t unit) {
   return round_up(ceil_div(size, ceil_div(size, most)), unit);
 }
 
-int64_t columns_in_cache(int64_t depth) {
+/// A transposed `a` is copied again for each block of columns. With narrow vectors the third-level
+/// cache keeps up with the arithmetic, so there a wider block saves most of those copies.
+int64_t columns_in_cache(int64_t depth, bool is_a_transposed) {
+  constexpr int64_t floats_in_third_level = 384 << 10;
   static const int64_t floats = [] {
     int64_t bytes = 0;
 #ifdef _SC_LEVEL2_CACHE_SIZE
@@ -32,7 +35,8 @@ int64_t columns_in_cache(int64_t depth) {
 #endif
     return std::clamp<int64_t>(bytes, 512 << 10, 2 << 20) / 2 / int64_t{sizeof(float)};
   }();
-  return std::max<int64_t>(floats / depth / tile_columns, 1) * tile_columns;
+  const int64_t room = is_a_transposed && Floats::width <= 8 ? floats_in_third_level : floats;
+  return std::max<int64_t>(room / depth / tile_columns, 1) * tile_columns;
 }
 
 bool is_float(const Matrix& x) { return x.dtype == DType::f32; }
@@ -120,7 +124,7 @@ class FloatProduct {
         in_pairs_(dot_ != Dot::floats),
         lanes_(even_block(lanes_in(p_.k, in_pairs_), depth_block, 1)),
         depth_(in_pairs_ ? 2 * lanes_ : lanes_),
-        columns_(even_block(p_.n, columns_in_cache(lanes_), tile_columns)),
+        columns_(even_block(p_.n, columns_in_cache(lanes_, p_.a.column_stride != 1), tile_columns)),
         // Rows that are close together are as good as packed, and so is a small transposed `a`.
         packs_b_(!is_float(p_.b) || p_.b.column_stride != 1 ||
                  p_.b.row_stride > 2 * tile_columns + 16 || p_.b.row_stride == 0 ||
@@ -178,12 +182,13 @@ class FloatProduct {
           copies_a_ || a.column_stride == 1 ? std::min(group, p_.m - first - rows) : 0;
       Prefetcher next_a =
           next_rows > 0 ? prefetcher(p_.a.from(first + rows, at), next_rows, depth) : Prefetcher();
-      for (int64_t i = 0; i < rows; i += tile_rows) {
-        tile.rows = std::min(tile_rows, rows - i);
-        tile.a = static_cast<const float*>(a.data) + i / tile_rows * tiles_apart;
-        for (int64_t j = 0; j < columns; j += tile_columns) {
-          tile.columns = std::min(tile_columns, columns - j);
-          tile.b = b + (packs_b_ ? j * lanes : j);
+      next_a.is_eager = columns <= tile_columns;
+      for (int64_t j = 0; j < columns; j += tile_columns) {
+        tile.columns = std::min(tile_columns, columns - j);
+        tile.b = b + (packs_b_ ? j * lanes : j);
+        tile.a = static_cast<const float*>(a.data);
+        for (int64_t i = 0; i < rows; i += tile_rows, tile.a += tiles_apart) {
+          tile.rows = std::min(tile_rows, rows - i);
           tile.c = p_.c + (first + i) * p_.c_stride + column + j;
           tile.start = adds ? tile.c : p_.bias != nullptr ? p_.bias + column + j : nullptr;
           multiply_tile_by(dot_, tile, next_a.rows > 0 ? next_a : next_b_);
@@ -252,8 +257,12 @@ Tiling::Tiling(int64_t count, int64_t m, int64_t n, int64_t k, int64_t most_rows
   const int64_t threads = thread_count();
   int64_t down = ceil_div(m, most_rows);
   int64_t across = ceil_div(n, most_columns);
-  // Tiles side by side share no packing, while those above each other repeat it.
-  const auto is_wide = [&] { return n / (across + 1) >= 256 || m * across <= n * down; };
+  // Tiles side by side share no packing, while those above each other repeat it. But a shallow
+  // product spends much of its time storing, where threads that share rows get in each other's way.
+  const auto is_wide = [&] {
+    if (k <= 256 && m / (down + 1) >= 400) return false;
+    return n / (across + 1) >= 256 || m * across <= n * down;
+  };
   for (;; ++(is_wide() ? across : down)) {
     const int64_t tiles = count * down * across;
     const double work =

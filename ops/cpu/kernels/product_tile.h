@@ -19,6 +19,11 @@ constexpr int64_t steps_per_prefetch = 16;
 /// Spread through the arithmetic like this, the wait for memory costs nothing.
 struct Prefetcher {
   void step() {
+    ask();
+    if (is_eager) ask();
+  }
+
+  void ask() {
     constexpr int64_t line = 64, lines = 3;
     if (rows <= 0) return;
     for (int64_t i = 0; i < lines; ++i) __builtin_prefetch(row + at + i * line, 0, 2);
@@ -29,6 +34,8 @@ struct Prefetcher {
 
   const char* row = nullptr;
   int64_t rows = 0, row_bytes = 0, stride = 0, at = 0;
+  /// For a block that gets little arithmetic before it is needed.
+  bool is_eager = false;
 };
 
 /// `c = alpha * a · b + start`. Rows of `b` are whole vectors long.
@@ -87,21 +94,25 @@ template <Dot How, int64_t Rows, int64_t Vectors>
   }
 
   const ProductTile own = tile;  // the stores below might otherwise change it
-  const int64_t last = own.columns - (Vectors - 1) * Floats::width;
+  const auto finish = [&](int64_t rows, int64_t last) {
+    static constexpr std::array<float, tile_columns> zeros{};
+    const float* const start = own.start != nullptr ? own.start : zeros.data();
+    const int64_t start_stride = own.start != nullptr ? own.start_stride : 0;
 #pragma GCC unroll 6
-  for (int64_t i = 0; i < Rows; ++i) {
-    if (i == own.rows) break;
+    for (int64_t i = 0; i < Rows; ++i) {
+      if (i == rows) break;
 #pragma GCC unroll 4
-    for (int64_t j = 0; j < Vectors; ++j) {
-      const int64_t lanes = j < Vectors - 1 ? Floats::width : last;
-      const Floats start =
-          own.start != nullptr
-              ? load(own.start + i * own.start_stride + j * Floats::width, 0, lanes)
-              : Floats(0);
-      store(own.c + i * own.c_stride + j * Floats::width, Floats(sums[i][j]) * own.alpha + start, 0,
-            lanes);
+      for (int64_t j = 0; j < Vectors; ++j) {
+        const int64_t lanes = j < Vectors - 1 ? Floats::width : last;
+        const Floats before = load(start + i * start_stride + j * Floats::width, 0, lanes);
+        store(own.c + i * own.c_stride + j * Floats::width,
+              packets::pmadd(sums[i][j], Floats(own.alpha).packet, before.packet), 0, lanes);
+      }
     }
-  }
+  };
+  // With constant bounds, a whole tile is stored without a branch.
+  const int64_t last = own.columns - (Vectors - 1) * Floats::width;
+  own.rows == Rows&& last == Floats::width ? finish(Rows, Floats::width) : finish(own.rows, last);
 }
 
 template <Dot How, int64_t Vectors = tile_vectors>
