@@ -27,7 +27,7 @@ void check_device_name(const std::string& name) {
 CLI::Option* add_encoding(CLI::App& command, CommonFlags& flags) {
   return command
       .add_option("--encoding", flags.encoding,
-                  "Of tables without a byte-order mark, such as windows-1251; default: utf-8")
+                  "Of tables without a byte-order mark, such as windows-1251")
       ->type_name("NAME");
 }
 

@@ -574,6 +574,7 @@ Cases decoding() {
   const ChooseArgs::Sampling sampling{0.7F, 0.8F, 20, {5, 6}};
   return {
       cached_attention_case("cached_attention", 5, {9, 0, 4}),
+      cached_attention_case("cached_attention.wide", 68, {19, 3, 16}),
       cached_attention_case("cached_attention.long", 36, {270, 256, 1}),
       {"choose", {{2, 300}}, ROW(choose(x[0], 3)), ROW(plain_choose(x[0]))},
       {"choose.sampled", {{2, 45}}, ROW(choose(x[0], 3, sampling))},

@@ -179,17 +179,22 @@ TEST_CASE("a byte-order mark names a table's encoding, and otherwise the caller 
     CHECK(rows_of("m.csv", text) == "2:a=é");
     CHECK(rows_of("m.csv", text, {}, "windows-1251") == "2:a=é");
   }
-  CHECK_ERROR(rows_of("m.csv", little.substr(2)), "`encoding` utf-16le");
+  for (const std::string& text : {little, big}) CHECK(rows_of("m.csv", text.substr(2)) == "2:a=é");
   CHECK(rows_of("m.csv", little.substr(2), {}, "utf-16le") == "2:a=é");
   CHECK_ERROR(rows_of("m.csv", little + "x"), "line 2 is not UTF-16");
 
   const std::string bytes = "path,text\na,\xE9\x92";
-  CHECK_ERROR(rows_of("m.csv", bytes), "line 2 is not UTF-8: save the file as UTF-8, or name");
+  const test::Warnings warnings;
+  CHECK(rows_of("m.csv", bytes) == "2:a=é’");
+  REQUIRE(test::Warnings::all().size() == 1);
+  CHECK(test::Warnings::all()[0].find("name its encoding") != std::string::npos);
   CHECK(rows_of("m.csv", bytes, {}, "windows-1252") == "2:a=é’");
   CHECK(rows_of("m.csv", bytes, {}, "windows-1251") == "2:a=й’");
   CHECK(rows_of("m.csv", "path,text\na,\xEA", {}, "windows-1258") == "2:a=ê");
   CHECK(rows_of("m.csv", "path,text\na," + std::string(20'000, '\x80'), {}, "cp1252").size() ==
         60'004);
+  CHECK(test::Warnings::all().size() == 1);
+  CHECK_ERROR(rows_of("m.csv", bytes, {}, "utf-8"), "line 2 is not utf-8");
   CHECK_ERROR(rows_of("m.csv", bytes, {}, "ascii"), "line 2 is not ascii");
   CHECK_ERROR(rows_of("m.csv", bytes, {}, "runes"), "`iconv -l`");
 }

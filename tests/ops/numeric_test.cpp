@@ -60,6 +60,29 @@ TEST_CASE("products are right for any count of threads") {
   set_thread_count(threads);
 }
 
+TEST_CASE("a linear layer and its gradients are right for any count of rows") {
+  // Each range of rows has its own way through the CPU's kernels, and these sizes span their
+  // blocks.
+  const DefaultDevice here(cpu());
+  manual_seed(0);
+  for (const int64_t rows : {1, 12, 13, 16, 25, 41, 64, 65, 810}) {
+    CAPTURE(rows);
+    const int64_t in = rows > 100 ? 530 : 790, out = rows > 100 ? 70 : 261;
+    const Tensors given{randn({rows, in}), randn({out, in}), randn({out})};
+    const Tensor seed = randn({rows, out});
+    const auto results = [&](DType dtype) {
+      Tensors x;
+      for (const Tensor& each : given) x.push_back(each.to(dtype).detach().set_requires_grad());
+      const Tensor y = linear(x[0], x[1], x[2]);
+      Tensors all = grad(y, x, {.seed = seed.to(dtype)});
+      all.push_back(y);
+      return all;
+    };
+    const Tensors actual = results(DType::f32), expected = results(DType::f64);
+    for (size_t i = 0; i < actual.size(); ++i) CHECK(relative_error(actual[i], expected[i]) < 5e-6);
+  }
+}
+
 TEST_CASE("softmax and the norms stand large values") {
   CHECK_VALUES(softmax(tensor({1e4, 1e4, -INFINITY})), 0.5, 0.5, 0);
   CHECK_VALUES(softmax(full({2}, -INFINITY)), 0, 0);

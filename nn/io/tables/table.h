@@ -31,7 +31,7 @@ struct TableRow {
 /// Reads CSV, TSV or JSON Lines, telling them apart by content. Cells stay text, so `007` and `NA`
 /// are those strings. `columns` maps a column's own name to its name in this file, which must then
 /// have it. A table without rows is an error. `encoding` is iconv's name for the encoding of a
-/// file that has no byte-order mark; by default, UTF-8.
+/// file that has no byte-order mark; docs/input.md gives the default.
 std::vector<TableRow> read_table(const std::filesystem::path& path, std::vector<Column> wanted,
                                  const std::map<std::string, std::string>& columns = {},
                                  const std::string& encoding = {});

@@ -49,11 +49,29 @@ std::string to_utf8(std::string bytes, const std::string& encoding, const fs::pa
   return text;
 }
 
-/// Empty for UTF-8.
-std::string encoding_of(std::string_view bytes, const std::string& given) {
+/// Npos if all of it is UTF-8.
+size_t first_invalid(std::string_view text) {
+  const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
+  const uint8_t* bad = u8_check(bytes, text.size());
+  return bad != nullptr ? bad - bytes : text.npos;
+}
+
+/// Empty for UTF-8. Programs may rely on the two defaults, so they stay, but none is to be added.
+std::string encoding_of(std::string_view bytes, const std::string& given, const fs::path& path) {
   if (bytes.starts_with("\xFF\xFE\0\0"sv) || bytes.starts_with("\0\0\xFE\xFF"sv)) return "UTF-32";
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) return "UTF-16";
-  return bytes.starts_with(byte_order_mark) ? "" : given;
+  if (bytes.starts_with(byte_order_mark)) return "";
+  if (!given.empty()) return given;
+  if (bytes.size() >= 4 && bytes[0] != 0 && bytes[1] == 0 && bytes[3] == 0) return "UTF-16LE";
+  if (bytes.size() >= 4 && bytes[1] != 0 && bytes[0] == 0 && bytes[2] == 0) return "UTF-16BE";
+  const std::string_view valid = bytes.substr(0, first_invalid(bytes));
+  if (valid.size() == bytes.size() || bytes.find('\0') != bytes.npos ||
+      std::ranges::any_of(valid, [](unsigned char c) { return c >= 0x80; }))
+    return "";
+  warn(message(path.string(), ", line ", 1 + std::ranges::count(valid, '\n'),
+               " is not UTF-8, so the file is read as Windows-1252; if it is not in a Western ",
+               "European language, name its encoding with `encoding`, such as windows-1251"));
+  return "windows-1252";
 }
 
 }  // namespace
@@ -61,15 +79,14 @@ std::string encoding_of(std::string_view bytes, const std::string& given) {
 std::string read_text_file(const fs::path& path, const std::string& encoding) {
   std::string text = internal::read_file(path);
   if (text.starts_with("\x1F\x8B")) fail(path.string(), " is compressed: unpack it with gunzip");
-  if (const std::string name = encoding_of(text, encoding); !name.empty())
+  if (const std::string name = encoding_of(text, encoding, path); !name.empty())
     text = to_utf8(std::move(text), name, path);
   if (text.find('\0') != std::string::npos) {
     fail(path.string(), " is not a text file, as it has zero bytes: save it as CSV, TSV or JSON ",
-         "Lines, in UTF-8. If it is UTF-16 without a byte-order mark, give `encoding` utf-16le");
+         "Lines, in UTF-8");
   }
-  const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
-  if (const uint8_t* bad = u8_check(bytes, text.size()))
-    fail_to_decode(path, std::string_view(text).substr(0, bad - bytes), "UTF-8");
+  if (const size_t bad = first_invalid(text); bad != text.npos)
+    fail_to_decode(path, std::string_view(text).substr(0, bad), "UTF-8");
   if (text.find(byte_order_mark) != std::string::npos)
     text = replace_all(text, byte_order_mark, "");  // joined files have marks in the middle too
   if (text.find('\r') != std::string::npos) {
