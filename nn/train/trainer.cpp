@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include <encore/autograd/internal/gradient.h>
+#include <encore/core/internal/derived.h>
 #include <encore/core/internal/tensor_data.h>
 #include <encore/core/memory.h>
 #include <encore/core/random.h>
@@ -335,6 +336,7 @@ bool Trainer::Run::fit(AnyTask task) {
   };
   for (bool stopped = false; step() < steps && !stopped;) {
     prepare();
+    forget_all_derived(device_);  // which an evaluation leaves, and a dry run does not
     reset_peak_memory(device_);
     const OffloadStats before = offload_stats(device_);
     const StepResult result = stepper_->run(

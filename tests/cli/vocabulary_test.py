@@ -10,7 +10,7 @@ from tiny_jobs import REFERENCE, TRANSCRIPTS
 
 class VocabularyTest(ProgramCase):
     def speech(self, tokens, spellings):
-        """The tiny speech job, with some tokens renamed and some letters of its transcripts respelt.
+        """The tiny speech job, with some tokens renamed and its transcripts respelt.
         Where the two correspond, its targets and so PyTorch's loss stay the same."""
         model, _ = tiny_jobs.speech(self.folder)
         ids = json.loads((model / "vocab.json").read_text())

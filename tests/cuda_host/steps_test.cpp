@@ -16,7 +16,7 @@ using cuda_host::Calls, cuda_host::calls, cuda_host::calls_since;
 using internal::gpu::Staging;
 
 /// Of the second step, with a new batch made in each.
-Calls calls_of_a_step(const SuiteModel& entry, nn::TrainerOptions options) {
+Calls calls_of_a_step(const SuiteModel& entry, nn::TrainerOptions options, bool is_packed = true) {
   const auto model = entry.make();
   Calls before, last;
   options.steps = 2;
@@ -27,7 +27,9 @@ Calls calls_of_a_step(const SuiteModel& entry, nn::TrainerOptions options) {
     last = calls_since(std::exchange(before, calls()));
   };
   nn::Trainer(*model, options).fit(nn::in_memory(std::vector{0, 1}), [&](const std::vector<int>&) {
-    return nn::Loss((*model)(entry.input(*model)));
+    nn::ModelInput input = entry.input(*model);
+    if (!is_packed) input.lengths[1] = entry.length * 11 / 12;  // too little padding to take out
+    return nn::Loss((*model)(input));
   });
   return last;
 }
@@ -57,9 +59,13 @@ TEST_CASE("cuda steps: every model's steady step waits once, and allocates nothi
                                                      {"T5ForConditionalGeneration", 350}};
   for (const SuiteModel& entry : suite_models()) {
     CAPTURE(entry.name);
-    const Calls step = calls_of_a_step(entry, {.autocast = DType::bf16});
-    check_steady(step);
-    CHECK(step.launches <= most_launches.at(entry.name));
+    const Calls padded = calls_of_a_step(entry, {.autocast = DType::bf16}, false);
+    const Calls packed = calls_of_a_step(entry, {.autocast = DType::bf16});
+    check_steady(padded);
+    check_steady(packed);
+    CHECK(padded.launches <= most_launches.at(entry.name));
+    // Each of three layers gathers its queries, keys, values and result, forward and backward.
+    CHECK(packed.launches <= most_launches.at(entry.name) + 3 * 8);
   }
 }
 

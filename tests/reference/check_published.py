@@ -18,6 +18,7 @@ import torch
 import transformers
 from make_text import answer
 from sentence_transformers import SentenceTransformer
+from tokenizers import Tokenizer
 
 Row = dict[str, str]
 Results = tuple[list[Row], list[dict[str, Any]]]
@@ -37,7 +38,12 @@ SMALL = [
 
 
 def pipeline(task: str, name: str, **options: Any) -> Any:
-    return transformers.pipeline(task, name, device="cpu", dtype=torch.float32, **options)
+    run = transformers.pipeline(task, name, device="cpu", dtype=torch.float32, **options)
+    # The normalizer that the model was trained with, which transformers replaces by its own.
+    if run.model.config.model_type == "deberta-v2":
+        file = transformers.utils.cached_file(name, "tokenizer.json")
+        run.tokenizer.backend_tokenizer.normalizer = Tokenizer.from_file(file).normalizer
+    return run
 
 
 def classify(name: str) -> Results:

@@ -58,12 +58,15 @@ struct TranscriptEncoder::Tables {
     for (const auto& [usual, own] : variants)
       spellings[2] = detail::replace_all(spellings[2], usual, own);
     // A vocabulary may compose every accent but the tone, as Vietnamese ones do.
-    constexpr size_t most_letters = 8;
+    constexpr size_t most_letters = 5;
     const std::vector<std::string_view> letters = detail::split_letters(parts);
-    for (size_t i = 1; i < letters.size() && letters.size() <= most_letters; ++i) {
-      const std::string rest =
-          std::string(parts).erase(letters[i].data() - parts.data(), letters[i].size());
-      const std::string spelling = detail::composed(rest).append(letters[i]);
+    const size_t choices = letters.size() <= most_letters ? size_t{1} << letters.size() : 0;
+    for (size_t stays_apart = 2; stays_apart < choices;
+         stays_apart += 2) {  // a bit for each letter
+      std::string joined, apart;
+      for (size_t i = 0; i < letters.size(); ++i)
+        ((stays_apart >> i & 1) != 0 ? apart : joined) += letters[i];
+      const std::string spelling = detail::composed(joined) + apart;
       if (detail::composed(spelling) == whole) spellings.push_back(spelling);
     }
     return std::ranges::min(spellings, {},

@@ -63,8 +63,10 @@ class SndfileDecoder final : public SoundDecoder {
       fail_format(path_, "it cannot be opened");
     }
     open();
-    if (file_ && is_regular) wav_ = find_wav_data(path_);
-    if (wav_.fit == WavData::Fit::unsized) reopen_as_raw();
+    if (is_regular) wav_ = find_wav_data(path_);
+    if (file_ && wav_.fit == WavData::Fit::unsized) reopen_as_raw();
+    if (!file_ && wav_.fit == WavData::Fit::longer)
+      refusal_ = "it goes on past the length in its header, as joined WAV files do";
     sample_rate = info_.samplerate;
     channels = info_.channels;
   }
