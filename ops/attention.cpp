@@ -110,11 +110,11 @@ class Attention final : public Op {
   /// If they are `interleaved`, the op's first inputs are all one tensor, and `q`, `k` and `v` give
   /// only the shapes.
   Attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
-            const Lengths& query_lengths, bool interleaved = false)
+            Lengths query_lengths, bool interleaved = false)
       : scores_(checked_scores(q, k, v, options)),
         size_(q.size(2) / options.heads),
         lengths_(checked_lengths("attention", options.key_lengths, k.size(0), k.size(1))),
-        query_lengths_(query_lengths),
+        query_lengths_(std::move(query_lengths)),
         position_rows_(checked_position_rows(q, scores_, options)),
         tables_(int64_t{options.position_k.defined()} + int64_t{options.position_q.defined()}),
         keys_meet_a_table_(options.position_q.defined()),

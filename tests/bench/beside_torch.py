@@ -105,7 +105,7 @@ def time_torch(args: argparse.Namespace, step: bench_torch.Step, ours: Result) -
 def peak_rate(args: argparse.Namespace) -> float:
     """f32 FLOP/s of nothing but multiply-adds, or on a GPU of PyTorch's large product."""
     if args.device == "cpu":
-        command = [Path(args.program).with_name("encore-peak"), str(args.threads)]
+        command = [str(Path(args.program).with_name("encore-peak")), str(args.threads)]
         return float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     side = 8192
     square = torch.ones(side, side, device=args.device)

@@ -65,7 +65,7 @@ TEST_CASE("cuda steps: every model's steady step waits once, and allocates nothi
     check_steady(packed);
     CHECK(padded.launches <= most_launches.at(entry.name));
     // Each of three layers gathers its queries, keys, values and result, forward and backward.
-    CHECK(packed.launches <= most_launches.at(entry.name) + 3 * 8);
+    CHECK(packed.launches <= most_launches.at(entry.name) + int64_t{3} * 8);
   }
 }
 

@@ -199,7 +199,7 @@ def make_tiny_tokenizers(out: Path, scratch: Path) -> None:
     config |= {"model_max_length": 512}
     files = {"spiece.model": spiece, "tokenizer_config.json": config}
     save_again(lay_out(out / "t5-options", "t5", files), out / "t5-saved")
-    nmt = [{"type": "Nmt"}, {"type": "NFKC"}, squeeze, {"type": "Lowercase"}]
+    nmt: list[dict[str, Any]] = [{"type": "Nmt"}, {"type": "NFKC"}, squeeze, {"type": "Lowercase"}]
     with_normalizers(out / "t5-saved", out / "t5-normalizer", *nmt)
 
     pairs = tokenizers.ByteLevelBPETokenizer()

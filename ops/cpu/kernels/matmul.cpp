@@ -25,7 +25,7 @@ void multiply_transposed(const MatmulArgs& args) {
     const Scratch<float> turned(tile.rows * m);
     multiply<float>(
         {turned.data(), m, tile.rows, m, k, weight.from(tile.row, 0), rows.transposed()});
-    float* const out = data_if<float>(args.out, tile.row);
+    auto* const out = data_if<float>(args.out, tile.row);
     transpose(tile.rows, m, turned.data(), m, out, n);
     for (int64_t i = 0; args.bias && i < m; ++i)
       add_to(tile.rows, out + i * n, data_if<float>(args.bias, tile.row));
