@@ -152,7 +152,8 @@ def cells(row: Row, compiled: str) -> list[str]:
         compiled,
         f"{row.ours[0]['peak_bytes'] / 1e6:.0f} / {row.torch_peak / 1e6:.0f}",
         f"{max(ours['resident_bytes'] for ours in row.ours) / 1e6:.0f}",
-        f"{share:.0%}",
+        # In inference, the FLOPs are the first step's, which has no cached projections.
+        f"{share:.0%}" if STEPS[row.step].mode == "train" else "",
     ]
 
 
