@@ -17,6 +17,15 @@ using test::works_offline;
 
 const std::string model = FakeHub::model_name;
 
+/// Makes the hub refuse every request, and give a reason.
+void refuse_because(FakeHub& fake, int status, const std::string& reason) {
+  fake.intercept = [=](const httplib::Request&, httplib::Response& answer) {
+    answer.status = status;
+    answer.set_header("X-Error-Message", reason);
+    return true;
+  };
+}
+
 /// Makes the hub answer each download of weights with a redirect to `location`.
 void redirect_weights(FakeHub& fake, const std::string& location) {
   fake.intercept = [=](const httplib::Request& request, httplib::Response& answer) {
@@ -299,21 +308,13 @@ TEST_CASE_FIXTURE(FakeHub, "a mirror may compress a file, and have ETags of its 
 }
 
 TEST_CASE_FIXTURE(FakeHub, "the server's own reason for a refusal is shown") {
-  intercept = [](const httplib::Request&, httplib::Response& answer) {
-    answer.status = 403;
-    answer.set_header("X-Error-Message", "Access to this resource is disabled.");
-    return true;
-  };
+  refuse_because(*this, 403, "Access to this resource is disabled.");
   CHECK_ERROR(resolve_model(model), "403: Access to this resource is disabled.");
   CHECK(test::error_of([] { resolve_model(model); }).find("spelling") == std::string::npos);
 }
 
 TEST_CASE_FIXTURE(FakeHub, "a token that has expired is not taken for a misspelt name") {
-  intercept = [](const httplib::Request&, httplib::Response& answer) {
-    answer.status = 401;
-    answer.set_header("X-Error-Message", "Invalid credentials in Authorization header");
-    return true;
-  };
+  refuse_because(*this, 401, "Invalid credentials in Authorization header");
   CHECK_ERROR(resolve_model(model), "Authorization header; set HF_TOKEN");
 }
 

@@ -16,14 +16,6 @@ void for_each_model(const Check& check) {
   }
 }
 
-Tensor all_gradients(const nn::Model& model) {
-  Tensors all;
-  for (const Tensor& parameter : model.parameters()) {
-    if (parameter.grad().defined()) all.push_back(flatten(parameter.grad()));
-  }
-  return concat(all);
-}
-
 TEST_CASE("every model: policies give the same bits and save less, and dry runs are exact") {
   for_each_model([](const SuiteModel& entry) {
     const auto run = [&](Device device, Policy policy) {

@@ -54,11 +54,7 @@ TEST_CASE("every model: a ragged batch has the logits and gradients of its rows 
     const auto gradients_of = [&](const Tensor& loss) {
       model->zero_grad();
       backward(loss);
-      Tensors all;
-      for (const Tensor& parameter : model->parameters()) {
-        if (parameter.grad().defined()) all.push_back(flatten(parameter.grad()));
-      }
-      return concat(all);
+      return all_gradients(*model);
     };
     CHECK(relative_error(gradients_of(total), gradients_of(expected)) < 1e-4);
   }

@@ -28,6 +28,14 @@ struct SuiteModel {
   }
 };
 
+inline Tensor all_gradients(const nn::Model& model) {
+  Tensors all;
+  for (const Tensor& parameter : model.parameters()) {
+    if (parameter.grad().defined()) all.push_back(flatten(parameter.grad()));
+  }
+  return concat(all);
+}
+
 /// A new model joins every test of the common suite with a line here.
 inline std::vector<SuiteModel> suite_models() {
   const std::string encoder = R"("hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 3,
