@@ -57,11 +57,14 @@ struct FileStart {
 /// It never allocates by the header's frame count, which may be anything.
 class SndfileDecoder final : public SoundDecoder {
  public:
-  SndfileDecoder(fs::path path, bool is_regular) : path_(std::move(path)), is_regular_(is_regular) {
+  SndfileDecoder(fs::path path, bool is_regular, bool is_ogg)
+      : path_(std::move(path)), is_regular_(is_regular) {
     if (!stream_) {
       internal::open_file(path_);  // names the cause
       fail_format(path_, "it cannot be opened");
     }
+    // libsndfile finds an Ogg file's length in the last page, so it must not see a tag after that.
+    if (is_ogg) untagged_ = {descriptor(), size_without_tags(path_)};
     open();
     if (is_regular) wav_ = find_wav_data(path_);
     if (file_ && wav_.fit == WavData::Fit::unsized) reopen_as_raw();
@@ -118,9 +121,7 @@ class SndfileDecoder final : public SoundDecoder {
   void open() {
     static std::mutex mutex;  // libsndfile keeps the reason for a failed open in a global
     const std::lock_guard lock(mutex);
-    if (is_regular_ && signature_of(path_).starts_with("OggS")) {
-      // It finds an Ogg file's length in the last page, so it must not see a tag after that.
-      untagged_ = {descriptor(), size_without_tags(path_)};
+    if (untagged_.descriptor >= 0) {
       SF_VIRTUAL_IO calls = FileStart::calls();
       file_.reset(sf_open_virtual(&calls, SFM_READ, &info_, &untagged_));
     } else {
@@ -183,7 +184,8 @@ std::unique_ptr<SoundDecoder> open_sound(const fs::path& path) {
   refuse_known_kinds(path, start);
   std::string refusal = "it has no whole frame";
   if (mpeg_layer(start) == 0) {
-    auto decoder = std::make_unique<SndfileDecoder>(path == "-" ? "/dev/stdin" : path, is_regular);
+    auto decoder = std::make_unique<SndfileDecoder>(path == "-" ? "/dev/stdin" : path, is_regular,
+                                                    start.starts_with("OggS"));
     if (decoder->refusal().empty()) return decoder;
     refusal = decoder->refusal();
     if (!is_regular) {
